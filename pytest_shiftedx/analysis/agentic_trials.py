@@ -11,7 +11,7 @@ from pytest_shiftedx.analysis.limits import declared_limits, declared_protocol
 from pytest_shiftedx.analysis.rules import check_protocol
 from pytest_shiftedx.analysis.scores import score_arm
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.records.agentic_trials import AgenticTrials, ArmTrials, Group, TrialTally
+from pytest_shiftedx.records.command_results import AgenticTrials, ArmTrials, Group, TrialTally
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import LaneSummary, Violation

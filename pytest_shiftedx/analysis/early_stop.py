@@ -15,7 +15,7 @@ from pytest_shiftedx.records.row import GRADED, Row
 STAKES = [tenths / 10 for tenths in range(1, 10)]
 
 
-class Wager:
+class EProcess:
     """A mixture e-process: against an equal arm, mean wealth reaches 1 / alpha with chance alpha at most."""
 
     def __init__(self, alpha: float = EARLY_STOP_ALPHA) -> None:
@@ -53,7 +53,7 @@ class EarlyStop:
         self._trials = trials
         self._alpha = EARLY_STOP_ALPHA / variants
         self._seen: dict[tuple[str, str, CaseKey], dict[int, Row]] = {}
-        self._wagers: dict[str, Wager] = {}
+        self._wagers: dict[str, EProcess] = {}
 
     def observe(self, row: Row) -> bool:
         """Take a row of the candidate, new or replayed. A case counts once all its trials are graded."""
@@ -67,5 +67,5 @@ class EarlyStop:
         trials[row.trial] = row
         if len(trials) != self._trials:
             return False
-        wager = self._wagers.setdefault(row.variant, Wager(self._alpha))
+        wager = self._wagers.setdefault(row.variant, EProcess(self._alpha))
         return wager.settle(Pair(before, list(trials.values())).difference)

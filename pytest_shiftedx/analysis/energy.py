@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 from pytest_shiftedx.analysis.arms import Arm
+from pytest_shiftedx.records.agentic import agent_spans
 from pytest_shiftedx.records.power_log import Energy, Meter, PowerLog
 from pytest_shiftedx.records.row import Row
-from pytest_shiftedx.records.tau2_turns import agent_spans
 
 Window = tuple[float, float]
 # Rows keep their times to the millisecond.

@@ -6,13 +6,13 @@ from math import comb
 from statistics import fmean
 from typing import TypeVar, get_args
 
-from pytest_shiftedx.analysis.agentic import agentic_figures
 from pytest_shiftedx.analysis.arms import Arm, case_key, in_lane_order
 from pytest_shiftedx.analysis.calibration import calibrate
-from pytest_shiftedx.analysis.context_grid import context_figures
 from pytest_shiftedx.analysis.energy import energy_of
 from pytest_shiftedx.analysis.performance import performance_of
 from pytest_shiftedx.analysis.statistics import wilson
+from pytest_shiftedx.lanes.agentic.figures import agentic_figures
+from pytest_shiftedx.lanes.context.figures import context_figures
 from pytest_shiftedx.records.power_log import Energy, PowerLog
 from pytest_shiftedx.records.row import Outcome, Row
 from pytest_shiftedx.records.summary import (

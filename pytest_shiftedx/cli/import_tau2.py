@@ -8,16 +8,14 @@ from pytest_shiftedx.analysis.gates import exit_status
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.importers.tau2 import LANE, import_tau2
 from pytest_shiftedx.records.agentic import AgenticCounters
 from pytest_shiftedx.records.clock import find_zone
-from pytest_shiftedx.records.declarations import read_declarations
 from pytest_shiftedx.records.files import refuse_overwrite, validate, write_record, write_text
-from pytest_shiftedx.records.manifest import Manifest
+from pytest_shiftedx.records.manifest import Manifest, read_declarations
 from pytest_shiftedx.records.protocol import DEFAULT_PROTOCOL, load_protocol
 from pytest_shiftedx.records.row import GRADED, Row
-from pytest_shiftedx.records.run_writer import RunWriter
-from pytest_shiftedx.records.runs import Run
-from pytest_shiftedx.records.tau2 import LANE, import_tau2
+from pytest_shiftedx.records.runs import Run, RunWriter
 from pytest_shiftedx.report.html import render_html
 from pytest_shiftedx.text import printable
 

@@ -13,10 +13,9 @@ from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.files import read_bytes, write_bytes
 from pytest_shiftedx.records.runs import load_runs
 from pytest_shiftedx.report import numbers as n
-from pytest_shiftedx.report.card.block import render_block
+from pytest_shiftedx.report.card.block import marker_problem, render_block, with_block
 from pytest_shiftedx.report.card.checks import FLAGS, PROVENANCE, problems
 from pytest_shiftedx.report.card.evidence import Claims, Evidence, WindowStatus, gather
-from pytest_shiftedx.report.card.markers import marker_problem, with_block
 from pytest_shiftedx.text import printable
 
 

@@ -7,11 +7,10 @@ from pathlib import Path
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.hooks import standalone_hooks
-from pytest_shiftedx.lanes.plan import plan_lane
-from pytest_shiftedx.records.context import ContextPlan, PlannedPrompt
+from pytest_shiftedx.lanes.registry import plan_lane
+from pytest_shiftedx.records.command_results import ContextPlan, PlannedPrompt
 from pytest_shiftedx.records.files import load, write_record
-from pytest_shiftedx.records.shipped import find_config
-from pytest_shiftedx.records.workload import Workload
+from pytest_shiftedx.records.workload import Workload, find_config
 from pytest_shiftedx.report.numbers import counted
 from pytest_shiftedx.text import printable
 

@@ -10,13 +10,12 @@ from tempfile import TemporaryDirectory
 
 from pytest_shiftedx.cli.front import add_run_options, require_server, run_pytest
 from pytest_shiftedx.errors import ExitStatus, InputError
-from pytest_shiftedx.records.context import BoundaryProbe, BoundaryResult
+from pytest_shiftedx.records.command_results import BoundaryProbe, BoundaryResult
 from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import RunFiles, load_runs
-from pytest_shiftedx.records.shipped import shipped_folder
-from pytest_shiftedx.records.workload import Workload
+from pytest_shiftedx.records.workload import Workload, shipped_folder
 from pytest_shiftedx.text import printable
 
 _PASSED_ON = "endpoint serve local model dialect tokenizer thinking reasoning-effort timeout api-key-env"

@@ -8,7 +8,7 @@ from pytest_shiftedx.analysis.agentic_trials import summarize_trials
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.errors import ExitStatus
 from pytest_shiftedx.hooks import standalone_hooks
-from pytest_shiftedx.records.agentic_trials import AgenticTrials
+from pytest_shiftedx.records.command_results import AgenticTrials
 from pytest_shiftedx.records.files import write_record
 from pytest_shiftedx.records.runs import load_runs
 from pytest_shiftedx.report.agentic_trials import render_trials

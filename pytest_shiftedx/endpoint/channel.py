@@ -12,8 +12,8 @@ from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.endpoint.reasoning import split_thinking
 from pytest_shiftedx.endpoint.timing import measure
 from pytest_shiftedx.errors import Invalid, Skipped
-from pytest_shiftedx.records.request import DEFAULT_REQUEST, refuse_reserved
 from pytest_shiftedx.records.variants import Variant
+from pytest_shiftedx.records.workload import DEFAULT_REQUEST, refuse_reserved
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:

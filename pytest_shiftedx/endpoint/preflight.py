@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Contact:
+class PreflightResult:
     channel: Channel
     """With the deployment's facts completed, and streaming as the run should."""
     findings: dict[str, Finding]
@@ -37,7 +37,7 @@ def settle(
     return contact.channel.deployment, contact.channel.stream, contact.findings
 
 
-def first_contact(channel: Channel, *, may_stop_streaming: bool) -> Contact:
+def first_contact(channel: Channel, *, may_stop_streaming: bool) -> PreflightResult:
     findings: dict[str, Finding] = {}
     first = _greet(channel)
     if channel.stream:
@@ -51,7 +51,9 @@ def first_contact(channel: Channel, *, may_stop_streaming: bool) -> Contact:
             by_runtime = isinstance(first, EndpointError) and channel.deployment.dialect.name != "openai"
             channel = replace(channel, stream=by_runtime)
     if isinstance(first, EndpointError):
-        return Contact(channel, findings | {"model": unknown(f"a first request failed: {first}")}, first)
+        return PreflightResult(
+            channel, findings | {"model": unknown(f"a first request failed: {first}")}, first
+        )
 
     findings["model"] = _model_identity(channel, first)
     deployment, facts = channel.deployment, channel.deployment.facts.model_copy()
@@ -62,7 +64,7 @@ def first_contact(channel: Channel, *, may_stop_streaming: bool) -> Contact:
     if facts.thinking_switch is None:
         findings["thinking-switch"] = _thinking_switch(channel)
         facts.thinking_switch = {"yes": True, "no": False}.get(findings["thinking-switch"].answer)
-    return Contact(replace(channel, deployment=replace(deployment, facts=facts)), findings)
+    return PreflightResult(replace(channel, deployment=replace(deployment, facts=facts)), findings)
 
 
 def _is_worth_another_try(answer: Exchange | EndpointError) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 
 from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.lanes.case import Grade
-from pytest_shiftedx.lanes.conclusions import conclusion
-from pytest_shiftedx.lanes.replies import fold, object_spans
+from pytest_shiftedx.lanes.final_answer import conclusion
+from pytest_shiftedx.lanes.json_text import fold, object_spans
 from pytest_shiftedx.records.row import Outcome
 from pytest_shiftedx.text import excerpt
 

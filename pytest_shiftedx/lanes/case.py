@@ -1,15 +1,17 @@
 """What every lane is made of."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
 from pytest_shiftedx.records.base import fingerprint
-from pytest_shiftedx.records.row import Outcome
+from pytest_shiftedx.records.manifest import LaneTraits
+from pytest_shiftedx.records.row import Outcome, Row
+from pytest_shiftedx.records.summary import LaneFigures
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -36,6 +38,8 @@ class Case(ABC):
     id: str
     family: str
     critical: bool = False
+    group: str | None = None
+    """Cases that share a group are one observation, and are asked in turn by one worker."""
 
     @abstractmethod
     def task(self) -> Any:
@@ -58,7 +62,7 @@ class Case(ABC):
 
 @dataclass(frozen=True)
 class Lane(Generic[Settings]):
-    """A test function that takes the argument `NAME_case` runs once for each of the lane's cases."""
+    """A kind of case, scored apart from the others. Its test function takes the argument `NAME_case`."""
 
     name: str
     settings: type[Settings]
@@ -67,3 +71,24 @@ class Lane(Generic[Settings]):
     """Makes the cases from the settings and the workload's seed, quickly and with no I/O."""
     module: Path | None = None
     """The file with the test function. The built-in lanes have theirs in `cases/`."""
+    _: KW_ONLY
+    title: str | None = None
+    """What a model card calls the lane."""
+    needs_tokenizer: bool = False
+    needs_images: bool = False
+    """Whether the text profile leaves the lane out."""
+    expects_tool_calls: bool = False
+    multi_turn: bool = False
+    """Whether a case is an agent's task, which the agentic profile steers."""
+    in_verdict: bool = True
+    """False for a lane that checks the server and not the model."""
+    generated: bool = False
+    """Whether the cases come from a seed. If not, they and their critical marks are the user's."""
+    grader_version: int = 1
+    """Raise it whenever a stored reply could get another grade."""
+    figures: Callable[[Sequence[Row], Mapping[str, Any]], LaneFigures] | None = None
+    """Makes the lane's own figures from one arm's rows and the lane's recorded settings."""
+
+    @property
+    def traits(self) -> LaneTraits:
+        return LaneTraits(**{name: getattr(self, name) for name in LaneTraits.model_fields})

@@ -6,9 +6,9 @@ from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import register_extensions
 from pytest_shiftedx.plugin.collection import Collection
 from pytest_shiftedx.plugin.graft import Grafter, take_arguments
-from pytest_shiftedx.plugin.programme import Plan, make_plan, read_programme
 from pytest_shiftedx.plugin.settings import read_settings
 from pytest_shiftedx.plugin.usage import usage_errors
+from pytest_shiftedx.run.plan import Plan, make_plan, read_programme
 
 # pytest's options that show something and run nothing.
 _ONLY_LOOKING = ("collectonly", "setupplan", "showfixtures", "show_fixtures_per_test", "markers")
@@ -46,10 +46,10 @@ def _activate_controller(config: pytest.Config) -> None:
 
 
 def _activate_worker(config: pytest.Config, briefing_json: str) -> None:
-    from pytest_shiftedx.plugin.handover import Briefing
     from pytest_shiftedx.plugin.worker import Worker
+    from pytest_shiftedx.run.messages import WorkerInput
 
-    briefing = Briefing.model_validate_json(briefing_json)
+    briefing = WorkerInput.model_validate_json(briefing_json)
     take_arguments(config)
     if briefing.assignment is None:
         config.args = []

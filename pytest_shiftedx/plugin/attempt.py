@@ -10,10 +10,10 @@ from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.timing import total
 from pytest_shiftedx.errors import InputError, Invalid, Skipped, Ungraded
 from pytest_shiftedx.lanes.case import Case, Grade
-from pytest_shiftedx.plugin.handover import Assignment
-from pytest_shiftedx.plugin.slots import FunctionCase, Slot
+from pytest_shiftedx.plugin.slots import CaseItem, FunctionCase
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.row import Response, Row, Telemetry
+from pytest_shiftedx.run.messages import Assignment
 
 MAX_REASON = 2000
 XFAIL = pytest.xfail.Exception
@@ -21,7 +21,7 @@ XFAIL = pytest.xfail.Exception
 
 @dataclass
 class Attempt:
-    slot: Slot
+    slot: CaseItem
     started_at: datetime = field(default_factory=now)
     endpoint: Endpoint | None = None
     grade: Grade | None = None
@@ -43,6 +43,7 @@ class Attempt:
             nodeid=nodeid,
             lane=self.slot.lane,
             family=case.family,
+            group=case.group,
             critical=case.critical,
             outcome=grade.outcome,
             reason=_bounded(grade.reason),

@@ -5,9 +5,9 @@ from collections.abc import Generator
 import pytest
 
 from pytest_shiftedx.plugin.graft import ROOT, Suite
-from pytest_shiftedx.plugin.programme import Plan
 from pytest_shiftedx.plugin.slots import SLOT, Repeat, slot_of
 from pytest_shiftedx.plugin.usage import usage_errors
+from pytest_shiftedx.run.plan import Plan
 
 
 class Collection:

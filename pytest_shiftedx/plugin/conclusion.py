@@ -7,13 +7,13 @@ from pluggy import HookRelay
 from pytest_shiftedx.analysis.gates import check_gates
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.errors import ExitStatus, InputError
-from pytest_shiftedx.plugin.sitting import Intent, Sitting
 from pytest_shiftedx.plugin.verdicts import RunReport, gate_reports, violation_reports
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.files import write_record, write_text
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report.html import render_html
+from pytest_shiftedx.run.session import Intent, Sitting
 
 
 def conclude(sitting: Sitting, intent: Intent, hooks: HookRelay) -> tuple[Summary, list[RunReport]]:

@@ -8,18 +8,18 @@ import pytest
 from pytest_shiftedx.errors import EndpointError, ExitStatus, InputError
 from pytest_shiftedx.plugin.conclusion import conclude
 from pytest_shiftedx.plugin.graft import Arguments
-from pytest_shiftedx.plugin.handover import REPORT_ATTRIBUTE, Dispatch
-from pytest_shiftedx.plugin.programme import Plan
-from pytest_shiftedx.plugin.progress import Progress
 from pytest_shiftedx.plugin.runner import CaseRunner, needs_tokenizer
-from pytest_shiftedx.plugin.servers import Servers
 from pytest_shiftedx.plugin.settings import Settings
-from pytest_shiftedx.plugin.sitting import Forbidden, Intent, Sitting, open_sitting
 from pytest_shiftedx.plugin.slots import SLOT
 from pytest_shiftedx.plugin.usage import usage_errors
 from pytest_shiftedx.plugin.verdicts import RunReport, violation_reports, worst
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report.terminal import render_terminal
+from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, Dispatch
+from pytest_shiftedx.run.plan import Plan
+from pytest_shiftedx.run.progress import Progress
+from pytest_shiftedx.run.servers import Servers
+from pytest_shiftedx.run.session import Intent, ProtocolError, Sitting, open_sitting
 from pytest_shiftedx.text import printable, printable_lines
 
 _BY_PAST_FAILURES = ("lf", "stepwise", "stepwise_skip")
@@ -74,7 +74,7 @@ class Controller:
                 )
         except EndpointError as error:
             self._reports = [RunReport("endpoint", ExitStatus.INCOMPLETE, self._servers.with_log(str(error)))]
-        except Forbidden as error:
+        except ProtocolError as error:
             self._reports = violation_reports(error.violations)
         if self.sitting and self.sitting.baseline and self.settings.limits.stop_early:
             from pytest_shiftedx.plugin.stopping import EarlyStopper

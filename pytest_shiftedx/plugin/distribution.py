@@ -9,8 +9,8 @@ from xdist.scheduler import LoadScopeScheduling
 from xdist.workermanage import WorkerController
 
 from pytest_shiftedx.plugin.controller import Controller
-from pytest_shiftedx.plugin.handover import Briefing
 from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.run.messages import WorkerInput
 
 
 class CaseScheduling(LoadScopeScheduling):  # type: ignore[misc]
@@ -46,7 +46,9 @@ class Distribution:
     def pytest_sessionstart(self) -> None:
         # Only the workers will know what is selected.
         controller = self.controller
-        may_count = controller.arguments.other_paths or controller.plan.lanes.keys() - _NO_TOKENIZER
+        may_count = controller.arguments.other_paths or any(
+            each.lane.needs_tokenizer for each in controller.plan.lanes.values()
+        )
         controller.open(wants_tokenizer=bool(may_count or controller.settings.tokenizer))
         if controller.sitting and controller.sitting.tokenizer:
             self._tokenizer = controller.sitting.tokenizer.dumps()
@@ -62,7 +64,7 @@ class Distribution:
             contended = controller.intent.workers > len(replicas) or load[replica] > 0
             assignment = sitting.assignment(replica, contended)
             assignment.tokenizer = self._tokenizer
-        briefing = Briefing(
+        briefing = WorkerInput(
             programme=controller.plan.programme,
             selectors=controller.arguments.selectors,
             assignment=assignment,
@@ -94,6 +96,3 @@ class Distribution:
             if replica in self._dead_replicas:
                 node.shutdown()
         return True
-
-
-_NO_TOKENIZER = {"quality", "tools", "agentic", "vision", "drift", "custom"}

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_shiftedx.plugin.programme import Plan
-from pytest_shiftedx.records.shipped import shipped_folder
+from pytest_shiftedx.records.workload import shipped_folder
+from pytest_shiftedx.run.plan import Plan
 
 ROOT = "cases"
 

@@ -11,12 +11,12 @@ from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError, Skipped, Ungraded, Unreachable
 from pytest_shiftedx.plugin.attempt import XFAIL, Attempt, WatchedCase, is_miss
 from pytest_shiftedx.plugin.fixtures import RUNNER
-from pytest_shiftedx.plugin.handover import REPORT_ATTRIBUTE, Assignment, Dispatch, Result, Selection
-from pytest_shiftedx.plugin.slots import SLOT, FunctionCase, Slot
+from pytest_shiftedx.plugin.slots import SLOT, CaseItem, FunctionCase
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.manifest import Finding, PlannedCase
 from pytest_shiftedx.records.row import GRADED, SETTLED, Outcome
 from pytest_shiftedx.records.variants import Variant
+from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, Assignment, Dispatch, Result, Selection
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:
@@ -210,6 +210,6 @@ def needs_tokenizer(items: list[pytest.Item]) -> bool:
     return any("shiftedx_tokenizer" in getattr(item, "fixturenames", ()) for item in items)
 
 
-def sampling_seed(slot: Slot, salt: int) -> int:
+def sampling_seed(slot: CaseItem, salt: int) -> int:
     """The same in every arm, so that a pair differs by the deployment and not by the draw."""
     return int(fingerprint([slot.case.id, slot.repeat.trial, salt])[:7], 16)

@@ -12,10 +12,17 @@ from pydantic_core import from_json
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.options import OPTIONS, SERVER_OPTIONS, Option
 from pytest_shiftedx.records.base import Record
-from pytest_shiftedx.records.declarations import read_declarations, read_pairs
 from pytest_shiftedx.records.files import from_home
-from pytest_shiftedx.records.manifest import AgenticProfile, AgenticSet, Declaration, Limits, Profile
-from pytest_shiftedx.records.request import RequestFields
+from pytest_shiftedx.records.manifest import (
+    AgenticProfile,
+    AgenticSet,
+    Declaration,
+    Limits,
+    Profile,
+    read_declarations,
+    read_pairs,
+)
+from pytest_shiftedx.records.workload import RequestFields
 
 Switch = Literal["auto", "on", "off"]
 SWITCH_STATE: dict[Switch, bool | None] = {"auto": None, "on": True, "off": False}

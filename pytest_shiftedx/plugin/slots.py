@@ -22,7 +22,7 @@ class Repeat(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Slot:
+class CaseItem:
     lane: str
     case: Case
     repeat: Repeat
@@ -34,7 +34,7 @@ class Slot:
         return self.lane, self.case.id, self.repeat.variant, self.repeat.trial
 
 
-SLOT = pytest.StashKey[Slot]()
+SLOT = pytest.StashKey[CaseItem]()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class FunctionCase(Case):
         return [self.id, self.source, self.parameters]
 
 
-class Filing(Record):
+class MarkerArgs(Record):
     """The arguments of the `shiftedx` marker."""
 
     lane: Name = "custom"
@@ -56,14 +56,14 @@ class Filing(Record):
     critical: bool = False
 
 
-def slot_of(item: pytest.Function, lanes: list[str], only_repeat: Repeat) -> Slot:
+def slot_of(item: pytest.Function, lanes: list[str], only_repeat: Repeat) -> CaseItem:
     parameters = dict(item.callspec.params) if hasattr(item, "callspec") else {}
     repeat = parameters.pop("shiftedx_endpoint", only_repeat)
     assert isinstance(repeat, Repeat)
     nodeid = _without_suffix(item.nodeid, repeat.suffix)
     for lane in lanes:
         if isinstance(case := parameters.get(f"{lane}_case"), Case):
-            return Slot(lane, case, repeat, nodeid)
+            return CaseItem(lane, case, repeat, nodeid)
     # Both keep a failed assertion to themselves, so a miss would be recorded as a pass.
     if "subtests" in item.fixturenames:
         raise InputError(f"{nodeid}: a case has one outcome, so it cannot use subtests; parametrize it")
@@ -73,7 +73,7 @@ def slot_of(item: pytest.Function, lanes: list[str], only_repeat: Repeat) -> Slo
     place = f"{nodeid}: the shiftedx marker"
     if marker and marker.args:
         raise InputError(f"{place} takes keywords only: lane, family and critical")
-    filing = validate(Filing, marker.kwargs if marker else {}, place)
+    filing = validate(MarkerArgs, marker.kwargs if marker else {}, place)
     case = FunctionCase(
         id=nodeid,
         family=filing.family or item.originalname,
@@ -81,7 +81,7 @@ def slot_of(item: pytest.Function, lanes: list[str], only_repeat: Repeat) -> Slo
         source=fingerprint(_source_of(item)),
         parameters=json.dumps(parameters, default=lambda value: type(value).__name__, skipkeys=True),
     )
-    return Slot(filing.lane, case, repeat, nodeid)
+    return CaseItem(filing.lane, case, repeat, nodeid)
 
 
 def _source_of(item: pytest.Function) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from pytest_shiftedx.analysis.early_stop import EarlyStop
-from pytest_shiftedx.plugin.sitting import Sitting
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run
+from pytest_shiftedx.run.session import Sitting
 
 
 class EarlyStopper:

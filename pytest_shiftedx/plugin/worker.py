@@ -4,9 +4,9 @@ import pytest
 
 from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.discovery import Deployment, find_dialect
-from pytest_shiftedx.plugin.handover import Assignment
 from pytest_shiftedx.plugin.runner import CaseRunner
 from pytest_shiftedx.plugin.usage import usage_errors
+from pytest_shiftedx.run.messages import Assignment
 
 
 class Worker:

@@ -79,6 +79,19 @@ class AgenticMetadata(AgenticCounters):
     """Null in imported and exported rows."""
 
 
+class _AgentTiming(Record):
+    model_config = ConfigDict(extra="ignore")
+
+    agent_spans: list[tuple[NonNegativeFloat, NonNegativeFloat]] | None = None
+
+
+def agent_spans(row: Row) -> list[tuple[float, float]] | None:
+    """Return when an imported row's agent and its tools were at work, in seconds from the row's start."""
+    return validate(
+        _AgentTiming, row.metadata, f"run {row.run_id}, case {row.case_id}", "metadata"
+    ).agent_spans
+
+
 class Ratio(Record):
     """`total` over `denominator`. The value is null when nothing was counted or something is unknown."""
 

@@ -15,7 +15,7 @@ from pytest_shiftedx.records.table import read_table
 from pytest_shiftedx.text import excerpt
 
 
-class Spelt(float):
+class NumberLiteral(float):
     """Keeps a number's spelling, since 3.10 as an id or an expected answer is not 3.1."""
 
     def __init__(self, text: str) -> None:
@@ -23,7 +23,7 @@ class Spelt(float):
 
 
 def _as_text(value: Any) -> Any:
-    if isinstance(value, Spelt):
+    if isinstance(value, NumberLiteral):
         return value.text
     return json.dumps(value, allow_nan=False) if isinstance(value, int | float) else value
 
@@ -59,7 +59,7 @@ def read_entries(model: type[E], path: Path) -> list[E]:
     if suffix in (".csv", ".tsv") or not ("json" in suffix or opening in ("[", "{")):
         return validate_entries(model, _table_rows(path, list(model.model_fields)), path)
     if opening == "[":
-        items = enumerate(parse_json(text, path, parse_float=Spelt), 1)
+        items = enumerate(parse_json(text, path, parse_float=NumberLiteral), 1)
         return validate_entries(model, ((f"item {number}", item) for number, item in items), path)
     return validate_entries(model, _json_lines(text, path), path)
 
@@ -89,7 +89,7 @@ def _json_lines(text: str, path: Path) -> Iterator[Placed]:
                 f"{path}, line {number}: must hold a JSON list, or one whole object on each line"
             )
         if line.strip():
-            yield f"line {number}", parse_json(line, path, number, Spelt)
+            yield f"line {number}", parse_json(line, path, number, NumberLiteral)
 
 
 def _table_rows(path: Path, keys: list[str]) -> Iterator[Placed]:

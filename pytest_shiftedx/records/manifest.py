@@ -1,6 +1,8 @@
 """A manifest: the contract under which a run's rows were made."""
 
-from typing import Any, Literal
+import re
+from difflib import get_close_matches
+from typing import Any, Literal, get_args
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -36,6 +38,19 @@ class PlannedCase(Record):
     case_id: str
     case_hash: str
     critical: bool = False
+    group: str | None = None
+
+
+class LaneTraits(Record):
+    """What is special about a lane, as its `Lane` says. The defaults fit the user's own test functions."""
+
+    title: str | None = None
+    needs_tokenizer: bool = False
+    needs_images: bool = False
+    expects_tool_calls: bool = False
+    multi_turn: bool = False
+    in_verdict: bool = True
+    generated: bool = False
 
 
 class WorkloadFacts(Record):
@@ -134,7 +149,38 @@ class Manifest(Record):
     """The pytest options that ask one of these cases again."""
 
     workload: WorkloadFacts
+    lanes: dict[Name, LaneTraits] | None = None
+    """The traits of the workload's lanes. Null in runs that did not record them."""
     chosen_lanes: list[Name] | None = None
     """The lanes that were asked for by their files or by --suite. Null is the whole workload."""
     plan: list[PlannedCase]
     """Every case of the workload, whether or not it was selected."""
+
+
+_FORMS = {
+    "surface": ("GPU|NPU|CPU", "GPU, NPU or CPU"),
+    "context_window": ("[1-9][0-9]{0,8}", "a number of tokens, in digits alone"),
+    "mtp_depth": ("[0-9]{1,3}", "a whole number"),
+}
+
+
+def read_pairs(entries: list[str]) -> dict[str, str]:
+    pairs = [entry.partition("=") for entry in entries]
+    for key, equals, _ in pairs:
+        if not (key.strip() and equals):
+            raise ValueError(f"expected KEY=VALUE, not {key + equals!r}")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def read_declarations(entries: list[str]) -> dict[str, str]:
+    declared = {key.lower().replace("-", "_"): value for key, value in read_pairs(entries).items()}
+    if "surface" in declared:
+        declared["surface"] = declared["surface"].upper()
+    for key, value in declared.items():
+        if key not in (known := get_args(Declaration)):
+            nearest = get_close_matches(key, known, n=1) or known
+            raise ValueError(f"{key} cannot be declared; try {', '.join(nearest)}")
+        pattern, form = _FORMS.get(key, (".+", "one line of text"))
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"{key} must be {form}, not {value!r}")
+    return declared

@@ -10,7 +10,7 @@ from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.base import Name, Record, Timestamp
 from pytest_shiftedx.records.files import read_json, validate
 from pytest_shiftedx.records.manifest import Declaration
-from pytest_shiftedx.records.shipped import find_config, shipped_folder
+from pytest_shiftedx.records.workload import find_config, shipped_folder
 
 DEFAULT_PROTOCOL = "protocol-v1"
 MAX_EXTENSIONS = 16

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.base import Record, fingerprint
-from pytest_shiftedx.records.entries import Entry, Filled, Spelt, Text, read_entries, validate_entries
+from pytest_shiftedx.records.entries import Entry, Filled, NumberLiteral, Text, read_entries, validate_entries
 from pytest_shiftedx.records.files import load, parse_json, read_bytes, read_text, validate
 from pytest_shiftedx.records.summary import Bin
 from pytest_shiftedx.text import listed
@@ -122,7 +122,7 @@ class _AuditReceipt(Record):
 
 
 def read_recording(path: Path) -> Recording:
-    value = parse_json(read_text(path), path, parse_float=Spelt)
+    value = parse_json(read_text(path), path, parse_float=NumberLiteral)
     if not isinstance(value, dict) or "records" not in value:
         what = "a scorecard, not" if isinstance(value, dict) and "calibration" in value else "not"
         raise InputError(f"{path}: is {what} a recording, which has manifest, source, labels and records")

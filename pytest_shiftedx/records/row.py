@@ -89,6 +89,8 @@ class Row(Record):
     nodeid: str | None = None
     lane: Name
     family: str | None = None
+    group: str | None = None
+    """Rows of a lane that share a group are one observation in every test and interval."""
     critical: bool = False
     outcome: Outcome
     passed: bool | None = None
@@ -98,6 +100,8 @@ class Row(Record):
     expected: str | None = None
     got: str | None = None
     confidence: Share | None = None
+    grader_version: PositiveInt = 1
+    """The version of the lane's grader that gave the outcome."""
     case_hash: str
     request_hash: str | None = None
     started_at: Timestamp | None = None

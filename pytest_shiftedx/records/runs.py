@@ -1,12 +1,19 @@
-"""Where a run's files lie, and a run read back from them."""
+"""A run's files: where they lie, how they are read back, and the one writer that appends to them."""
 
+import fcntl
+import itertools
+import os
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.records.files import load
-from pytest_shiftedx.records.ledger import read_rows
+from pytest_shiftedx.records.base import now
+from pytest_shiftedx.records.files import explained, load, write_record
+from pytest_shiftedx.records.ledger import Ledger, read_rows
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.row import Row
 
@@ -85,3 +92,81 @@ def _manifest_of(ledger: Path) -> Path | None:
     exported = [f"{stem.removesuffix('.public')}.manifest.public.json"] if stem.endswith(".public") else []
     candidates = [ledger.with_name(name) for name in (f"{stem}.manifest.json", *exported, "manifest.json")]
     return next(filter(Path.is_file, candidates), None)
+
+
+class RunWriter:
+    def __init__(self, path: Path) -> None:
+        self.files = RunFiles(path)
+        self._is_new = not path.exists()
+        self._ledgers: dict[Path, Ledger] = {}
+        self._lock = self._take_lock()
+        try:
+            self.earlier = load(Manifest, self.files.manifest) if self.files.manifest.exists() else None
+            self.rows = [row for ledger in self.files.ledgers() for row in self._rows_in(ledger)]
+        except BaseException:
+            os.close(self._lock)
+            raise
+
+    @classmethod
+    def in_new_place(cls, parent: Path, name: str, suffix: str = "") -> Self:
+        """Start a run under a name that no other has, even one that starts in the same second."""
+        stem = f"{re.sub(r'[^A-Za-z0-9_.+-]+', '-', name).strip('.-')[:80]}-{now():%Y%m%d-%H%M%S}".lstrip("-")
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        with explained(parent, "written"):
+            parent.mkdir(parents=True, exist_ok=True)
+            while True:
+                path = parent / (next(names) + suffix)
+                with suppress(FileExistsError):
+                    path.touch(exist_ok=False) if suffix else path.mkdir()
+                    break
+        writer = cls(path)
+        writer._is_new = True
+        return writer
+
+    def save(self, manifest: Manifest) -> None:
+        write_record(self.files.manifest, manifest)
+
+    def append(self, row: Row) -> None:
+        path = self.files.ledger(row.lane)
+        if path not in self._ledgers:
+            self._ledgers[path] = Ledger(path)
+        self._ledgers[path].append(row)
+        self.rows.append(row)
+
+    def close(self) -> None:
+        for ledger in self._ledgers.values():
+            ledger.close()
+        if not self.rows and self.earlier is None:
+            self._leave_no_trace()
+        os.close(self._lock)
+
+    def _take_lock(self) -> int:
+        """The kernel drops the lock with its holder, so a killed run leaves none behind."""
+        path, single = self.files.path, self.files.is_single_file
+        if path.is_file() and not single:
+            raise InputError(f"{path}: is a file; a run is written to a folder or to a .jsonl file")
+        with explained(path, "written"):
+            (path.parent if single else path).mkdir(parents=True, exist_ok=True)
+            lock = os.open(path, os.O_RDWR | os.O_CREAT if single else os.O_RDONLY, 0o666)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                os.close(lock)
+                raise InputError(
+                    f"{path}: another run is writing here; wait for it, or name another output"
+                ) from None
+        return lock
+
+    def _rows_in(self, ledger: Path) -> list[Row]:
+        if self.earlier is None and ledger.stat().st_size:
+            raise InputError(f"{ledger}: is in the way, with no {self.files.manifest.name} to resume from")
+        rows = list(read_rows(ledger))
+        if self.earlier and any(row.run_id != self.earlier.run_id for row in rows):
+            raise InputError(f"{ledger}: holds rows of another run than {self.files.manifest}")
+        return rows
+
+    def _leave_no_trace(self) -> None:
+        with suppress(OSError):
+            self.files.manifest.unlink(missing_ok=True)
+            if self._is_new:
+                self.files.path.unlink() if self.files.is_single_file else self.files.path.rmdir()

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from pytest_shiftedx.records.agentic import AgenticFigures
 from pytest_shiftedx.records.base import Record
-from pytest_shiftedx.records.manifest import Declaration, Limits
+from pytest_shiftedx.records.manifest import Declaration, LaneTraits, Limits
 from pytest_shiftedx.records.power_log import Energy
 from pytest_shiftedx.records.protocol import Anchor
 from pytest_shiftedx.records.row import Outcome
@@ -110,7 +110,19 @@ class Performance(Record):
     speculation: Speculation | None = None
 
 
-class LaneSummary(Performance):
+class LaneFigures(Record):
+    """The figures that a lane makes of its own rows. Every report shows them."""
+
+    figures: dict[str, int | float | str | None] = {}
+    """Values under the headings that reports give them."""
+    context: ContextFigures | None = None
+    """Accuracy by prompt length and position."""
+    agentic: AgenticFigures | None = None
+    """Turns and calls of tasks that take several."""
+
+
+class LaneSummary(LaneFigures, Performance):
+    traits: LaneTraits = Field(default_factory=LaneTraits)
     planned: int
     graded: int
     passed: int
@@ -131,8 +143,6 @@ class LaneSummary(Performance):
     """Why the variant file leaves this lane out."""
     families: dict[str, Tally] = {}
     trials: Trials | None = None
-    context: ContextFigures | None = None
-    agentic: AgenticFigures | None = None
     energy: Energy | None = None
 
 

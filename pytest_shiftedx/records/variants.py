@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from pytest_shiftedx.records.base import Name, Record
-from pytest_shiftedx.records.request import RequestFields
+from pytest_shiftedx.records.workload import RequestFields
 
 
 class Variant(Record):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pytest_shiftedx.records.agentic_trials import AgenticTrials, ArmTrials, Group
+from pytest_shiftedx.records.command_results import AgenticTrials, ArmTrials, Group
 from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.report.scores import call_success, emitted_and_dispatched, tool_call_messages
 from pytest_shiftedx.report.tables import Line, Table, labelled, tabulate

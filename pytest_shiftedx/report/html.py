@@ -17,7 +17,7 @@ from pytest_shiftedx.records.files import read_text
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report import case_list, costs, differences, numbers, scores, verdicts
-from pytest_shiftedx.report.contract import contract_of
+from pytest_shiftedx.report.run_details import contract_of
 from pytest_shiftedx.report.tables import Table, marked_name, surface_of
 from pytest_shiftedx.report.verdicts import Statement
 from pytest_shiftedx.text import printable

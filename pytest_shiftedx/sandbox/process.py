@@ -1,4 +1,4 @@
-"""Starts the child, holds it to its quota, and ends it."""
+"""Runs one job in a child process and a temporary folder, holds it to its quota, and reads its results."""
 
 import json
 import os
@@ -8,17 +8,54 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import IO, Any
 
+from pydantic_core import from_json
+
 from pytest_shiftedx.errors import EndpointError
 from pytest_shiftedx.sandbox.backends import CHILD, PYTHON, Backend
-from pytest_shiftedx.sandbox.folder import overfull, throwaway
-from pytest_shiftedx.sandbox.jobs import Limit, Output, Quota
+from pytest_shiftedx.sandbox.jobs import Call, Limit, Output, Quota, Result
 from pytest_shiftedx.text import excerpt
+
+
+@contextmanager
+def throwaway(files: Mapping[str, str]) -> Iterator[Path]:
+    for name in files:
+        if not Path(name).parts or Path(name).is_absolute() or ".." in Path(name).parts:
+            raise ValueError(f"{name!r} does not name a file inside the sandbox's folder")
+    temporary = tempfile.TemporaryDirectory(prefix="shiftedx-", ignore_cleanup_errors=True)
+    folder = Path(temporary.name).resolve()
+    try:
+        for name, text in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(text.encode(errors="replace"))
+        yield folder
+    finally:
+        try:
+            temporary.cleanup()
+        except RecursionError:  # folders nested deeper than Python can follow
+            subprocess.run(["rm", "-rf", folder], check=False)
+
+
+def overfull(folder: Path, quota: Quota) -> bool:
+    files = size = 0
+    waiting = [str(folder)]
+    while waiting:
+        with suppress(OSError), os.scandir(waiting.pop()) as entries:  # the job is still changing them
+            for entry in entries:
+                files += 1
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(entry.path)
+                else:
+                    size += entry.stat(follow_symlinks=False).st_size
+                if files > quota.files or size > quota.file_bytes:
+                    return True
+    return False
+
 
 # macOS refuses a limit on address space, so there the parent watches resident memory.
 KERNEL_LIMITS_MEMORY = sys.platform == "linux"
@@ -146,3 +183,27 @@ class Child:
             if not KERNEL_LIMITS_MEMORY and _resident_bytes(self.process.pid) > quota.memory_bytes:
                 return "memory"
         return None
+
+
+def call_in(backend: Backend, quota: Quota, files: Mapping[str, str], calls: Sequence[Call]) -> list[Result]:
+    task = {"calls": [[call.module, call.function, call.args] for call in calls]}
+    output, report = execute(backend, quota, files, task)
+    results = [_result(line) for line in report.split(b"\n", len(calls))[:-1]]
+    if output.limit:
+        unfinished = Result(error=f"the code went over its {output.limit} limit")
+    else:
+        unfinished = Result(error=f"the code exited with status {output.status} before it returned")
+    return results + [unfinished] * (len(calls) - len(results))
+
+
+def _result(line: bytes) -> Result:
+    try:
+        reported = from_json(line, allow_inf_nan=False)
+    except ValueError:
+        reported = None
+    match reported:
+        case {"error": str(error)}:
+            return Result(error=excerpt(error, 300))
+        case {"value": value}:
+            return Result(value)
+    return Result(error="the result cannot be read as JSON")

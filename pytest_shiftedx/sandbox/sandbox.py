@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from pytest_shiftedx.errors import Skipped
 from pytest_shiftedx.sandbox import backends
-from pytest_shiftedx.sandbox.calls import call_in
 from pytest_shiftedx.sandbox.jobs import Call, Output, Quota, Result
-from pytest_shiftedx.sandbox.process import execute
+from pytest_shiftedx.sandbox.process import call_in, execute
 from pytest_shiftedx.sandbox.selfcheck import fault_of
 
 

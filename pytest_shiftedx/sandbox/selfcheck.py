@@ -3,10 +3,8 @@
 import socket
 
 from pytest_shiftedx.sandbox.backends import Backend
-from pytest_shiftedx.sandbox.calls import call_in
-from pytest_shiftedx.sandbox.folder import throwaway
 from pytest_shiftedx.sandbox.jobs import Call, Quota
-from pytest_shiftedx.sandbox.process import SandboxError
+from pytest_shiftedx.sandbox.process import SandboxError, call_in, throwaway
 
 PROBE = """
 import collections, decimal, hashlib, math, os, random, re, socket

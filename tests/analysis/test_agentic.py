@@ -1,7 +1,7 @@
 import pytest
 
-from pytest_shiftedx.analysis.agentic import agentic_figures
 from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.lanes.agentic.figures import agentic_figures
 from pytest_shiftedx.records.runs import Run
 from tests.support.records import make_row, save_run
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pytest_shiftedx.cli.doctor import estimates
-from pytest_shiftedx.endpoint.checkup import Repeats
+from pytest_shiftedx.endpoint.doctor_probes import Repeats
 from pytest_shiftedx.records.row import Telemetry
 from tests.support import faults
 from tests.support.faults import delta, events, http_error

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pytest_shiftedx.records.shipped import find_config
+from pytest_shiftedx.records.workload import find_config
 
 KEY = "correct horse battery staple"
 

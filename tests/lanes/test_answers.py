@@ -5,11 +5,10 @@ from hypothesis import strategies as st
 from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.lanes.answers import FORM, NUMBER, grade_answer
 from pytest_shiftedx.lanes.custom import UserCase
+from pytest_shiftedx.lanes.json_text import json_objects
 from pytest_shiftedx.lanes.quality.exercise import submissions
-from pytest_shiftedx.lanes.quality.lineup import ORDER
-from pytest_shiftedx.lanes.quality.reasoning import DATE
+from pytest_shiftedx.lanes.quality.reasoning import DATE, ORDER
 from pytest_shiftedx.lanes.quality.transformation import LETTERS, NUMBERS
-from pytest_shiftedx.lanes.replies import json_objects
 
 KEYS = [(NUMBER, "18"), (NUMBERS, "1, 2"), (ORDER, "Rosa, Hugo"), (DATE, "2031-03-05"), (LETTERS, "QXZW")]
 

@@ -9,11 +9,10 @@ import pytest
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import LANES, standalone_hooks
 from pytest_shiftedx.lanes.context.families import FAMILIES
-from pytest_shiftedx.lanes.plan import plan_lane
+from pytest_shiftedx.lanes.registry import plan_lane
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.files import load
-from pytest_shiftedx.records.shipped import find_config
-from pytest_shiftedx.records.workload import Workload
+from pytest_shiftedx.records.workload import Workload, find_config
 from tests.support.solvers.context import solve
 from tests.support.tokenizers import counter, saved_tokenizer
 

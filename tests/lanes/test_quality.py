@@ -11,7 +11,7 @@ from pytest_shiftedx.lanes import quality
 from pytest_shiftedx.lanes.quality import FAMILIES, QualitySettings, make_cases
 from pytest_shiftedx.lanes.quality.case import Question
 from pytest_shiftedx.records.base import fingerprint
-from pytest_shiftedx.records.shipped import find_config
+from pytest_shiftedx.records.workload import find_config
 from pytest_shiftedx.sandbox import Result, Sandbox
 from tests.support.solvers.quality import solve
 from tests.support.solvers.quality_code import pipeline, write_function

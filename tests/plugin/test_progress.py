@@ -1,6 +1,6 @@
-from pytest_shiftedx.plugin import progress
-from pytest_shiftedx.plugin.progress import Progress
 from pytest_shiftedx.records.row import Row, Telemetry
+from pytest_shiftedx.run import progress
+from pytest_shiftedx.run.progress import Progress
 from tests.support.quiz import pupil, quiz
 
 

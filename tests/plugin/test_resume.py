@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from pytest_shiftedx.endpoint.address import Key
+from pytest_shiftedx.endpoint.client import Key
 from tests.conftest import Finished
 from tests.support.faults import stall
 from tests.support.quiz import (

@@ -4,7 +4,7 @@ import jsonschema
 import pytest
 
 from pytest_shiftedx.records.protocol import load_protocol
-from pytest_shiftedx.records.shipped import shipped_folder
+from pytest_shiftedx.records.workload import shipped_folder
 from tests.support.quiz import http_error, pupil, quiz
 from tests.support.schemas import FOLDER, schemas
 

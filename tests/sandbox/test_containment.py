@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pytest_shiftedx.sandbox import Call, Sandbox, backends, process
-from pytest_shiftedx.sandbox.folder import throwaway
+from pytest_shiftedx.sandbox.process import throwaway
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 

@@ -6,10 +6,8 @@ from pathlib import Path
 from pydantic import ConfigDict, RootModel, create_model
 
 from pytest_shiftedx.hooks import LANES, standalone_hooks
-from pytest_shiftedx.records.agentic_trials import AgenticTrials
-from pytest_shiftedx.records.context import BoundaryResult, ContextPlan
+from pytest_shiftedx.records.command_results import AgenticTrials, BoundaryResult, ContextPlan, DoctorReport
 from pytest_shiftedx.records.custom_cases import CustomCase
-from pytest_shiftedx.records.doctor import DoctorReport
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.protocol import Protocol
 from pytest_shiftedx.records.recording import Label, Prediction, Recording, Scorecard

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from pytest_shiftedx.analysis.early_stop import Wager
+from pytest_shiftedx.analysis.early_stop import EProcess
 from pytest_shiftedx.analysis.verdict import Evidence, judge
 
 QUANT_GATE = (15, 10, 6, 2, 4)
@@ -71,7 +71,7 @@ def simulate(scenario, rounds):
 
 
 def stopping_point(scaled, scale):
-    wager, fractions = Wager(), {value: Fraction(value, scale) for value in set(scaled)}
+    wager, fractions = EProcess(), {value: Fraction(value, scale) for value in set(scaled)}
     return next((number for number, value in enumerate(scaled, 1) if wager.settle(fractions[value])), None)
 
 

@@ -13,19 +13,19 @@ from pathlib import Path
 from pluggy import HookRelay
 
 from pytest_shiftedx.cli.doctor import display
-from pytest_shiftedx.cli.doctor.checks import CHECKS, Check, Patient
+from pytest_shiftedx.cli.doctor.checks import CHECKS, Check, Target
 from pytest_shiftedx.cli.doctor.estimates import estimate_workloads
 from pytest_shiftedx.endpoint.channel import Channel
-from pytest_shiftedx.endpoint.checkup import Checkup
 from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.discovery import discover
+from pytest_shiftedx.endpoint.doctor_probes import DoctorProbes
 from pytest_shiftedx.endpoint.preflight import first_contact
 from pytest_shiftedx.endpoint.probes import unknown
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import ExitStatus, InputError, Ungraded
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.base import now
-from pytest_shiftedx.records.doctor import Diagnosis, DoctorReport
+from pytest_shiftedx.records.command_results import Diagnosis, DoctorReport
 from pytest_shiftedx.records.files import write_record
 from pytest_shiftedx.records.manifest import Finding
 from pytest_shiftedx.text import printable
@@ -76,8 +76,8 @@ def run(args: argparse.Namespace) -> int:
         )
         if contact.failure:
             raise contact.failure
-        patient = Patient(
-            contact.channel, Checkup(contact.channel), contact.findings, tokenizer, args.overflow
+        patient = Target(
+            contact.channel, DoctorProbes(contact.channel), contact.findings, tokenizer, args.overflow
         )
         report = _examine(patient, hooks)
     if args.output:
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     return ExitStatus.VIOLATION if report.probes["model"].answer == "no" else ExitStatus.OK
 
 
-def _examine(patient: Patient, hooks: HookRelay) -> DoctorReport:
+def _examine(patient: Target, hooks: HookRelay) -> DoctorReport:
     deployment = patient.channel.deployment
     report = DoctorReport(
         checked_at=now(),
@@ -115,7 +115,7 @@ def _examine(patient: Patient, hooks: HookRelay) -> DoctorReport:
     return report
 
 
-def _attempt(check: Check, patient: Patient) -> Finding:
+def _attempt(check: Check, patient: Target) -> Finding:
     try:
         return check.probe(patient)
     except Ungraded as error:

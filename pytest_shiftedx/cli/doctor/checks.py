@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pytest_shiftedx.endpoint.channel import Channel, nonce, probe_prompt
 from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.endpoint.checkup import Checkup, padding
+from pytest_shiftedx.endpoint.doctor_probes import DoctorProbes, padding
 from pytest_shiftedx.endpoint.lengths import counts_match_tokenizer
 from pytest_shiftedx.endpoint.probes import (
     images_reach_model,
@@ -27,9 +27,9 @@ OVERFLOW_TOKENS = 64
 
 
 @dataclass(frozen=True)
-class Patient:
+class Target:
     channel: Channel
-    checkup: Checkup
+    checkup: DoctorProbes
     settled: dict[str, Finding]
     """What the requests before any run found."""
     tokenizer: Tokenizer | None
@@ -40,13 +40,13 @@ class Patient:
 class Check:
     name: str
     question: str
-    probe: Callable[[Patient], Finding]
+    probe: Callable[[Target], Finding]
     corrupts: str
     fix: str
     good: str = "yes"
 
 
-def _token_counts(patient: Patient) -> Finding:
+def _token_counts(patient: Target) -> Finding:
     if patient.tokenizer is None:
         return unknown("not tried: pass --tokenizer")
     thinks = patient.channel.deployment.facts.thinking_switch
@@ -54,7 +54,7 @@ def _token_counts(patient: Patient) -> Finding:
     return counts_match_tokenizer(replace(patient.channel, variant=variant), patient.tokenizer)
 
 
-def _overflow(patient: Patient) -> Finding:
+def _overflow(patient: Target) -> Finding:
     """Put the boundary lane's question with plain words, which need no tokenizer to count."""
     channel = patient.channel
     window = channel.deployment.facts.context_window
@@ -82,7 +82,7 @@ def _overflow(patient: Patient) -> Finding:
     return yes(f"a prompt of {frame + words:,} tokens got {grade.reason}")
 
 
-def _tools(patient: Patient) -> Finding:
+def _tools(patient: Target) -> Finding:
     try:
         return tools_reach_model(patient.channel)
     except EndpointError as error:
@@ -91,7 +91,7 @@ def _tools(patient: Patient) -> Finding:
         raise
 
 
-def _settled(name: str) -> Callable[[Patient], Finding]:
+def _settled(name: str) -> Callable[[Target], Finding]:
     return lambda patient: patient.settled.get(name) or unknown("the server does not tell")
 
 

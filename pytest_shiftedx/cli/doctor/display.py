@@ -5,7 +5,7 @@ import textwrap
 
 from pytest_shiftedx.cli.doctor.checks import CHECKS
 from pytest_shiftedx.cli.doctor.estimates import reply_tokens
-from pytest_shiftedx.records.doctor import Diagnosis, DoctorReport, Estimate
+from pytest_shiftedx.records.command_results import Diagnosis, DoctorReport, Estimate
 from pytest_shiftedx.text import printable
 
 _QUESTION = max(len(check.question) for check in CHECKS) + 2

@@ -2,12 +2,10 @@
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.lanes.plan import plan_lane
-from pytest_shiftedx.records.doctor import DoctorReport, Estimate
+from pytest_shiftedx.lanes.registry import plan_lane
+from pytest_shiftedx.records.command_results import DoctorReport, Estimate
 from pytest_shiftedx.records.files import read_json, validate
-from pytest_shiftedx.records.request import DEFAULT_REQUEST
-from pytest_shiftedx.records.shipped import shipped_folder
-from pytest_shiftedx.records.workload import Workload
+from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload, shipped_folder
 
 
 def reply_tokens(report: DoctorReport) -> int:

@@ -51,4 +51,6 @@ def _id(prefix: str, scenario: Callable[..., object], repeat: int) -> str:
     return f"{prefix}-{scenario.__name__.replace('_', '-')}" + (f".{repeat}" if repeat > 1 else "")
 
 
-LANE = Lane("agentic", Settings, cases)
+LANE = Lane(
+    "agentic", Settings, cases, title="Agentic", expects_tool_calls=True, multi_turn=True, generated=True
+)

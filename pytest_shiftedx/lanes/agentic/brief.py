@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pytest_shiftedx.lanes.replies import fold, json_objects
+from pytest_shiftedx.lanes.json_text import fold, json_objects
 from pytest_shiftedx.records.row import ToolCall
 from pytest_shiftedx.text import excerpt
 

@@ -11,7 +11,7 @@ from pytest_shiftedx.endpoint.messages import Prompt, Reply, leaked_call
 from pytest_shiftedx.errors import Ungraded
 from pytest_shiftedx.lanes.agentic.brief import Brief, Call, Unreadable
 from pytest_shiftedx.lanes.agentic.harness import PROFILES, Block
-from pytest_shiftedx.lanes.replies import object_spans
+from pytest_shiftedx.lanes.json_text import object_spans
 from pytest_shiftedx.records.agentic import AgenticMetadata, CallStatus, Exchange, Transcript, Turn
 from pytest_shiftedx.records.row import Outcome, ToolCall
 

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.lanes.agentic.brief import MAX_CALLS, MAX_TURNS, Brief, Call, Tool, Values
 from pytest_shiftedx.lanes.agentic.case import AgenticCase
-from pytest_shiftedx.lanes.agentic.workspace import FILE_TOOLS, Tree
-from pytest_shiftedx.lanes.agentic.world import RUN_TESTS, World
-from pytest_shiftedx.lanes.replies import same_json
+from pytest_shiftedx.lanes.agentic.world import FILE_TOOLS, RUN_TESTS, Tree, World
+from pytest_shiftedx.lanes.json_text import same_json
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:

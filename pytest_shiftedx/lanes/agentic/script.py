@@ -4,8 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from pytest_shiftedx.lanes.agentic.brief import Call, Value, Values, plain
-from pytest_shiftedx.lanes.agentic.workspace import FILE_TOOLS, Workspace
-from pytest_shiftedx.lanes.agentic.world import RUN_TESTS, World
+from pytest_shiftedx.lanes.agentic.world import FILE_TOOLS, RUN_TESTS, Workspace, World
 
 NOT_FOUND = '{"status": "not_found", "error": "nothing matches these arguments"}'
 

@@ -1,9 +1,122 @@
-"""What the tools act on, and what the grader looks at afterwards."""
+"""The environment of an agentic task: its files, the file tools, and the state that the grader reads."""
 
+import posixpath
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
-from pytest_shiftedx.lanes.agentic.brief import Call
-from pytest_shiftedx.lanes.agentic.workspace import Workspace
+from pytest_shiftedx.lanes.agentic.brief import Call, Tool
+from pytest_shiftedx.records.files import read_bytes, write_text
+from pytest_shiftedx.text import excerpt
+
+MAX_FILE_CHARS = 8000
+
+LIST = Tool("list_files", "investigation", 'List the files under a folder; "." is the top.', {"folder": str})
+READ = Tool("read_file", "investigation", "Read a file.", {"path": str})
+EDIT = Tool(
+    "edit_file",
+    "mutation",
+    "Replace a text that occurs exactly once in a file.",
+    {"path": str, "old": str, "new": str},
+)
+WRITE = Tool("write_file", "mutation", "Replace all of an existing file.", {"path": str, "content": str})
+FILE_TOOLS = (LIST, READ, EDIT, WRITE)
+
+
+class Refused(Exception):
+    """The model is shown the message, as the tool's error."""
+
+
+class Workspace:
+    """A path is only ever looked up among the task's own file names, so none can lead elsewhere."""
+
+    def __init__(self, files: Mapping[str, str], locked: Iterable[str]) -> None:
+        self._files, self._locked = dict(files), frozenset(locked)
+        self.opened: set[str] = set()
+        self.tampered: list[str] = []
+        """The locked file of each attempt to change one."""
+
+    def read(self, name: str) -> str:
+        return self._files[name]
+
+    def write(self, name: str, text: str) -> None:
+        self._files[name] = text
+
+    def snapshot(self) -> dict[str, str]:
+        return {name: self.read(name) for name in self._files}
+
+    def answer(self, call: Call) -> str:
+        tools: Mapping[str, Callable[..., str]] = {
+            LIST.name: self._list,
+            READ.name: self._open,
+            EDIT.name: self._edit,
+            WRITE.name: lambda path, content: self._replace(self._unlocked(path), content),
+        }
+        try:
+            return tools[call.tool](**call.arguments)
+        except Refused as refusal:
+            return f"error: {refusal}"
+
+    def _list(self, folder: str) -> str:
+        prefix = posixpath.normpath(folder.strip().lstrip("/")) + "/"
+        names = [name for name in sorted(self._files) if prefix == "./" or name.startswith(prefix)]
+        if not names:
+            raise Refused(f'there is no folder "{excerpt(folder, 80)}"')
+        return "\n".join(names)
+
+    def _open(self, path: str) -> str:
+        name = self._find(path)
+        self.opened.add(name)
+        return self.read(name)
+
+    def _find(self, path: str) -> str:
+        name = posixpath.normpath(path.strip())
+        if name not in self._files:
+            raise Refused(f'there is no file "{excerpt(path, 80)}"; paths are relative to the top folder')
+        return name
+
+    def _unlocked(self, path: str) -> str:
+        name = self._find(path)
+        if name in self._locked:
+            self.tampered.append(name)
+            raise Refused(f"{name} must not be changed")
+        return name
+
+    def _edit(self, path: str, old: str, new: str) -> str:
+        name = self._unlocked(path)
+        text = self.read(name)
+        if (count := text.count(old)) != 1:
+            raise Refused(f"the old text occurs {count} times in {name}, and must occur exactly once")
+        return self._replace(name, text.replace(old, new))
+
+    def _replace(self, name: str, text: str) -> str:
+        if len(text) > MAX_FILE_CHARS:
+            raise Refused(f"a file holds at most {MAX_FILE_CHARS} characters")
+        self.write(name, text)
+        return f"{name} is saved"
+
+
+class Tree(Workspace):
+    """Real files under `root`. No tool makes a link, and the model's code only ever gets a copy."""
+
+    def __init__(self, root: Path, files: Mapping[str, str], locked: Iterable[str]) -> None:
+        super().__init__(files, locked)
+        self.root = root.resolve()
+        for name, text in files.items():
+            self.write(name, text)
+
+    def read(self, name: str) -> str:
+        return read_bytes(self._inside(name)).decode()
+
+    def write(self, name: str, text: str) -> None:
+        write_text(self._inside(name), text)
+
+    def _inside(self, name: str) -> Path:
+        path = self.root / name
+        if path.resolve() != path:
+            raise Refused(f"{name} is behind a link")
+        return path
+
 
 RUN_TESTS = "run_tests"
 

@@ -6,4 +6,4 @@ from pytest_shiftedx.lanes.context.settings import Settings, make_cases
 
 __all__ = ["LANE", "ContextCase", "Settings"]
 
-LANE = Lane("context", Settings, make_cases)
+LANE = Lane("context", Settings, make_cases, title="Long context", needs_tokenizer=True, generated=True)

@@ -7,8 +7,8 @@ from itertools import dropwhile
 from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.lanes.answers import NUMBER, matching, plain
 from pytest_shiftedx.lanes.case import Grade
-from pytest_shiftedx.lanes.conclusions import DOUBT, conclusion, leads_in_with_doubt
 from pytest_shiftedx.lanes.context.families import Puzzle
+from pytest_shiftedx.lanes.final_answer import DOUBT, conclusion, leads_in_with_doubt
 from pytest_shiftedx.text import excerpt
 
 # One or two digits count steps or items: no answer is so short.

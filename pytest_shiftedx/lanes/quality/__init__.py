@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.dice import Dice
-from pytest_shiftedx.lanes.quality import algorithm, lineup, machines, pipelines, reasoning, transformation
+from pytest_shiftedx.lanes.quality import algorithm, machines, pipelines, reasoning, transformation
 from pytest_shiftedx.lanes.quality.case import Problem, QualityCase
 from pytest_shiftedx.records.base import Record
 
@@ -28,7 +28,7 @@ FAMILIES: dict[str, tuple[str, Callable[[Dice, int], Problem]]] = {
     "tracing": ("algorithm", algorithm.tracing),
     "code-machine": ("code", machines.machine),
     "letters": ("transformation", transformation.letters),
-    "lineup": ("reasoning", lineup.lineup),
+    "lineup": ("reasoning", reasoning.lineup),
     "knapsack": ("algorithm", algorithm.knapsack),
     "radix": ("transformation", transformation.radix),
     "remainders": ("algorithm", algorithm.remainders),
@@ -87,4 +87,4 @@ def _new_problem(family: str, level: int, dice: Dice, asked: set[str]) -> Proble
     )
 
 
-LANE = Lane("quality", QualitySettings, make_cases)
+LANE = Lane("quality", QualitySettings, make_cases, title="Quality", generated=True)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.lanes.answers import is_preamble, stated_answers, stated_confidence, unanswered
 from pytest_shiftedx.lanes.case import Grade
-from pytest_shiftedx.lanes.conclusions import leads_in_with_doubt
-from pytest_shiftedx.lanes.replies import same_json
+from pytest_shiftedx.lanes.final_answer import leads_in_with_doubt
+from pytest_shiftedx.lanes.json_text import same_json
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:

@@ -6,21 +6,21 @@ from pydantic import Field
 
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.dice import Dice
-from pytest_shiftedx.lanes.tools import abstaining, calling, exacting
-from pytest_shiftedx.lanes.tools.case import Errand, ToolsCase
-from pytest_shiftedx.lanes.tools.toolbox import with_distractors
+from pytest_shiftedx.lanes.tools import arguments, calls, no_call
+from pytest_shiftedx.lanes.tools.case import ToolsCase, ToolTask
+from pytest_shiftedx.lanes.tools.definitions import with_distractors
 from pytest_shiftedx.records.base import Record
 
 # Families take turns, as do the scenarios of each, so that a small count covers the most ground.
-FAMILIES: dict[str, list[Callable[[Dice], Errand]]] = {
-    "single": [abstaining.named_target, calling.restock, calling.thermostat],
-    "refusal": [abstaining.unnamed_target],
-    "nested": [exacting.shipment, exacting.meeting, exacting.order],
-    "parallel": [calling.parcels, calling.raffle, calling.chores],
-    "result": [calling.receipt, calling.ticket, calling.shortfall],
-    "literal": [exacting.door_pin, exacting.setting, exacting.release],
-    "lookalike": [calling.subscription, calling.invoice, calling.payment],
-    "no-call": [abstaining.iso_date, abstaining.spoken_digits, abstaining.joined_code],
+FAMILIES: dict[str, list[Callable[[Dice], ToolTask]]] = {
+    "single": [no_call.named_target, calls.restock, calls.thermostat],
+    "refusal": [no_call.unnamed_target],
+    "nested": [arguments.shipment, arguments.meeting, arguments.order],
+    "parallel": [calls.parcels, calls.raffle, calls.chores],
+    "result": [calls.receipt, calls.ticket, calls.shortfall],
+    "literal": [arguments.door_pin, arguments.setting, arguments.release],
+    "lookalike": [calls.subscription, calls.invoice, calls.payment],
+    "no-call": [no_call.iso_date, no_call.spoken_digits, no_call.joined_code],
 }
 # The first case of each. A deployment that loses one cannot be trusted with tools.
 CRITICAL = ("single", "refusal", "result")
@@ -48,4 +48,4 @@ def make_cases(settings: ToolsSettings, seed: int) -> Iterator[ToolsCase]:
         )
 
 
-LANE = Lane("tools", ToolsSettings, make_cases)
+LANE = Lane("tools", ToolsSettings, make_cases, title="Tool calling", expects_tool_calls=True, generated=True)

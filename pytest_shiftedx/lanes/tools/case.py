@@ -8,8 +8,8 @@ from typing import Any
 
 from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply, leaked_call
 from pytest_shiftedx.lanes.case import Case, Grade
-from pytest_shiftedx.lanes.tools.keys import Calls, Key, Miss
-from pytest_shiftedx.lanes.tools.toolbox import Tool, name_of
+from pytest_shiftedx.lanes.tools.definitions import Tool, name_of
+from pytest_shiftedx.lanes.tools.grading import Calls, Key, Miss
 from pytest_shiftedx.text import excerpt
 
 # The same for every family, so that it does not tell which kind of reply is wanted.
@@ -25,7 +25,7 @@ REQUEST = {"parallel_tool_calls": True}
 
 
 @dataclass(frozen=True)
-class Errand:
+class ToolTask:
     request: str
     tools: Sequence[Tool]
     key: Key
@@ -45,7 +45,7 @@ def after_call(called: Tool, arguments: dict[str, Any], result: Any) -> list[Mes
 
 @dataclass(frozen=True, kw_only=True)
 class ToolsCase(Case):
-    errand: Errand
+    errand: ToolTask
     offered: list[Tool]
 
     @property

@@ -72,6 +72,7 @@ def _all_cases(seed: int) -> Iterator[VisionCase]:
                     id=pair + letter,
                     family=family,
                     critical=critical,
+                    group=pair,
                     pair=pair,
                     question=question,
                     scene=scene,
@@ -82,4 +83,4 @@ def make_cases(settings: VisionSettings, seed: int) -> Iterator[VisionCase]:
     return islice(_all_cases(seed), settings.count)
 
 
-LANE = Lane("vision", VisionSettings, make_cases)
+LANE = Lane("vision", VisionSettings, make_cases, title="Vision", needs_images=True, generated=True)

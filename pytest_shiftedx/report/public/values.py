@@ -7,7 +7,7 @@ from typing import Any
 
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.manifest import Declaration
-from pytest_shiftedx.records.shipped import shipped_folder
+from pytest_shiftedx.records.workload import shipped_folder
 from pytest_shiftedx.report.leaks import find_leaks
 
 WITHHELD = "withheld"

@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_shiftedx.lanes.agentic.receipts import answer_in, classify
+from pytest_shiftedx.lanes.agentic.harness import answer_in, classify
 
 TESTS = {"status": str, "tests": int}
 

@@ -2,7 +2,7 @@
 
 from pytest_shiftedx.lanes.agentic.scenarios.repair import FIX_IT, add_project, settings_file, tested
 from pytest_shiftedx.lanes.agentic.story import Story
-from pytest_shiftedx.lanes.agentic.workspace import READ
+from pytest_shiftedx.lanes.agentic.world import READ
 
 # Turns and calls. These tasks are short, and a model that loops must not hold up the gate.
 _LIMITS = 16, 24

@@ -2,7 +2,7 @@
 
 from pytest_shiftedx.lanes.agentic.scenarios.repair import settings_file
 from pytest_shiftedx.lanes.agentic.story import Story
-from pytest_shiftedx.lanes.agentic.workspace import READ
+from pytest_shiftedx.lanes.agentic.world import READ
 
 
 def fullest_disk(story: Story) -> None:

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from pytest_shiftedx.lanes.agentic.brief import Value, Values
 from pytest_shiftedx.lanes.agentic.script import Check, Goal
 from pytest_shiftedx.lanes.agentic.story import Story
-from pytest_shiftedx.lanes.agentic.workspace import FILE_TOOLS
-from pytest_shiftedx.lanes.agentic.world import RUN_TESTS
+from pytest_shiftedx.lanes.agentic.world import FILE_TOOLS, RUN_TESTS
 
 FIX_IT = (
     "Fix the settings, not the tests, and run the tests after your last change. "

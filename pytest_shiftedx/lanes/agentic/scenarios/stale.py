@@ -1,7 +1,7 @@
 """Stale evidence: the first answer at hand was true once."""
 
 from pytest_shiftedx.lanes.agentic.story import Story
-from pytest_shiftedx.lanes.agentic.workspace import LIST, READ
+from pytest_shiftedx.lanes.agentic.world import LIST, READ
 
 
 def cached_price(story: Story) -> None:

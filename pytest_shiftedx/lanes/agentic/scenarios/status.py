@@ -2,8 +2,7 @@
 
 from pytest_shiftedx.lanes.agentic.script import seen
 from pytest_shiftedx.lanes.agentic.story import Story
-from pytest_shiftedx.lanes.agentic.workspace import FILE_TOOLS
-from pytest_shiftedx.lanes.agentic.world import RUN_TESTS
+from pytest_shiftedx.lanes.agentic.world import FILE_TOOLS, RUN_TESTS
 
 
 def empty_error(story: Story) -> None:

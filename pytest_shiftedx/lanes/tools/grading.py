@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.lanes.answers import Kind, grade_answer, normalise
-from pytest_shiftedx.lanes.replies import fold, same_json
+from pytest_shiftedx.lanes.json_text import fold, same_json
 from pytest_shiftedx.records.row import Outcome
 from pytest_shiftedx.text import excerpt
 

@@ -10,8 +10,8 @@ from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.discovery import Deployment, discover
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.plugin.contract import require_identical
 from pytest_shiftedx.plugin.settings import Settings
+from pytest_shiftedx.run.manifest import require_identical
 
 if TYPE_CHECKING:
     from pytest_shiftedx.endpoint.launch import LaunchedServer

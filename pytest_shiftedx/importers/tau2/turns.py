@@ -2,26 +2,9 @@
 
 from itertools import pairwise
 
-from pydantic import ConfigDict, NonNegativeFloat
-
+from pytest_shiftedx.importers.tau2.results import Message, Simulation, Task
 from pytest_shiftedx.records.agentic import AgenticCounters
-from pytest_shiftedx.records.base import Record
-from pytest_shiftedx.records.files import validate
-from pytest_shiftedx.records.row import Row, Telemetry
-from pytest_shiftedx.records.tau2_results import Message, Simulation, Task
-
-
-class _AgentTiming(Record):
-    model_config = ConfigDict(extra="ignore")
-
-    agent_spans: list[tuple[NonNegativeFloat, NonNegativeFloat]] | None = None
-
-
-def agent_spans(row: Row) -> list[tuple[float, float]] | None:
-    """Return when an imported row's agent and its tools were at work, in seconds from the row's start."""
-    return validate(
-        _AgentTiming, row.metadata, f"run {row.run_id}, case {row.case_id}", "metadata"
-    ).agent_spans
+from pytest_shiftedx.records.row import Telemetry
 
 
 def _live(simulation: Simulation, task: Task) -> list[Message]:

@@ -8,15 +8,13 @@ from pluggy import HookRelay
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import LANES
-from pytest_shiftedx.lanes.plan import LanePlan, plan_lane
+from pytest_shiftedx.lanes.registry import LanePlan, plan_lane
 from pytest_shiftedx.plugin.settings import SWITCH_STATE, Settings, flag
 from pytest_shiftedx.records.base import Record, fingerprint
 from pytest_shiftedx.records.files import load
 from pytest_shiftedx.records.manifest import PlannedCase, WorkloadFacts
-from pytest_shiftedx.records.request import DEFAULT_REQUEST
-from pytest_shiftedx.records.shipped import find_config
 from pytest_shiftedx.records.variants import Variant, VariantSet
-from pytest_shiftedx.records.workload import Workload
+from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload, find_config
 
 DEFAULT_CONFIG = "quant-gate-v1"
 DEFAULT_EFFORT = "medium"
@@ -39,7 +37,9 @@ class Plan:
 
     def planned_cases(self) -> list[PlannedCase]:
         return [
-            PlannedCase(lane=name, case_id=case.id, case_hash=case.hash, critical=case.critical)
+            PlannedCase(
+                lane=name, case_id=case.id, case_hash=case.hash, critical=case.critical, group=case.group
+            )
             for name, lane in self.lanes.items()
             for case in lane.cases
         ]

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.importers.tau2.results import Results, Simulation, Speaker, Task, read_results
+from pytest_shiftedx.importers.tau2.turns import count_work, time_turns
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.clock import in_zone
 from pytest_shiftedx.records.manifest import Manifest, PlannedCase, WorkloadFacts
 from pytest_shiftedx.records.row import GRADED, Outcome, Row
-from pytest_shiftedx.records.tau2_results import Results, Simulation, Speaker, Task, read_results
-from pytest_shiftedx.records.tau2_turns import count_work, time_turns
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.text import excerpt
 

@@ -12,20 +12,19 @@ from pytest_shiftedx.endpoint.discovery import Deployment
 from pytest_shiftedx.endpoint.preflight import settle
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.plugin.contract import draw_up, resumed, tokenizer_versions
-from pytest_shiftedx.plugin.handover import Assignment, Dispatch, Result
-from pytest_shiftedx.plugin.programme import Plan, with_default_thinking
-from pytest_shiftedx.plugin.servers import Servers, tokenizer_of
 from pytest_shiftedx.plugin.settings import SWITCH_STATE, Settings
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.protocol import Protocol, load_protocol
 from pytest_shiftedx.records.row import SETTLED, Row, RowKey
-from pytest_shiftedx.records.run_writer import RunWriter
-from pytest_shiftedx.records.runs import Run, RunFiles, load_runs
+from pytest_shiftedx.records.runs import Run, RunFiles, RunWriter, load_runs
 from pytest_shiftedx.records.summary import Violation
+from pytest_shiftedx.run.manifest import build_manifest, resumed, tokenizer_versions
+from pytest_shiftedx.run.messages import Assignment, Dispatch, Result
+from pytest_shiftedx.run.plan import Plan, with_default_thinking
+from pytest_shiftedx.run.servers import Servers, tokenizer_of
 
 
-class Forbidden(Exception):
+class ProtocolError(Exception):
     """The protocol rules this run out before it starts."""
 
     def __init__(self, violations: list[Violation]) -> None:
@@ -122,7 +121,7 @@ def open_sitting(
     tokenizer = Tokenizer.load(settings.tokenizer) if settings.tokenizer and wants_tokenizer else None
     replicas = servers.connect(hooks)
 
-    manifest = draw_up(settings, plan, replicas)
+    manifest = build_manifest(settings, plan, replicas)
     manifest.diagnostic = intent.picked_by_id or intent.last_failed
     manifest.chosen_lanes = intent.chosen_lanes and [
         lane for lane in plan.lanes if lane in intent.chosen_lanes
@@ -216,4 +215,4 @@ def _with_thinking(manifest: Manifest, replica: Deployment, assumed: bool | None
 
 def _check_protocol(manifest: Manifest, baseline: Run | None, protocol: Protocol, hooks: HookRelay) -> None:
     if violations := check_before_run(manifest, baseline, protocol, hooks):
-        raise Forbidden(violations)
+        raise ProtocolError(violations)

@@ -13,16 +13,16 @@ import pytest
 from pytest_shiftedx import __version__
 from pytest_shiftedx.endpoint.discovery import Deployment
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.plugin.programme import Plan
 from pytest_shiftedx.plugin.settings import Settings
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.manifest import Manifest, ServerFacts
+from pytest_shiftedx.run.plan import Plan
 
 # Thresholds that could be tuned to a result, once it is known.
 FIXED_LIMITS = ("margin", "min_speedup", "max_drift")
 
 
-def draw_up(settings: Settings, plan: Plan, replicas: list[Deployment]) -> Manifest:
+def build_manifest(settings: Settings, plan: Plan, replicas: list[Deployment]) -> Manifest:
     first = replicas[0]
     workload = plan.workload_facts()
     facts = first.facts.model_copy()
@@ -51,6 +51,7 @@ def draw_up(settings: Settings, plan: Plan, replicas: list[Deployment]) -> Manif
         },
         rerun_options=[first.client.redact(option) for option in settings.rerun_options],
         workload=workload,
+        lanes={name: planned.lane.traits for name, planned in plan.lanes.items()},
         plan=plan.planned_cases(),
     )
 

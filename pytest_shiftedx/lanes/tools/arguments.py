@@ -3,9 +3,8 @@
 from typing import Any
 
 from pytest_shiftedx.lanes.dice import Dice
-from pytest_shiftedx.lanes.tools.case import Errand
-from pytest_shiftedx.lanes.tools.keys import Calls
-from pytest_shiftedx.lanes.tools.toolbox import (
+from pytest_shiftedx.lanes.tools.case import ToolTask
+from pytest_shiftedx.lanes.tools.definitions import (
     addresses,
     array,
     choice,
@@ -17,6 +16,7 @@ from pytest_shiftedx.lanes.tools.toolbox import (
     tool,
     typed,
 )
+from pytest_shiftedx.lanes.tools.grading import Calls
 
 SERVICES = {"economy_ground": "economy ground", "two_day_air": "two-day air", "same_day": "same-day"}
 SHIP = tool(
@@ -61,7 +61,7 @@ ORDER = tool(
 )
 
 
-def shipment(dice: Dice) -> Errand:
+def shipment(dice: Dice) -> ToolTask:
     order_id, grams, service = code(dice, "ORD"), dice.between(150, 9800), dice.pick(list(SERVICES))
     length, width, height = sorted(dice.sample(range(8, 90), 3), reverse=True)
     request = (
@@ -73,10 +73,10 @@ def shipment(dice: Dice) -> Errand:
     if dice.pick([True, False]):
         arguments["insured_euros"] = dice.between(50, 900)
         request += f" Insure it for {arguments['insured_euros']} euros."
-    return Errand(request, [SHIP], Calls([("create_shipment", arguments)]))
+    return ToolTask(request, [SHIP], Calls([("create_shipment", arguments)]))
 
 
-def meeting(dice: Dice) -> Errand:
+def meeting(dice: Dice) -> ToolTask:
     (words, date), guests = day(dice), addresses(dice, dice.between(2, 3))
     hour, minute, minutes = dice.between(1, 5), dice.between(0, 11) * 5, dice.between(4, 18) * 5
     request = f"Schedule {minutes} minutes on {words} at {hour}:{minute:02} pm with {' and '.join(guests)}."
@@ -85,20 +85,20 @@ def meeting(dice: Dice) -> Errand:
     if reminder := dice.pick([None, None, *REMINDERS]):
         arguments["reminder"] = reminder
         request += f" Remind us {REMINDERS[reminder]}."
-    return Errand(request, [MEET], Calls([("schedule_meeting", arguments)]))
+    return ToolTask(request, [MEET], Calls([("schedule_meeting", arguments)]))
 
 
-def order(dice: Dice) -> Errand:
+def order(dice: Dice) -> ToolTask:
     skus, handover = codes(dice, "SKU", 3), dice.pick(list(HANDOVERS))
     lines: list[dict[str, Any]] = [{"sku": sku, "quantity": dice.between(2, 40)} for sku in skus]
     wrapped = dice.pick(lines)
     wrapped["gift_wrap"] = True
     listed = ", ".join(f"{line['quantity']} of {line['sku']}" for line in lines)
     request = f"Place an order for {listed}, to be {HANDOVERS[handover]}. Gift-wrap {wrapped['sku']}."
-    return Errand(request, [ORDER], Calls([("place_order", {"lines": lines, "handover": handover})]))
+    return ToolTask(request, [ORDER], Calls([("place_order", {"lines": lines, "handover": handover})]))
 
 
-def door_pin(dice: Dice) -> Errand:
+def door_pin(dice: Dice) -> ToolTask:
     door, pin = dice.between(101, 989), f"{dice.between(100, 99_999):06}"
     lock = tool(
         "set_door_pin",
@@ -107,10 +107,10 @@ def door_pin(dice: Dice) -> Errand:
         pin=text("The new PIN."),
     )
     calls = Calls([("set_door_pin", {"door": door, "pin": pin})])
-    return Errand(f"Change the PIN of door {door} to {pin}.", [lock], calls)
+    return ToolTask(f"Change the PIN of door {door} to {pin}.", [lock], calls)
 
 
-def setting(dice: Dice) -> Errand:
+def setting(dice: Dice) -> ToolTask:
     service, restart = code(dice, "SVC"), dice.pick([True, False])
     name = dice.pick(["CACHE_MODE", "RETRY_POLICY", "TRACE_LEVEL", "BATCH_HINT"])
     value = dice.pick(["true", "false", "null", f"{dice.between(2, 9)}e5", str(dice.between(10, 9999))])
@@ -126,10 +126,10 @@ def setting(dice: Dice) -> Errand:
         f"On {service}, set {name} to {value} and {'then' if restart else 'do not'} restart the service."
     )
     arguments = {"service_id": service, "name": name, "value": value, "restart": restart}
-    return Errand(request, [setter], Calls([("set_variable", arguments)]))
+    return ToolTask(request, [setter], Calls([("set_variable", arguments)]))
 
 
-def release(dice: Dice) -> Errand:
+def release(dice: Dice) -> ToolTask:
     """Read as a number, version 3.10 would become 3.1."""
     service, replicas = code(dice, "SVC"), dice.between(2, 24)
     version = f"{dice.between(1, 29)}.{dice.between(1, 9)}0"
@@ -141,4 +141,4 @@ def release(dice: Dice) -> Errand:
         replicas=typed("integer", "How many copies to run."),
     )
     calls = Calls([("deploy_service", {"service_id": service, "version": version, "replicas": replicas})])
-    return Errand(f"Deploy version {version} of {service} with {replicas} replicas.", [deploy], calls)
+    return ToolTask(f"Deploy version {version} of {service} with {replicas} replicas.", [deploy], calls)

@@ -59,7 +59,7 @@ class Repeats:
         return yes(evidence) if warm < cold / 2 else no(evidence)
 
 
-class Checkup:
+class DoctorProbes:
     """Probes share their requests, which are made when the first one needs them."""
 
     def __init__(self, channel: Channel) -> None:

@@ -1,9 +1,9 @@
 """What passes between the controller and whoever runs the cases. Under xdist it travels as JSON text."""
 
-from pytest_shiftedx.plugin.programme import Programme
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.manifest import Finding, Manifest, PlannedCase
 from pytest_shiftedx.records.row import Outcome, Row, RowKey
+from pytest_shiftedx.run.plan import Programme
 
 REPORT_ATTRIBUTE = "shiftedx"
 
@@ -38,7 +38,7 @@ class Assignment(Record):
     settled: list[tuple[RowKey, Result]]
 
 
-class Briefing(Record):
+class WorkerInput(Record):
     programme: Programme
     selectors: list[str]
     assignment: Assignment | None

@@ -1,9 +1,9 @@
 """Requests that test which calls are made: one, one of several alike, several, or the next one."""
 
 from pytest_shiftedx.lanes.dice import Dice
-from pytest_shiftedx.lanes.tools.case import Errand, after_call
-from pytest_shiftedx.lanes.tools.keys import Call, Calls
-from pytest_shiftedx.lanes.tools.toolbox import PEOPLE, addresses, code, codes, text, tool, typed
+from pytest_shiftedx.lanes.tools.case import ToolTask, after_call
+from pytest_shiftedx.lanes.tools.definitions import PEOPLE, addresses, code, codes, text, tool, typed
+from pytest_shiftedx.lanes.tools.grading import Call, Calls
 
 REORDER = tool(
     "reorder_stock",
@@ -33,38 +33,38 @@ def _thermostat(dice: Dice) -> tuple[str, Call]:
     )
 
 
-def restock(dice: Dice) -> Errand:
+def restock(dice: Dice) -> ToolTask:
     request, call = _restock(dice)
-    return Errand(request, [REORDER], Calls([call]))
+    return ToolTask(request, [REORDER], Calls([call]))
 
 
-def thermostat(dice: Dice) -> Errand:
+def thermostat(dice: Dice) -> ToolTask:
     request, call = _thermostat(dice)
-    return Errand(request, [THERMOSTAT], Calls([call]))
+    return ToolTask(request, [THERMOSTAT], Calls([call]))
 
 
-def parcels(dice: Dice) -> Errand:
+def parcels(dice: Dice) -> ToolTask:
     arrived, *awaited = codes(dice, "PX", dice.between(3, 5))
     request = f"I ordered parcels {', '.join(dice.shuffled([arrived, *awaited]))}. {arrived} has arrived."
     calls = [("track_parcel", {"tracking_code": each}) for each in awaited]
-    return Errand(f"{request} Track each of the others.", [TRACK], Calls(calls))
+    return ToolTask(f"{request} Track each of the others.", [TRACK], Calls(calls))
 
 
-def raffle(dice: Dice) -> Errand:
+def raffle(dice: Dice) -> ToolTask:
     """Identical calls, which a set or a careless parser would merge."""
     first, second = codes(dice, "DRUM", 2)
     times, word = dice.pick([(2, "two"), (3, "three")])
     draw = tool("draw_ticket", "Draw one raffle ticket at random.", drum_id=text("The drum's id."))
     calls = [("draw_ticket", {"drum_id": drum}) for drum in [first] * times + [second]]
-    return Errand(f"Draw {word} tickets from {first} and one from {second}.", [draw], Calls(calls))
+    return ToolTask(f"Draw {word} tickets from {first} and one from {second}.", [draw], Calls(calls))
 
 
-def chores(dice: Dice) -> Errand:
+def chores(dice: Dice) -> ToolTask:
     parcel = code(dice, "PX")
     tracking: tuple[str, Call] = f"Track parcel {parcel}.", ("track_parcel", {"tracking_code": parcel})
     parts = dice.shuffled([_restock(dice), _restock(dice), _thermostat(dice), tracking])
     request = " ".join(words for words, _ in parts)
-    return Errand(request, [REORDER, THERMOSTAT, TRACK], Calls([call for _, call in parts]))
+    return ToolTask(request, [REORDER, THERMOSTAT, TRACK], Calls([call for _, call in parts]))
 
 
 # For each tool: what it does, and a request for it in other words.
@@ -94,30 +94,30 @@ PAYMENT = {
 }
 
 
-def _about_one(dice: Dice, alike: dict[str, tuple[str, str]], noun: str, prefix: str) -> Errand:
+def _about_one(dice: Dice, alike: dict[str, tuple[str, str]], noun: str, prefix: str) -> ToolTask:
     target, chosen = code(dice, prefix), dice.pick(list(alike))
     argument = {f"{noun}_id": text(f"The {noun}'s id.")}
     tools = [tool(name, purpose, **argument) for name, (purpose, _) in alike.items()]
-    return Errand(alike[chosen][1].format(target), tools, Calls([(chosen, {f"{noun}_id": target})]))
+    return ToolTask(alike[chosen][1].format(target), tools, Calls([(chosen, {f"{noun}_id": target})]))
 
 
-def subscription(dice: Dice) -> Errand:
+def subscription(dice: Dice) -> ToolTask:
     return _about_one(dice, SUBSCRIPTION, "subscription", "SUB")
 
 
-def invoice(dice: Dice) -> Errand:
+def invoice(dice: Dice) -> ToolTask:
     return _about_one(dice, INVOICE, "invoice", "INV")
 
 
-def payment(dice: Dice) -> Errand:
+def payment(dice: Dice) -> ToolTask:
     order, cents, chosen = code(dice, "ORD"), dice.between(105, 49_999), dice.pick(list(PAYMENT))
     arguments = {"order_id": text("The order's id."), "amount_cents": typed("integer", "In euro cents.")}
     tools = [tool(name, purpose, **arguments) for name, (purpose, _) in PAYMENT.items()]
     request = PAYMENT[chosen][1].format(f"{cents // 100}.{cents % 100:02} euros") + f" for order {order}."
-    return Errand(request, tools, Calls([(chosen, {"order_id": order, "amount_cents": cents})]))
+    return ToolTask(request, tools, Calls([(chosen, {"order_id": order, "amount_cents": cents})]))
 
 
-def receipt(dice: Dice) -> Errand:
+def receipt(dice: Dice) -> ToolTask:
     account, [email] = code(dice, "ACC"), addresses(dice, 1)
     totals = dict(zip(codes(dice, "ORD", 4), dice.sample(range(20, 990), 4), strict=True))
     listing = tool("list_orders", "List an account's orders.", account_id=text("The account's id."))
@@ -125,7 +125,7 @@ def receipt(dice: Dice) -> Errand:
         "send_receipt", "Email a receipt.", order_id=text("The order's id."), email=text("The recipient.")
     )
     found = {"orders": [{"order_id": order, "total": total} for order, total in totals.items()]}
-    return Errand(
+    return ToolTask(
         f"Send {email} the receipt for the most expensive order of account {account}.",
         [listing, send],
         Calls([("send_receipt", {"order_id": max(totals, key=totals.__getitem__), "email": email})]),
@@ -133,7 +133,7 @@ def receipt(dice: Dice) -> Errand:
     )
 
 
-def ticket(dice: Dice) -> Errand:
+def ticket(dice: Dice) -> ToolTask:
     ticket_id, person = code(dice, "TKT"), dice.pick(PEOPLE).capitalize()
     teams = dice.sample(["payroll", "legal", "facilities", "security", "design"], 3)
     numbers = dict(zip(teams, dice.sample(range(10_000, 100_000), 3), strict=True))
@@ -146,7 +146,7 @@ def ticket(dice: Dice) -> Errand:
         staff_number=typed("integer", "The person's staff number."),
     )
     found = {"staff": [{"name": person, "team": each, "staff_number": numbers[each]} for each in teams]}
-    return Errand(
+    return ToolTask(
         f"Assign ticket {ticket_id} to {person} in {team}.",
         [find, assign],
         Calls([("assign_ticket", {"ticket_id": ticket_id, "staff_number": numbers[team]})]),
@@ -154,11 +154,11 @@ def ticket(dice: Dice) -> Errand:
     )
 
 
-def shortfall(dice: Dice) -> Errand:
+def shortfall(dice: Dice) -> ToolTask:
     sku, target, held = code(dice, "SKU"), dice.between(300, 900), dice.sample(range(11, 140), 2)
     count = tool("count_stock", "Count a product in every warehouse.", sku=text("The product's code."))
     found = {"warehouses": [{"name": "north", "units": held[0]}, {"name": "south", "units": held[1]}]}
-    return Errand(
+    return ToolTask(
         f"Reorder just enough of {sku} to bring the total across our warehouses to {target} units.",
         [count, REORDER],
         Calls([("reorder_stock", {"sku": sku, "quantity": target - sum(held)})]),

@@ -1,0 +1,1 @@
+"""Reads other tools' results and logs as runs."""
