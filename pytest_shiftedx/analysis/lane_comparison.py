@@ -58,7 +58,7 @@ def pair_lane(
         nodeids={pair.case_id: nodeid for pair in regressions + improvements if (nodeid := _nodeid(pair))},
         identical_outputs=sum(same_output(*both) for both in replies.values()) if replies else None,
         ece_delta=_ece_delta(graded),
-        drift=drift_of(measured),
+        drift=None if void else drift_of(before, after),
     )
     speeds = speeds_of(pairs)
     set_speeds(figures, [speeds])

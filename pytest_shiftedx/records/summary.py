@@ -175,6 +175,10 @@ class Drift(Record):
     identical_ci: Interval
     positions: int = 0
     """Tokens compared: those up to and including each prompt's first divergence."""
+    missing_prompts: int = 0
+    """Prompts that the baseline measured and the candidate did not."""
+    missing_positions: int = 0
+    """Tokens that should have been compared, but for which an arm gave no logprobs."""
     cut_short: int = 0
     """Prompts compared on their first token at most, since a server did not list all of their tokens."""
     first_divergence: dict[str, int] = {}
@@ -183,7 +187,7 @@ class Drift(Record):
     top1_agreement: float | None = None
     top1_ci: Interval | None = None
     kl: float | None = None
-    """Mean KL(baseline, candidate) in nats a token, over shared top tokens and a rest: a lower bound."""
+    """Mean KL(baseline, candidate) in nats a token, from the top tokens of each arm: a lower bound."""
     kl_ci: Interval | None = None
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from pytest_shiftedx.records.summary import Comparison, Drift, LaneComparison, Paired, Summary
+from pytest_shiftedx.records.summary import Comparison, LaneComparison, Paired, Summary
 from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.report.scores import TOOL_LANES
 from pytest_shiftedx.report.tables import (
@@ -26,7 +26,7 @@ def surfaces_of(summary: Summary, baseline: str, candidate: str) -> str:
     return old if old == new else f"{new} against {old}"
 
 
-def _by_lane(summary: Summary) -> Iterator[tuple[dict[str, str], Comparison, LaneComparison]]:
+def by_lane(summary: Summary) -> Iterator[tuple[dict[str, str], Comparison, LaneComparison]]:
     for name in dict.fromkeys(name for comparison in summary.comparisons for name in comparison.lanes):
         for comparison in summary.comparisons:
             if lane := comparison.lanes.get(name):
@@ -41,7 +41,7 @@ def _by_lane(summary: Summary) -> Iterator[tuple[dict[str, str], Comparison, Lan
 
 def delta_tables(summary: Summary) -> list[Table]:
     # Pairs without a delta were measured, not graded.
-    graded = [(keys, each, lane) for keys, each, lane in _by_lane(summary) if lane.ci or not lane.pairs]
+    graded = [(keys, each, lane) for keys, each, lane in by_lane(summary) if lane.ci or not lane.pairs]
     ends = [end for _, comparison, lane in graded for end in (*(lane.ci or ()), -comparison.margin)]
     axis = Axis.around(0, ends)
     lines = [
@@ -90,7 +90,7 @@ def _remarks(summary: Summary, comparison: Comparison, name: str) -> Iterator[st
 def speed_tables(summary: Summary) -> list[Table]:
     timed = [
         (keys, comparison, lane)
-        for keys, comparison, lane in _by_lane(summary)
+        for keys, comparison, lane in by_lane(summary)
         if lane.speed_ratio or lane.prefill_ratio or lane.wall_ratio or lane.unlike_timings
     ]
     ends = [
@@ -131,38 +131,3 @@ def _timings(lane: LaneComparison) -> Iterator[str]:
         yield f"{lane.marked_timings:,} warm or concurrent in both arms"
     if lane.unlike_timings:
         yield f"{lane.unlike_timings:,} left out: warm or concurrent in one arm only"
-
-
-def drift_tables(summary: Summary) -> list[Table]:
-    drifts = [(keys, lane, lane.drift) for keys, _, lane in _by_lane(summary) if lane.drift]
-    limit = summary.limits.max_drift
-    axis = Axis.around(0, [limit, *(end for *_, each in drifts for end in (each.kl, *(each.kl_ci or ())))])
-    lines = [
-        Line(
-            {name: key for name, key in keys.items() if name != "Lane"},
-            _drift(drift, axis, limit),
-            [
-                labelled("top-1 interval {}", n.span(drift.top1_ci, n.percent)),
-                labelled("median first divergence at token {}", _plain(drift.median_first_divergence)),
-                n.counted(drift.positions, "token") + " compared" if drift.positions else "text only",
-                "partial" if lane.partial else "",
-            ],
-        )
-        for keys, lane, drift in drifts
-    ]
-    bound = "KL is in nats a token, up to the first divergence, and is a lower bound."
-    legend = "How far greedy output moved from the baseline's. It measures distance, not accuracy."
-    return tabulate("Drift", lines, [bound for *_, drift in drifts if drift.kl is not None], legend)
-
-
-def _plain(value: float | None) -> str:
-    return "" if value is None else f"{value:g}"
-
-
-def _drift(drift: Drift, axis: Axis, limit: float | None) -> dict[str, Cell | str]:
-    return {
-        "Identical": n.fraction(drift.identical, drift.prompts),
-        "Top-1 agreement": n.percent(drift.top1_agreement),
-        "KL": n.amount(drift.kl),
-        "95% interval": Cell(n.span(drift.kl_ci, n.amount), plot=axis.plot(drift.kl, drift.kl_ci, limit)),
-    }

@@ -16,7 +16,7 @@ from pytest_shiftedx import __version__
 from pytest_shiftedx.records.files import read_text
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Summary
-from pytest_shiftedx.report import case_list, costs, differences, numbers, scores, verdicts
+from pytest_shiftedx.report import case_list, costs, differences, drift, numbers, scores, verdicts
 from pytest_shiftedx.report.run_details import contract_of
 from pytest_shiftedx.report.tables import Table, marked_name, surface_of
 from pytest_shiftedx.report.verdicts import Statement
@@ -45,7 +45,7 @@ def render_html(summary: Summary, runs: Sequence[Run]) -> str:
         "Scores": tables(scores.score_tables, scores.agentic_tables, scores.trial_tables)
         + tables(scores.family_tables, template="folded.html"),
         "Differences": tables(differences.delta_tables, differences.speed_tables),
-        "Drift": tables(differences.drift_tables),
+        "Drift": tables(drift.drift_tables),
         "Context": tables(scores.context_tables),
         "Calibration": [("reliability.html", diagrams)] if diagrams else [],
         "Speed": tables(costs.latency_tables, costs.acceptance_tables),

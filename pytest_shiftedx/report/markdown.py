@@ -3,7 +3,7 @@
 import re
 
 from pytest_shiftedx.records.summary import Summary
-from pytest_shiftedx.report import costs, differences, scores, verdicts
+from pytest_shiftedx.report import costs, differences, drift, scores, verdicts
 from pytest_shiftedx.report.tables import Table
 from pytest_shiftedx.report.verdicts import Statement
 from pytest_shiftedx.text import printable
@@ -12,7 +12,7 @@ TABLES = (
     scores.score_tables,
     differences.delta_tables,
     differences.speed_tables,
-    differences.drift_tables,
+    drift.drift_tables,
     scores.context_tables,
     scores.agentic_tables,
     scores.trial_tables,

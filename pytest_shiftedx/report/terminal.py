@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 
 from pytest_shiftedx.records.summary import Summary
-from pytest_shiftedx.report import costs, differences, scores, verdicts
+from pytest_shiftedx.report import costs, differences, drift, scores, verdicts
 from pytest_shiftedx.report.tables import Cell, Table, labelled, split_by_arm
 from pytest_shiftedx.report.verdicts import Statement
 from pytest_shiftedx.text import printable
@@ -19,7 +19,7 @@ TABLES = (
     costs.energy_tables,
     differences.delta_tables,
     differences.speed_tables,
-    differences.drift_tables,
+    drift.drift_tables,
 )
 NARROWEST, WIDEST = 40, 160
 GAP = "  "

@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pytest_shiftedx.analysis.drift import divergence
-from pytest_shiftedx.records.row import TokenLogprobs
+from pytest_shiftedx.analysis.drift import check_drift, divergence
+from pytest_shiftedx.records.row import Response, TokenLogprobs
 from tests.support.records import make_row, run_of, summary_of
 
 SURE, LESS_SURE, OTHER = {"a": 0.8, "b": 0.1}, {"a": 0.6, "b": 0.3}, {"a": 0.3, "b": 0.6}
@@ -34,9 +34,14 @@ def drift_between(baseline, candidate):
     return summary_of(baseline, candidate, baseline="f16").comparisons[0].lanes["drift"].drift
 
 
-def test_divergence_is_kl_over_the_shared_tokens_and_a_rest():
+def test_a_token_that_the_candidate_does_not_list_has_at_most_its_smallest_probability():
     found = divergence(token({"a": 0.7, "b": 0.2, "c": 0.05}), token({"a": 0.5, "b": 0.1, "d": 0.3}))
-    assert found == pytest.approx(stats.entropy([0.7, 0.2, 0.1], [0.5, 0.1, 0.4]))
+    assert found == pytest.approx(stats.entropy([0.7, 0.2, 0.05, 0.05], [0.5, 0.1, 0.1, 0.3]))
+
+
+def test_lists_that_share_no_token_are_far_apart():
+    found = divergence(token({"a": 0.9, "b": 0.05}), token({"c": 0.2, "d": 0.01}))
+    assert found == pytest.approx(stats.entropy([0.9, 0.05, 0.05], [0.01, 0.01, 0.98]))
 
 
 @settings(max_examples=40)
@@ -106,3 +111,58 @@ def test_drift_has_no_accuracy_and_is_in_no_verdict():
     (comparison,) = summary.comparisons
     assert (summary.arms[1].lanes["drift"].accuracy, summary.arms[1].partial) == (None, False)
     assert (comparison.pairs, comparison.verdict, comparison.promotable) == (0, "inconclusive", None)
+
+
+def checked(baseline, candidate, most):
+    return check_drift(summary_of(baseline, candidate, baseline="f16").comparisons[0], most)
+
+
+def test_tokens_without_rivals_are_counted_and_meet_no_limit():
+    baseline, drafted = (drift_run(label, [SURE] * 30) for label in ("f16", "drafted"))
+    assert checked(baseline, drafted, 0.1) == (True, "KL 0 is within 0.1")
+    drafted.rows[0].response.logprobs[1:] = [TokenLogprobs(token="a", logprob=0)] * 29
+    drift = drift_between(baseline, drafted)
+    assert (drift.kl, drift.positions, drift.missing_positions) == (0, 1, 29)
+    assert checked(baseline, drafted, 0.1) == (
+        False,
+        "cannot be checked: logprobs are missing at 29 of the baseline's tokens",
+    )
+
+
+def lose(run, number, how, place):
+    row = run.rows[number]
+    if how == "drop":
+        del run.rows[number]
+    elif how == "error":
+        run.rows[number] = row.model_copy(update={"outcome": "error", "response": None})
+    elif how == "empty":
+        row.response = Response(content="")
+    elif how == "no logprobs":
+        row.response.logprobs = None
+    elif how == "cut":
+        row.response.content, row.response.logprobs = (
+            row.response.content[:place],
+            row.response.logprobs[:place],
+        )
+    elif how == "unlisted":
+        del row.response.logprobs[place]
+    elif how == "no rivals":
+        row.response.logprobs[place].top = {}
+
+
+LOSSES = ["none", "drop", "error", "empty", "no logprobs", "cut", "unlisted", "no rivals"]
+
+
+@settings(max_examples=80, deadline=None)
+@given(
+    st.lists(
+        st.lists(st.sampled_from([SURE, LESS_SURE, OTHER]), min_size=3, max_size=3), min_size=3, max_size=3
+    ),
+    st.lists(st.tuples(st.sampled_from(LOSSES), st.integers(0, 2)), min_size=3, max_size=3),
+)
+def test_losing_evidence_never_meets_a_limit_that_was_missed(prompts, losses):
+    baseline, candidate = drift_run("f16", *[[SURE] * 3] * 3), drift_run("q4", *prompts)
+    most = drift_between(baseline, candidate).kl - 1e-9
+    for number in (2, 1, 0):
+        lose(candidate, number, *losses[number])
+    assert not checked(baseline, candidate, most)[0]
