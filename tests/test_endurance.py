@@ -6,9 +6,9 @@ import threading
 from collections import Counter
 
 from pytest_shiftedx.records.row import SETTLED
-from tests.conftest import Finished
 from tests.support.expert import expert, expert_count
 from tests.support.faults import FAULTS, http_error, stall
+from tests.support.fixtures import Finished
 from tests.support.quiz import quiz, start_pytest
 from tests.support.tokenizers import saved_tokenizer
 

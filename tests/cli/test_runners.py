@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.conftest import Finished
 from tests.plugin.test_collection import TWO_VARIANTS
 from tests.support.expert import expert, expert_count
+from tests.support.fixtures import Finished
 from tests.support.mtplx import MtplxServer
 from tests.support.quiz import asked, pupil, questions, quiz
 from tests.support.tokenizers import saved_tokenizer

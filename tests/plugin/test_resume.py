@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from pytest_shiftedx.endpoint.client import Key
-from tests.conftest import Finished
 from tests.support.faults import stall
+from tests.support.fixtures import Finished
 from tests.support.quiz import (
     asked,
     http_error,

@@ -11,8 +11,8 @@ import pytest
 from huggingface_hub import snapshot_download
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from tests.conftest import Finished
 from tests.real.conversion import write_gguf
+from tests.support.fixtures import Finished
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

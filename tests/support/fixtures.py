@@ -1,3 +1,5 @@
+"""The fixtures of our own tests. The root conftest.py loads them once tests/ is collected."""
+
 import json
 import sys
 from dataclasses import dataclass
