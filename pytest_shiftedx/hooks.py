@@ -10,6 +10,8 @@ import pluggy
 
 from pytest_shiftedx import hookspecs
 from pytest_shiftedx.hookspecs import hookimpl
+from pytest_shiftedx.lanes.registry import LANES as LANES
+from pytest_shiftedx.lanes.registry import built_in_lane
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -17,8 +19,6 @@ if TYPE_CHECKING:
     from pytest_shiftedx.analysis.rules import Rule
     from pytest_shiftedx.endpoint.dialect import Dialect
     from pytest_shiftedx.lanes.case import Lane
-
-LANES = ("context", "quality", "tools", "agentic", "vision", "drift", "custom", "boundary")
 
 
 def register_extensions(manager: pluggy.PluginManager) -> None:
@@ -39,7 +39,7 @@ def standalone_hooks() -> pluggy.HookRelay:
 
 @hookimpl(trylast=True)
 def pytest_shiftedx_lane(name: str) -> Lane[Any] | None:
-    return import_module(f"pytest_shiftedx.lanes.{name}").LANE if name in LANES else None
+    return built_in_lane(name)
 
 
 @hookimpl(trylast=True)

@@ -17,26 +17,27 @@ from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import LaneSummary, Violation
 
 Key = TypeVar("Key")
-LANE = "agentic"
 
 
-def summarize_trials(runs: Sequence[Run], hooks: HookRelay) -> AgenticTrials:
+def summarize_trials(runs: Sequence[Run], lane: str, hooks: HookRelay) -> AgenticTrials:
     """Rows of other lanes are passed over."""
     runs = [
-        replace(run, rows=rows) for run in runs if (rows := [row for row in run.rows if row.lane == LANE])
+        replace(run, rows=rows) for run in runs if (rows := [row for row in run.rows if row.lane == lane])
     ]
     if not runs:
-        raise InputError("none of the ledgers holds a row of the agentic lane")
+        raise InputError(f"none of the ledgers holds a row of the {lane} lane")
     arms = group_arms(runs)
     violations = check_protocol(arms, [], declared_protocol(runs, None), declared_limits(runs, None), hooks)
-    return AgenticTrials(arms=[_arm(arm, violations) for arm in arms if arm.rows], violations=violations)
+    return AgenticTrials(
+        arms=[_arm(arm, lane, violations, hooks) for arm in arms if arm.rows], violations=violations
+    )
 
 
-def _arm(arm: Arm, violations: Sequence[Violation]) -> ArmTrials:
+def _arm(arm: Arm, name: str, violations: Sequence[Violation], hooks: HookRelay) -> ArmTrials:
     def score(rows: list[Row]) -> LaneSummary:
-        return score_arm(replace(arm, rows={LANE: rows}), violations, None).lanes[LANE]
+        return score_arm(replace(arm, rows={name: rows}), violations, None, hooks).lanes[name]
 
-    rows = arm.rows[LANE]
+    rows = arm.rows[name]
     whole = score(rows)
     families = _split(rows, lambda row: row.family or "none")
     trials = {key: score(part) for key, part in _split(rows, lambda row: (row.run_id, row.trial)).items()}

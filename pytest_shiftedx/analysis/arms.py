@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.hooks import LANES
-from pytest_shiftedx.records.manifest import Declaration, Manifest
+from pytest_shiftedx.lanes.registry import LANES
+from pytest_shiftedx.lanes.stored import lane_traits, upgrade
+from pytest_shiftedx.records.manifest import Declaration, LaneTraits, Manifest
 from pytest_shiftedx.records.row import SETTLED, Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.variants import Variant
@@ -37,6 +38,20 @@ class Arm:
     planned: Counter[str] = field(default_factory=Counter)
     """Cases times trials, over the runs that entered the lane."""
     retries: Counter[str] = field(default_factory=Counter)
+    traits: dict[str, LaneTraits] = field(default_factory=dict)
+    """Of each lane that a `Lane` made, and so not of the user's own test functions."""
+
+    def traits_of(self, lane: str) -> LaneTraits:
+        return self.traits.get(lane) or LaneTraits()
+
+    def settings_of(self, lane: str) -> dict[str, Any]:
+        """Return the lane's recorded settings. Where runs differ on a number, the largest stands."""
+        settings: dict[str, Any] = {}
+        for manifest in self.manifests_of(lane):
+            for key, value in manifest.workload.lanes.get(lane, {}).items():
+                numbers = isinstance(value, int | float) and isinstance(settings.get(key), int | float)
+                settings[key] = max(value, settings[key]) if numbers else value
+        return settings
 
     @property
     def all_rows(self) -> list[Row]:
@@ -82,12 +97,14 @@ def in_lane_order(lanes: Iterable[str]) -> list[str]:
 def group_arms(runs: Sequence[Run], apart: str | None = None) -> list[Arm]:
     """Return the arms in the order of their runs. The run whose id is `apart` is merged with no other."""
     arms: dict[tuple[str, str, str, str], Arm] = {}
-    for run in runs:
+    for run in map(upgrade, runs):
+        traits = lane_traits(run)
         diagnostic = bool(run.manifest and run.manifest.diagnostic)
         profile = _agentic_profile(run)
         for (run_id, label, variant), rows in _split(run).items():
             alone = run_id if diagnostic or run_id == apart else ""
             arm = arms.setdefault((label, profile, alone, variant), Arm(label, variant, profile, diagnostic))
+            _add_traits(arm, traits, {row.lane for row in rows})
             _add(arm, run_id, run.manifest, rows)
     _name(arms)
     for arm in arms.values():
@@ -112,6 +129,16 @@ def _split(run: Run) -> dict[tuple[str, str, str], list[Row]]:
     for row in run.rows:
         parts.setdefault((row.run_id, row.label, row.variant), []).append(row)
     return parts
+
+
+def _add_traits(arm: Arm, traits: dict[str, LaneTraits], with_rows: set[str]) -> None:
+    """Runs that have rows in a lane decide its traits. It counts in the verdict if any of them says so."""
+    for lane in traits.keys() | with_rows:
+        if lane not in arm.rows:
+            arm.traits.pop(lane, None)
+            arm.traits |= {lane: traits[lane]} if lane in traits else {}
+        elif lane in with_rows and lane in arm.traits and traits.get(lane, LaneTraits()).in_verdict:
+            arm.traits[lane] = arm.traits[lane].model_copy(update={"in_verdict": True})
 
 
 def _add(arm: Arm, run_id: str, manifest: Manifest | None, written: list[Row]) -> None:

@@ -55,12 +55,13 @@ def compare(
 
 
 def _lanes_in_play(matchup: Matchup, common_subset: bool) -> list[str]:
-    """The boundary lane checks operability, and a lane that the variant file leaves out is not missed."""
+    """A lane that checks the server has no say, and one that the variant file leaves out is not missed."""
     candidate = matchup.candidate
     names = []
     for lane in in_lane_order([*matchup.baseline.plan, *candidate.plan]):
         baseline = matchup.lane_parents.get(lane, matchup.baseline)
-        left_out = lane == "boundary" or lane in baseline.left_out or lane in candidate.left_out
+        counts = any(arm.traits_of(lane).in_verdict for arm in (baseline, candidate) if lane in arm.plan)
+        left_out = not counts or lane in baseline.left_out or lane in candidate.left_out
         shared = baseline.plan.get(lane, set()) & candidate.plan.get(lane, set())
         wanted = baseline.set_out_to_run(lane) or candidate.set_out_to_run(lane)
         if baseline is not candidate and wanted and not left_out and (shared or not common_subset):

@@ -9,7 +9,10 @@ from pytest_shiftedx.analysis.arms import CaseKey, case_key
 from pytest_shiftedx.analysis.pairs import Pair, by_case
 from pytest_shiftedx.analysis.statistics import Differences
 from pytest_shiftedx.analysis.verdict import EARLY_STOP_ALPHA, Evidence
+from pytest_shiftedx.lanes.stored import lane_traits
+from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.row import GRADED, Row
+from pytest_shiftedx.records.runs import Run
 
 # The shares of their wealth that the gamblers stake on a loss, case after case.
 STAKES = [tenths / 10 for tenths in range(1, 10)]
@@ -36,18 +39,25 @@ class EProcess:
 
 
 class EarlyStop:
-    """`baseline_rows` are standing rows, and `trials` and `variants` are the candidate's.
+    """`baseline_rows` (standing rows) and `manifest` are the baseline's; the rest is the candidate's.
 
     A variant meets the baseline's of the same name, or else its `parent` or only one.
     """
 
     def __init__(
-        self, baseline_rows: Iterable[Row], trials: int = 1, variants: int = 1, parent: str | None = None
+        self,
+        baseline_rows: Iterable[Row],
+        trials: int = 1,
+        variants: int = 1,
+        parent: str | None = None,
+        manifest: Manifest | None = None,
     ) -> None:
         parts: dict[tuple[str, str], list[Row]] = {}
-        for row in baseline_rows:
+        baseline = Run(list(baseline_rows), manifest)
+        ignored = {lane for lane, traits in lane_traits(baseline).items() if not traits.in_verdict}
+        for row in baseline.rows:
             parts.setdefault((row.variant, row.lane), []).append(row)
-        self._baseline = {key: by_case(rows, GRADED) for key, rows in parts.items() if key[1] != "boundary"}
+        self._baseline = {key: by_case(rows, GRADED) for key, rows in parts.items() if key[1] not in ignored}
         self._baseline_variants = {variant for variant, _ in parts}
         self._parent = parent or min(self._baseline_variants, default="")
         self._trials = trials

@@ -6,13 +6,13 @@ from math import comb
 from statistics import fmean
 from typing import TypeVar, get_args
 
+from pluggy import HookRelay
+
 from pytest_shiftedx.analysis.arms import Arm, case_key, in_lane_order
 from pytest_shiftedx.analysis.calibration import calibrate
 from pytest_shiftedx.analysis.energy import energy_of
 from pytest_shiftedx.analysis.performance import performance_of
 from pytest_shiftedx.analysis.statistics import wilson
-from pytest_shiftedx.lanes.agentic.figures import agentic_figures
-from pytest_shiftedx.lanes.context.figures import context_figures
 from pytest_shiftedx.records.power_log import Energy, PowerLog
 from pytest_shiftedx.records.row import Outcome, Row
 from pytest_shiftedx.records.summary import (
@@ -28,8 +28,10 @@ Key = TypeVar("Key", bound=Hashable)
 MOST_K = 20
 
 
-def score_arm(arm: Arm, violations: Sequence[Violation], power: PowerLog | None) -> ArmSummary:
-    lanes = {lane: _score_lane(arm, lane, is_void(arm, lane, violations)) for lane in arm.rows}
+def score_arm(
+    arm: Arm, violations: Sequence[Violation], power: PowerLog | None, hooks: HookRelay
+) -> ArmSummary:
+    lanes = {lane: _score_lane(arm, lane, is_void(arm, lane, violations), hooks) for lane in arm.rows}
     not_run = in_lane_order(arm.plan.keys() - arm.rows.keys() - arm.left_out.keys())
     summary = ArmSummary(
         label=arm.label,
@@ -45,7 +47,7 @@ def score_arm(arm: Arm, violations: Sequence[Violation], power: PowerLog | None)
         stopped_early=any(manifest.stopped_early for manifest in arm.manifests),
         lanes=lanes,
         lanes_not_run=not_run,
-        performance=performance_of(row for row in arm.all_rows if row.lane != "boundary"),
+        performance=performance_of(row for row in arm.all_rows if arm.traits_of(row.lane).in_verdict),
     )
     if power:
         summary.energy = _energy(arm.all_rows, power, any(lane.void for lane in lanes.values()))
@@ -71,13 +73,14 @@ def calibration_of(rows: Iterable[Row]) -> Calibration | None:
     return calibrate([(row.confidence, row.passed) for row in rows if row.passed is not None])
 
 
-def _score_lane(arm: Arm, lane: str, void: bool) -> LaneSummary:
+def _score_lane(arm: Arm, lane: str, void: bool, hooks: HookRelay) -> LaneSummary:
     rows = arm.rows[lane]
     graded = [row for row in rows if row.passed is not None]
     cases = list(_tallies(graded, case_key).values())
     outcomes = Counter(row.outcome for row in rows)
     calls = [count for row in rows if (count := row.telemetry.tool_call_messages) is not None]
     summary = LaneSummary(
+        traits=arm.traits_of(lane),
         planned=arm.planned[lane],
         graded=len(graded),
         passed=outcomes["pass"],
@@ -106,10 +109,9 @@ def _score_lane(arm: Arm, lane: str, void: bool) -> LaneSummary:
             for family, (passed, count) in sorted(_tallies(graded, lambda row: row.family or "").items())
             if family
         }
-    if lane == "context":
-        summary.context = context_figures(rows, arm.manifests_of(lane))
-    if lane == "agentic":
-        summary.agentic = agentic_figures(rows)
+    definition = hooks.pytest_shiftedx_lane(name=lane) if lane in arm.traits else None
+    if definition and definition.figures:
+        return summary.model_copy(update=dict(definition.figures(rows, arm.settings_of(lane))))
     return summary
 
 

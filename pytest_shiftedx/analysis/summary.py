@@ -39,7 +39,7 @@ def summarize(
     violations = check_protocol(arms, pairs, protocol, limits, hooks)
     anchors = anchors_of(arms, protocol)
     summary = Summary(
-        arms=[score_arm(arm, violations, power) for arm in arms],
+        arms=[score_arm(arm, violations, power, hooks) for arm in arms],
         comparisons=[compare(matchup, violations, limits, protocol) for matchup in matchups],
         violations=violations,
         anchors=anchors,

@@ -8,6 +8,7 @@ from pytest_shiftedx.analysis.agentic_trials import summarize_trials
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.errors import ExitStatus
 from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.lanes.agentic import LANE
 from pytest_shiftedx.records.command_results import AgenticTrials
 from pytest_shiftedx.records.files import write_record
 from pytest_shiftedx.records.runs import load_runs
@@ -21,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     protect_inputs([args.output], args.runs)
-    trials = summarize_trials(load_runs(args.runs), standalone_hooks())
+    trials = summarize_trials(load_runs(args.runs), LANE.name, standalone_hooks())
     if args.output:
         write_record(args.output, trials)
     print(render_trials(trials, shutil.get_terminal_size((120, 24)).columns))

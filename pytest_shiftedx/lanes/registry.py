@@ -1,17 +1,25 @@
-"""Turns a workload into its cases."""
+"""Lists the built-in lanes, and turns a workload into its cases."""
 
 from dataclasses import dataclass
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Any
 
 from pluggy import HookRelay
 from pydantic import BaseModel
 
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.hooks import LANES
 from pytest_shiftedx.lanes.case import Case, Lane
 from pytest_shiftedx.records.files import validate
 from pytest_shiftedx.records.workload import Workload
+
+# In the order in which reports show them.
+LANES = ("context", "quality", "tools", "agentic", "vision", "drift", "custom", "boundary")
+
+
+def built_in_lane(name: str) -> Lane[Any] | None:
+    """A lane is imported when it is asked for, so that a run pays only for what it uses."""
+    return import_module(f"pytest_shiftedx.lanes.{name}").LANE if name in LANES else None
 
 
 @dataclass(frozen=True)

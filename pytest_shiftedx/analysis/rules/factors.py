@@ -55,7 +55,8 @@ def _values(fact: str, one: Arm, other: Arm, lane: str, named: set[str]) -> dict
         first, second = (arm.declared.get(cast(Declaration, key)) or _UNKNOWN for arm in (one, other))
         return {fact: (first, second)}
     if kind == "agentic_profile":
-        return {fact: (one.agentic_profile, other.agentic_profile)} if lane in ("agentic", "") else {}
+        steered = not lane or one.traits_of(lane).multi_turn or other.traits_of(lane).multi_turn
+        return {fact: (one.agentic_profile, other.agentic_profile)} if steered else {}
     runs = [
         (arm.variant_in(manifest), manifest) for arm in (one, other) if (manifest := _manifest(arm, lane))
     ]

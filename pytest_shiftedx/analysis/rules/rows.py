@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pytest_shiftedx.analysis.arms import Arm
 from pytest_shiftedx.analysis.rules.rule import Breach, Evidence
+from pytest_shiftedx.lanes.registry import LANES
 from pytest_shiftedx.records.row import GRADED, Row
 from pytest_shiftedx.text import excerpt, listed
 
@@ -40,7 +41,7 @@ def zero_tool_calls(evidence: Evidence) -> Iterator[Breach]:
         imported = {manifest.run_id for manifest in arm.manifests if manifest.source == "tau2"}
         for lane, rows in arm.rows.items():
             graded = [row for row in rows if row.outcome in GRADED]
-            needing = [row for row in graded if _needs_call(row) or row.run_id in imported]
+            needing = [row for row in graded if _needs_call(row, arm) or row.run_id in imported]
             # An agent may have called tools before its server failed. A missing count is another rule's.
             called = any(row.telemetry.tool_call_messages for row in rows)
             if not called and any(row.telemetry.tool_call_messages == 0 for row in needing):
@@ -52,9 +53,10 @@ def zero_tool_calls(evidence: Evidence) -> Iterator[Breach]:
                 )
 
 
-def _needs_call(row: Row) -> bool:
-    """A row that does not say may be a refusal in the tools lane, but an agent always has to act."""
-    return bool(row.metadata.get("needs_call", row.lane == "agentic"))
+def _needs_call(row: Row, arm: Arm) -> bool:
+    """A row that does not say may be a refusal, but an agent always has to act."""
+    traits = arm.traits_of(row.lane)
+    return bool(row.metadata.get("needs_call", traits.multi_turn and traits.expects_tool_calls))
 
 
 def missing_field(evidence: Evidence) -> Iterator[Breach]:
@@ -66,7 +68,9 @@ def missing_field(evidence: Evidence) -> Iterator[Breach]:
             lacking = {id(row): row.case_id for name in names for row in lacks[name]}
             count = f"{len(lacking)} of {len(rows)} rows"
             yield Breach(f"{count} lack {' or '.join(names)} ({listed(lacking.values(), 3)})", arm)
-        for lane in required.tool_call_lanes:
+        # The shipped protocol names built-in lanes, whose names a user's own tests may have too.
+        named = [lane for lane in required.tool_call_lanes if lane in arm.traits or lane not in LANES]
+        for lane in named:
             graded = [row for row in arm.rows.get(lane, []) if row.outcome in GRADED]
             if uncounted := [row.case_id for row in graded if row.telemetry.tool_call_messages is None]:
                 count = f"{len(uncounted)} of {len(graded)} graded {lane} rows"

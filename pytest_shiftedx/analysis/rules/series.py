@@ -71,7 +71,7 @@ def departures(manifest: Manifest, pin: TaskPin) -> Iterator[str]:
             yield f"it lacks the tasks {listed(sorted(missing), 10)}"
         if extra := planned - pinned:
             yield f"it adds the tasks {listed(sorted(extra), 10)}"
-    seed = manifest.workload.lanes.get("agentic", {}).get("seed")
+    seed = next((each["seed"] for each in manifest.workload.lanes.values() if "seed" in each), None)
     if pin.seed is not None and seed != pin.seed:
         yield f"its seed is {'not recorded' if seed is None else seed}, not {pin.seed}"
     if pin.sha256 is not None and manifest.workload.sha256 != pin.sha256.lower():

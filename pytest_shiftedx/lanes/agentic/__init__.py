@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pydantic import Field
 
 from pytest_shiftedx.lanes.agentic.case import AgenticCase
+from pytest_shiftedx.lanes.agentic.figures import agentic_figures
 from pytest_shiftedx.lanes.agentic.loop import play
 from pytest_shiftedx.lanes.agentic.scenarios import core, parallel, recovery, repair, safety, stale, status
 from pytest_shiftedx.lanes.agentic.scenarios.repositories import REPOSITORIES
@@ -13,6 +14,7 @@ from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.manifest import AgenticSet
+from pytest_shiftedx.records.summary import LaneFigures
 
 __all__ = ["LANE", "AgenticCase", "play"]
 
@@ -52,5 +54,12 @@ def _id(prefix: str, scenario: Callable[..., object], repeat: int) -> str:
 
 
 LANE = Lane(
-    "agentic", Settings, cases, title="Agentic", expects_tool_calls=True, multi_turn=True, generated=True
+    "agentic",
+    Settings,
+    cases,
+    title="Agentic",
+    expects_tool_calls=True,
+    multi_turn=True,
+    generated=True,
+    figures=lambda rows, settings: LaneFigures(agentic=agentic_figures(rows)),
 )

@@ -2,8 +2,17 @@
 
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.context.case import ContextCase
+from pytest_shiftedx.lanes.context.figures import context_figures
 from pytest_shiftedx.lanes.context.settings import Settings, make_cases
 
 __all__ = ["LANE", "ContextCase", "Settings"]
 
-LANE = Lane("context", Settings, make_cases, title="Long context", needs_tokenizer=True, generated=True)
+LANE = Lane(
+    "context",
+    Settings,
+    make_cases,
+    title="Long context",
+    needs_tokenizer=True,
+    generated=True,
+    figures=context_figures,
+)

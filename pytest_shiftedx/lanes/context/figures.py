@@ -1,17 +1,16 @@
 """The context lane by length and by position of the evidence."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
-from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.row import Row
-from pytest_shiftedx.records.summary import Cell, ContextFigures, Length
+from pytest_shiftedx.records.summary import Cell, ContextFigures, LaneFigures, Length
 
 DEFAULT_THRESHOLD = 0.85
 
 
-def context_figures(rows: Sequence[Row], manifests: Sequence[Manifest]) -> ContextFigures | None:
+def context_figures(rows: Sequence[Row], settings: Mapping[str, Any]) -> LaneFigures:
     by_length: dict[int, list[Row]] = {}
     by_cell: dict[tuple[int, float], list[Row]] = {}
     for row in rows:
@@ -20,19 +19,19 @@ def context_figures(rows: Sequence[Row], manifests: Sequence[Manifest]) -> Conte
             if (position := _number(row.metadata.get("position"))) is not None:
                 by_cell.setdefault((tokens, position), []).append(row)
     if not by_length:
-        return None
-    declared = (_number(each.workload.lanes.get("context", {}).get("threshold")) for each in manifests)
-    threshold = max((value for value in declared if value is not None), default=DEFAULT_THRESHOLD)
+        return LaneFigures()
+    threshold = _number(settings.get("threshold")) or DEFAULT_THRESHOLD
     lengths = [_length(tokens, by_length[tokens]) for tokens in sorted(by_length)]
     grid = [Cell(position=key[1], **dict(_length(key[0], by_cell[key]))) for key in sorted(by_cell)]
     reached = list(takewhile(lambda each: each.accuracy is not None and each.accuracy >= threshold, lengths))
-    return ContextFigures(
+    figures = ContextFigures(
         threshold=threshold,
         effective_length=reached[-1].tokens if reached else None,
         lengths=lengths,
         grid=grid,
         worst_cell=min((cell for cell in grid if cell.graded), key=_badness, default=None),
     )
+    return LaneFigures(context=figures)
 
 
 def _number(value: Any) -> float | None:
