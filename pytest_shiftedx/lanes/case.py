@@ -1,4 +1,4 @@
-"""What every lane is made of."""
+"""The classes that define a lane: `Lane`, its `Case` and a case's `Grade`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,7 +18,7 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 @dataclass(frozen=True)
 class Grade:
-    """True when the case passed or was measured, so that a test can assert it."""
+    """The result of one case. It is true if the case passed or was measured, so a test can assert it."""
 
     outcome: Outcome
     reason: str | None = None
@@ -84,6 +84,10 @@ class Lane(Generic[Settings]):
     """False for a lane that checks the server and not the model."""
     generated: bool = False
     """Whether the cases come from a seed. If not, they and their critical marks are the user's."""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """For each run option that overrides a setting of the lane, the name of that setting."""
+    private_settings: tuple[str, ...] = ()
+    """Settings that the manifest leaves out, such as prompts. The workload's hash still covers them."""
     grader_version: int = 1
     """Raise it whenever a stored reply could get another grade."""
     figures: Callable[[Sequence[Row], Mapping[str, Any]], LaneFigures] | None = None

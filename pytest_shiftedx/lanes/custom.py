@@ -69,4 +69,4 @@ def make_cases(settings: CustomSettings, seed: int) -> Iterator[UserCase]:
         yield UserCase(id=case.id, family="exact-match", question=case.prompt, expected=case.expected)
 
 
-LANE = Lane("custom", CustomSettings, make_cases)
+LANE = Lane("custom", CustomSettings, make_cases, private_settings=("cases",))

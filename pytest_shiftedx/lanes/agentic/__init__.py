@@ -61,5 +61,6 @@ LANE = Lane(
     expects_tool_calls=True,
     multi_turn=True,
     generated=True,
+    options={"agentic_set": "set"},
     figures=lambda rows, settings: LaneFigures(agentic=agentic_figures(rows)),
 )
