@@ -7,10 +7,10 @@ import json
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from pytest_shiftedx.endpoint.channel import Channel
 from pytest_shiftedx.endpoint.lengths import MISMATCH, counts_match_tokenizer, length_fault
 from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply
 from pytest_shiftedx.endpoint.probes import images_reach_model, tools_reach_model
+from pytest_shiftedx.endpoint.requester import Requester
 from pytest_shiftedx.errors import EndpointError, Invalid, Skipped
 
 if TYPE_CHECKING:
@@ -42,23 +42,23 @@ class Endpoint:
         self.replies: list[Reply] = []
         self.request_hash: str | None = None
         """The SHA-256 of the first request's bytes."""
-        self._channel = Channel(deployment, request, variant, stream, timeout, seed)
+        self._requester = Requester(deployment, request, variant, stream, timeout, seed)
         self._profile = profile
         self._findings = {} if findings is None else findings
         self._reasoning_field = "reasoning_content"
 
     @property
     def context_window(self) -> int | None:
-        return self._channel.deployment.facts.context_window
+        return self._requester.deployment.facts.context_window
 
     @property
     def request(self) -> dict[str, Any]:
         """The fields that are sent unless a prompt brings its own."""
-        return self._channel.fields({})
+        return self._requester.fields({})
 
     @property
     def max_tokens(self) -> int:
-        return int(self._channel.fields({})["max_tokens"])
+        return int(self._requester.fields({})["max_tokens"])
 
     def chat(self, prompt: Prompt | str) -> Reply:
         """Return the reply. Raise Skipped, Invalid or EndpointError if there is none that may be graded."""
@@ -69,17 +69,17 @@ class Endpoint:
             self._require_tools()
         if prompt.images:
             self._require_images()
-        request = self._channel.prepare(prompt)
+        request = self._requester.prepare(prompt)
         self.request_hash = self.request_hash or hashlib.sha256(request.body).hexdigest()
-        exchange = self._channel.send(request)
+        exchange = self._requester.send(request)
         self.replies.append(exchange.reply)
         self._reasoning_field = exchange.completion.reasoning_field or self._reasoning_field
-        if fault := exchange.fault or length_fault(self._channel, prompt, exchange.reply.telemetry):
+        if fault := exchange.fault or length_fault(self._requester, prompt, exchange.reply.telemetry):
             raise fault
         return exchange.reply
 
     def require_tokenizer(self, tokenizer: Tokenizer) -> None:
-        finding = self._find("token-counts", lambda channel: counts_match_tokenizer(channel, tokenizer))
+        finding = self._find("token-counts", lambda requester: counts_match_tokenizer(requester, tokenizer))
         if finding.answer != "yes":
             raise Invalid(MISMATCH, finding.evidence)
 
@@ -104,19 +104,19 @@ class Endpoint:
             raise Invalid("tools-dropped", f"tools do not reach the model: {finding.evidence}; {advice}")
 
     def _require_images(self) -> None:
-        if self._channel.fields({}).get("generation_mode") == "ar":
+        if self._requester.fields({}).get("generation_mode") == "ar":
             raise Skipped("MTPLX refuses images under AR; pair vision against depth 1")
         finding = self._find("images", images_reach_model)
         if finding.answer == "no":
             reason = f"images do not reach the model: {finding.evidence}"
             raise Invalid("image-ignored", reason) if self._profile == "vision" else Skipped(reason)
 
-    def _find(self, name: str, probe: Callable[[Channel], Finding]) -> Finding:
-        variant = self._channel.variant.name
+    def _find(self, name: str, probe: Callable[[Requester], Finding]) -> Finding:
+        variant = self._requester.variant.name
         key = name if variant == "default" else f"{name}/{variant}"
         if key not in self._findings:
             try:
-                self._findings[key] = probe(self._channel)
+                self._findings[key] = probe(self._requester)
             except EndpointError as error:
                 raise type(error)(f"{error} (in the {name} probe)", error.status) from None
         return self._findings[key]

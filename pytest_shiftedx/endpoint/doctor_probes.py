@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle, islice
 
-from pytest_shiftedx.endpoint.channel import Channel, nonce, probe_prompt
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.endpoint.probes import is_refusal, no, unknown, yes
+from pytest_shiftedx.endpoint.probes import no, unknown, yes
+from pytest_shiftedx.endpoint.requester import Requester, nonce, probe_prompt
 from pytest_shiftedx.endpoint.values import rate
 from pytest_shiftedx.errors import EndpointError
 from pytest_shiftedx.records.manifest import Finding
@@ -62,27 +62,27 @@ class Repeats:
 class DoctorProbes:
     """Probes share their requests, which are made when the first one needs them."""
 
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
+    def __init__(self, requester: Requester) -> None:
+        self._requester = requester
 
     @cached_property
     def _replies(self) -> list[Reply]:
         prompt = probe_prompt(RUNS_ON, request={"max_tokens": REPLY_TOKENS})
-        return [self._channel.ask(prompt) for _ in range(3)]
+        return [self._requester.ask(prompt) for _ in range(3)]
 
     @cached_property
     def _repeats(self) -> Repeats:
-        cached = replace(self._channel, avoid_cache=False)
+        cached = replace(self._requester, avoid_cache=False)
         prompt = padded_prompt(SHORT_PROMPT_WORDS)
         cold = cached.ask(prompt).telemetry
-        longer = min(LONG_PROMPT_WORDS, (self._channel.deployment.facts.context_window or 4096) // 2)
+        longer = min(LONG_PROMPT_WORDS, (self._requester.deployment.facts.context_window or 4096) // 2)
         if (cold.wall_s or 0) < TELLING_SECONDS and longer > SHORT_PROMPT_WORDS:
             prompt = padded_prompt(longer)
             cold = cached.ask(prompt).telemetry
-        return Repeats(cold, cached.ask(prompt).telemetry, self._channel.ask(prompt).telemetry)
+        return Repeats(cold, cached.ask(prompt).telemetry, self._requester.ask(prompt).telemetry)
 
     def output_cap(self) -> Finding:
-        reply = self._channel.ask(probe_prompt(RUNS_ON, request={"max_tokens": CAP_TOKENS}))
+        reply = self._requester.ask(probe_prompt(RUNS_ON, request={"max_tokens": CAP_TOKENS}))
         written = reply.telemetry.completion_tokens
         if written is None:
             return unknown("the server reports no completion_tokens")
@@ -94,9 +94,9 @@ class DoctorProbes:
     def logprobs(self) -> Finding:
         request = {"max_tokens": 2, "logprobs": True, "top_logprobs": 3}
         try:
-            tokens = self._channel.ask(probe_prompt(RUNS_ON, request=request)).logprobs
+            tokens = self._requester.ask(probe_prompt(RUNS_ON, request=request)).logprobs
         except EndpointError as error:
-            if is_refusal(error):
+            if error.is_refusal:
                 return no(f"they are refused: {error}")
             raise
         if not tokens or not tokens[0].top:
@@ -130,7 +130,7 @@ class DoctorProbes:
         accepted = sum(reply.telemetry.draft_n_accepted or 0 for reply in self._replies)
         if drafted:
             return yes(f"{accepted} of {drafted} drafted tokens were accepted")
-        if self._channel.deployment.dialect.reports_drafts:
+        if self._requester.deployment.dialect.reports_drafts:
             return no("no token was drafted in 3 replies")
         return unknown("the server reports no draft counts")
 

@@ -36,10 +36,10 @@ class LaunchedServer:
             self._port = placeholder.getsockname()[1]
         self.url = f"http://{LOOPBACK}:{self._port}"
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        guardian = Path(__file__).with_name("guardian.py")
-        # In a session of its own, so that Ctrl-C cannot end the guardian before the server.
-        self._guardian = subprocess.Popen(
-            [sys.executable, "-I", guardian, command.replace("{port}", str(self._port))],
+        supervisor = Path(__file__).with_name("supervisor.py")
+        # In a session of its own, so that Ctrl-C cannot end the supervisor before the server.
+        self._supervisor = subprocess.Popen(
+            [sys.executable, "-I", supervisor, command.replace("{port}", str(self._port))],
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=subprocess.STDOUT,
@@ -49,7 +49,7 @@ class LaunchedServer:
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_DEADLINE_S
         while not self._is_ready():
-            if (status := self._guardian.poll()) is not None:
+            if (status := self._supervisor.poll()) is not None:
                 raise Unreachable(f"the server ended with status {status} before it answered")
             if time.monotonic() > deadline:
                 raise Unreachable(f"the server did not answer at {self.url} in {START_DEADLINE_S} s")
@@ -61,7 +61,7 @@ class LaunchedServer:
         return "\n".join(self._log.read().decode(errors="replace").splitlines()[-LOG_LINES:])
 
     def stop(self) -> None:
-        self._guardian.communicate()
+        self._supervisor.communicate()
         self._log.close()
 
     def _is_ready(self) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pytest_shiftedx.endpoint.channel import Channel, nonce, probe_prompt
 from pytest_shiftedx.endpoint.probes import no, unknown, yes
+from pytest_shiftedx.endpoint.requester import Requester, nonce, probe_prompt
 from pytest_shiftedx.errors import EndpointError, Invalid
 
 if TYPE_CHECKING:
@@ -29,43 +29,45 @@ _SAMPLE = (
 _CACHE = "cached tokens are left out of the count"
 
 
-def counts_match_tokenizer(channel: Channel, tokenizer: Tokenizer) -> Finding:
+def counts_match_tokenizer(requester: Requester, tokenizer: Tokenizer) -> Finding:
     """One short request, so that a wrong tokenizer is found before a long prompt is sent."""
     prompt = probe_prompt(_SAMPLE)
-    expected = tokenizer.count(prompt.messages, channel.deployment.as_applied(channel.variant))
-    telemetry = channel.ask(prompt).telemetry
+    expected = tokenizer.count(prompt.messages, requester.deployment.as_applied(requester.variant))
+    telemetry = requester.ask(prompt).telemetry
     reported = telemetry.prompt_tokens
     if reported is None:
-        return unknown(f"a short prompt has {expected} tokens by the tokenizer, but {_no_count(channel)}")
+        return unknown(f"a short prompt has {expected} tokens by the tokenizer, but {_no_count(requester)}")
     if reported == expected:
         return yes(f"a short prompt has {expected} tokens by the tokenizer and by the server")
-    cause = _cache_evidence(channel, expected, telemetry) or _offset_cause(reported - expected)
+    cause = _cache_evidence(requester, expected, telemetry) or _offset_cause(reported - expected)
     return no(
         f"a short prompt has {expected} tokens by the tokenizer, but the server reports {reported}; {cause}"
     )
 
 
-def length_fault(channel: Channel, prompt: Prompt, telemetry: Telemetry) -> Invalid | None:
+def length_fault(requester: Requester, prompt: Prompt, telemetry: Telemetry) -> Invalid | None:
     expected, reported = prompt.exact_tokens, telemetry.prompt_tokens
     if expected is None:
-        return _evident_truncation(channel, prompt, telemetry)
+        return _evident_truncation(requester, prompt, telemetry)
     if reported == expected:
         return None
     if reported is None:
-        return Invalid(MISMATCH, f"sent {expected} prompt tokens, but {_no_count(channel)}")
-    rule, cause = _explain(channel, prompt, expected, reported, telemetry)
+        return Invalid(MISMATCH, f"sent {expected} prompt tokens, but {_no_count(requester)}")
+    rule, cause = _explain(requester, prompt, expected, reported, telemetry)
     return Invalid(rule, f"sent {expected} prompt tokens, but the server reports {reported}; {cause}")
 
 
-def _evident_truncation(channel: Channel, prompt: Prompt, seen: Telemetry) -> Invalid | None:
+def _evident_truncation(requester: Requester, prompt: Prompt, seen: Telemetry) -> Invalid | None:
     """Judge a prompt that no tokenizer has counted, by the rule that a word is at least one token."""
-    window, reported = channel.deployment.facts.context_window, seen.prompt_tokens
+    window, reported = requester.deployment.facts.context_window, seen.prompt_tokens
     if not window or not reported or reported > window:
         return None
     texts = (message.get("content") for message in prompt.messages)
     words = sum(len(text.split()) for text in texts if isinstance(text, str))
     falls_short = words > max(reported + (seen.cached_tokens or 0), window // 2)
-    if reported == window or (falls_short and (words > window or not _cache_evidence(channel, words, seen))):
+    if reported == window or (
+        falls_short and (words > window or not _cache_evidence(requester, words, seen))
+    ):
         return Invalid(
             TRUNCATION,
             f"sent a prompt of {words} words, but the server reports {reported} tokens; "
@@ -75,16 +77,16 @@ def _evident_truncation(channel: Channel, prompt: Prompt, seen: Telemetry) -> In
 
 
 def _explain(
-    channel: Channel, prompt: Prompt, expected: int, reported: int, seen: Telemetry
+    requester: Requester, prompt: Prompt, expected: int, reported: int, seen: Telemetry
 ) -> tuple[str, str]:
     if reported > expected:
         return MISMATCH, _offset_cause(reported - expected)
-    window = channel.deployment.facts.context_window
+    window = requester.deployment.facts.context_window
     if window and reported <= window < expected and reported + (seen.cached_tokens or 0) != expected:
         return TRUNCATION, f"likely cause: truncation, since the context window is {window} tokens"
     slack = max(TEMPLATE_TOKENS, TOKENIZER_SHARE * expected)
-    cache = _cache_evidence(channel, expected, seen)
-    if cache and (seen.cached_tokens or _cold_count(channel, prompt, expected) >= expected - slack):
+    cache = _cache_evidence(requester, expected, seen)
+    if cache and (seen.cached_tokens or _cold_count(requester, prompt, expected) >= expected - slack):
         return MISMATCH, cache
     # Windows are round numbers, so a count that stops at one was cut there, however little is missing.
     if expected - reported <= slack and reported % 512:
@@ -98,12 +100,12 @@ def _offset_cause(offset: int) -> str:
     return "likely cause: another chat template or tokenizer than the server's"
 
 
-def _no_count(channel: Channel) -> str:
-    advice = "; its streams may carry no usage, so try with streaming off" if channel.stream else ""
+def _no_count(requester: Requester) -> str:
+    advice = "; its streams may carry no usage, so try with streaming off" if requester.stream else ""
     return f"the server reports no prompt_tokens{advice}"
 
 
-def _cache_evidence(channel: Channel, expected: int, seen: Telemetry) -> str | None:
+def _cache_evidence(requester: Requester, expected: int, seen: Telemetry) -> str | None:
     reported = seen.prompt_tokens or 0
     if reported > expected:
         return None
@@ -112,7 +114,7 @@ def _cache_evidence(channel: Channel, expected: int, seen: Telemetry) -> str | N
         return f"likely cause: {_CACHE} ({seen.cached_tokens} were cached)" if adds_up else None
     prompt = probe_prompt(lead=nonce())
     try:
-        first, again = channel.count(prompt), channel.count(prompt)
+        first, again = requester.count(prompt), requester.count(prompt)
     except EndpointError:
         return None
     if first and again and again < first:
@@ -120,13 +122,13 @@ def _cache_evidence(channel: Channel, expected: int, seen: Telemetry) -> str | N
     return None
 
 
-def _cold_count(channel: Channel, prompt: Prompt, otherwise: int) -> int:
+def _cold_count(requester: Requester, prompt: Prompt, otherwise: int) -> int:
     """Return the count of the same prompt behind a new first word, which a cache cannot shorten."""
     first, *rest = prompt.messages
     if not isinstance(first.get("content"), str):
         return otherwise
     messages = [first | {"content": f"{nonce()} {first['content']}"}, *rest]
     try:
-        return channel.count(replace(prompt, messages=messages, request={"max_tokens": 1})) or otherwise
+        return requester.count(replace(prompt, messages=messages, request={"max_tokens": 1})) or otherwise
     except EndpointError:
         return otherwise

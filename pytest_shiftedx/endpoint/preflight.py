@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from pytest_shiftedx.endpoint.channel import Channel, Exchange, nonce, probe_prompt
 from pytest_shiftedx.endpoint.discovery import Deployment, refused_key
-from pytest_shiftedx.endpoint.probes import is_refusal, no, thinking_switch_works, unknown, yes
+from pytest_shiftedx.endpoint.probes import no, thinking_switch_works, unknown, yes
+from pytest_shiftedx.endpoint.requester import Exchange, Requester, nonce, probe_prompt
 from pytest_shiftedx.endpoint.transport import DeadlinePassed
 from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
 from pytest_shiftedx.text import excerpt
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class PreflightResult:
-    channel: Channel
+    requester: Requester
     """With the deployment's facts completed, and streaming as the run should."""
     findings: dict[str, Finding]
     failure: EndpointError | None = None
@@ -30,41 +30,41 @@ def settle(
 ) -> tuple[Deployment, bool, dict[str, Finding]]:
     """Return the deployment with its facts completed, whether to stream, and the findings."""
     check_request(deployment, request)
-    channel = Channel(deployment, request, stream=stream is not False, timeout=timeout)
-    contact = first_contact(channel, may_stop_streaming=stream is None)
-    if (identity := contact.findings["model"]).answer == "no":
+    requester = Requester(deployment, request, stream=stream is not False, timeout=timeout)
+    preflight = first_requests(requester, may_stop_streaming=stream is None)
+    if (identity := preflight.findings["model"]).answer == "no":
         raise InputError(f"{identity.evidence}. Load that model, or name the one that is served")
-    return contact.channel.deployment, contact.channel.stream, contact.findings
+    return preflight.requester.deployment, preflight.requester.stream, preflight.findings
 
 
-def first_contact(channel: Channel, *, may_stop_streaming: bool) -> PreflightResult:
+def first_requests(requester: Requester, *, may_stop_streaming: bool) -> PreflightResult:
     findings: dict[str, Finding] = {}
-    first = _greet(channel)
-    if channel.stream:
+    first = _try_request(requester)
+    if requester.stream:
         if _is_worth_another_try(first):
-            first = _greet(channel)  # one mishap must not cost a whole run its timings
+            first = _try_request(requester)  # one mishap must not cost a whole run its timings
         findings["stream-usage"] = _usage_in_stream(first)
         if may_stop_streaming and findings["stream-usage"].answer != "yes":
             if _is_worth_another_try(first):
-                first = _greet(replace(channel, stream=False))
+                first = _try_request(replace(requester, stream=False))
             # If nothing answered, go by the runtime: every one that we know by name has usage in its streams.
-            by_runtime = isinstance(first, EndpointError) and channel.deployment.dialect.name != "openai"
-            channel = replace(channel, stream=by_runtime)
+            by_runtime = isinstance(first, EndpointError) and requester.deployment.dialect.name != "openai"
+            requester = replace(requester, stream=by_runtime)
     if isinstance(first, EndpointError):
         return PreflightResult(
-            channel, findings | {"model": unknown(f"a first request failed: {first}")}, first
+            requester, findings | {"model": unknown(f"a first request failed: {first}")}, first
         )
 
-    findings["model"] = _model_identity(channel, first)
-    deployment, facts = channel.deployment, channel.deployment.facts.model_copy()
+    findings["model"] = _model_identity(requester, first)
+    deployment, facts = requester.deployment, requester.deployment.facts.model_copy()
     dialect, client = deployment.dialect, deployment.client
     facts.context_window = facts.context_window or dialect.loaded_window(client, deployment.model)
     if sampler := dialect.sampler_is_neutral(client, deployment.model):
         findings["sampler"] = sampler
     if facts.thinking_switch is None:
-        findings["thinking-switch"] = _thinking_switch(channel)
+        findings["thinking-switch"] = _thinking_switch(requester)
         facts.thinking_switch = {"yes": True, "no": False}.get(findings["thinking-switch"].answer)
-    return PreflightResult(replace(channel, deployment=replace(deployment, facts=facts)), findings)
+    return PreflightResult(replace(requester, deployment=replace(deployment, facts=facts)), findings)
 
 
 def _is_worth_another_try(answer: Exchange | EndpointError) -> bool:
@@ -77,36 +77,36 @@ def check_request(deployment: Deployment, request: dict[str, Any]) -> None:
         if why := deployment.cannot_take(name):
             raise InputError(f"the request field {excerpt(name)} cannot be set: {why}")
     try:
-        deployment.dialect.wire_fields(Channel(deployment, request).fields({}))
+        deployment.dialect.wire_fields(Requester(deployment, request).fields({}))
     except (TypeError, ValueError) as error:
         raise InputError(f"the request fields do not suit {deployment.dialect.name}: {error}") from None
 
 
-def _model_identity(channel: Channel, first: Exchange) -> Finding:
-    deployment = channel.deployment
+def _model_identity(requester: Requester, first: Exchange) -> Finding:
+    deployment = requester.deployment
     model, listed = excerpt(deployment.model), deployment.facts.model_listed
     if first.fault and first.fault.rule == "wrong-model":
         return no(str(first.fault))
     if listed:
         return yes(f"the server lists '{model}', and no reply names another model")
     if listed is False and not deployment.dialect.loads_any_name:
-        made_up = replace(channel, deployment=replace(deployment, model=f"no-such-model-{nonce()}"))
-        answer = _greet(made_up, keyed=False)
+        made_up = replace(requester, deployment=replace(deployment, model=f"no-such-model-{nonce()}"))
+        answer = _try_request(made_up, keyed=False)
         if isinstance(answer, Exchange):
             return no(f"the server lists other models than '{model}', and it answers to any name")
-        if is_refusal(answer):
+        if answer.is_refusal:
             return yes(f"the server answers to '{model}' and refuses a made-up name")
     return unknown(f"the server does not list '{model}', so its identity is only declared")
 
 
-def _greet(channel: Channel, *, keyed: bool = True) -> Exchange | EndpointError:
+def _try_request(requester: Requester, *, keyed: bool = True) -> Exchange | EndpointError:
     try:
-        return channel.send(channel.prepare(probe_prompt()))
+        return requester.send(requester.prepare(probe_prompt()))
     except Unreachable:
         raise
     except EndpointError as error:
         if keyed and error.status in (401, 403):
-            raise refused_key(channel.deployment.client, str(error)) from None
+            raise refused_key(requester.deployment.client, str(error)) from None
         return error
 
 
@@ -119,12 +119,12 @@ def _usage_in_stream(first: Exchange | EndpointError) -> Finding:
     return yes(f"a stream reported {tokens} prompt tokens") if tokens else no("a stream reported no usage")
 
 
-def _thinking_switch(channel: Channel, may_retry: bool = True) -> Finding:
+def _thinking_switch(requester: Requester, may_retry: bool = True) -> Finding:
     try:
-        return thinking_switch_works(channel)
+        return thinking_switch_works(requester)
     except Unreachable:
         raise
     except EndpointError as error:
         if may_retry and _is_worth_another_try(error):
-            return _thinking_switch(channel, may_retry=False)  # the answer sets how every case is asked
+            return _thinking_switch(requester, may_retry=False)  # the answer sets how every case is asked
         return unknown(f"the probe failed: {error}")

@@ -10,9 +10,9 @@ import zlib
 from dataclasses import replace
 from typing import Any
 
-from pytest_shiftedx.endpoint.channel import Channel, nonce, probe_prompt
 from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.endpoint.reasoning import split_thinking
+from pytest_shiftedx.endpoint.requester import Requester, nonce, probe_prompt
 from pytest_shiftedx.errors import EndpointError, Invalid
 from pytest_shiftedx.records.manifest import Finding
 
@@ -43,7 +43,7 @@ def is_refusal(error: EndpointError) -> bool:
     return error.status in (None, 500) and bool(_UNSUPPORTED.search(str(error)))
 
 
-def tools_reach_model(channel: Channel) -> Finding:
+def tools_reach_model(requester: Requester) -> Finding:
     lead = nonce()
     # Longer than the rest of the prompt, so that it shows even in a count that leaves out cached tokens.
     description = (
@@ -53,37 +53,37 @@ def tools_reach_model(channel: Channel) -> Finding:
     harbour = {"type": "string", "description": "The name of the harbour, as it is written on a chart."}
     parameters = {"type": "object", "properties": {"harbour": harbour}, "required": ["harbour"]}
     function = {"name": "tide_table", "description": description, "parameters": parameters}
-    without = channel.count(probe_prompt(lead=lead))
-    with_tool = channel.count(probe_prompt(lead=lead, tools=[{"type": "function", "function": function}]))
+    without = requester.count(probe_prompt(lead=lead))
+    with_tool = requester.count(probe_prompt(lead=lead, tools=[{"type": "function", "function": function}]))
     if without is None or with_tool is None:
         return unknown(_NO_COUNTS)
     evidence = f"the prompt has {without} tokens without a tool and {with_tool} with one"
     return yes(evidence) if with_tool > without else no(evidence)
 
 
-def images_reach_model(channel: Channel) -> Finding:
-    if channel.deployment.facts.vision is False:
+def images_reach_model(requester: Requester) -> Finding:
+    if requester.deployment.facts.vision is False:
         return no("the server says that this model takes no images")
     lead = nonce()
-    without = _ask_colour(channel, lead, None).telemetry.prompt_tokens
+    without = _ask_colour(requester, lead, None).telemetry.prompt_tokens
     try:
-        first = _ask_colour(channel, lead, "green")
+        first = _ask_colour(requester, lead, "green")
     except EndpointError as error:
-        if is_refusal(error):
+        if error.is_refusal:
             return no(f"an image is refused: {error}")
         raise
     with_image = first.telemetry.prompt_tokens
     evidence = f"the prompt has {without} tokens without an image and {with_image} with one"
     if without and with_image and with_image - without <= PLACEHOLDER_TOKENS:
         return no(evidence + (", which fits a text placeholder" if with_image > without else ""))
-    if stale := _stale_image(channel, lead, first, without):
+    if stale := _stale_image(requester, lead, first, without):
         return no(stale)
     return yes(evidence) if without and with_image else unknown(_NO_COUNTS)
 
 
-def _stale_image(channel: Channel, lead: str, first: Reply, text_tokens: int | None) -> str | None:
+def _stale_image(requester: Requester, lead: str, first: Reply, text_tokens: int | None) -> str | None:
     """Return the evidence that a cache takes a new image for the last one that came with the same text."""
-    second = _ask_colour(channel, lead, "purple")
+    second = _ask_colour(requester, lead, "purple")
     cached, whole = second.telemetry.cached_tokens, second.telemetry.prompt_tokens
     if (
         cached
@@ -96,7 +96,7 @@ def _stale_image(channel: Channel, lead: str, first: Reply, text_tokens: int | N
         # A model that always says green is not a stale cache, so try the other order.
         lead = nonce()
         if all(
-            _named_colours(_ask_colour(channel, lead, shown)) == ["purple"] for shown in ("purple", "green")
+            _named_colours(_ask_colour(requester, lead, shown)) == ["purple"] for shown in ("purple", "green")
         ):
             return "with the same text and a new image, the reply describes the image before it"
     return None
@@ -106,13 +106,13 @@ def _named_colours(reply: Reply) -> list[str]:
     return [colour for colour in COLOURS if colour in reply.content.lower()]
 
 
-def _ask_colour(channel: Channel, lead: str, colour: str | None) -> Reply:
+def _ask_colour(requester: Requester, lead: str, colour: str | None) -> Reply:
     question = "Name the colour of the picture in one word."
     content: str | list[dict[str, Any]] = question
     if colour:
         url = "data:image/png;base64," + base64.b64encode(_plain_png(COLOURS[colour])).decode()
         content = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": question}]
-    return channel.ask(probe_prompt(content, lead=lead, request={"max_tokens": 8 if colour else 1}))
+    return requester.ask(probe_prompt(content, lead=lead, request={"max_tokens": 8 if colour else 1}))
 
 
 def _plain_png(rgb: tuple[int, int, int]) -> bytes:
@@ -124,11 +124,11 @@ def _plain_png(rgb: tuple[int, int, int]) -> bytes:
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
 
 
-def thinking_switch_works(channel: Channel, max_tokens: int = 1) -> Finding:
+def thinking_switch_works(requester: Requester, max_tokens: int = 1) -> Finding:
     """A switch that works changes the prompt, or whether the reply starts with reasoning."""
     replies = []
     for thinking, lead in ((True, "1."), (False, "2.")):  # digits cost the same in every tokenizer
-        switched = replace(channel, variant=channel.variant.model_copy(update={"thinking": thinking}))
+        switched = replace(requester, variant=requester.variant.model_copy(update={"thinking": thinking}))
         try:
             exchange = switched.send(
                 switched.prepare(probe_prompt(lead=lead, request={"max_tokens": max_tokens}))
@@ -136,7 +136,7 @@ def thinking_switch_works(channel: Channel, max_tokens: int = 1) -> Finding:
         except Invalid as error:
             return no(str(error))
         except EndpointError as error:
-            if is_refusal(error):
+            if error.is_refusal:
                 return no(f"the switch is refused: {error}")
             raise
         replies.append(exchange)

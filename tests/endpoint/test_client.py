@@ -4,9 +4,9 @@ import time
 import pytest
 
 from pytest_shiftedx.endpoint import transport
-from pytest_shiftedx.endpoint.channel import Channel, default_deadline
 from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.messages import Prompt
+from pytest_shiftedx.endpoint.requester import Requester, default_deadline
 from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
 from tests.support import faults
 from tests.support.endpoints import deployment_of, endpoint_of
@@ -84,11 +84,11 @@ def test_the_deadline_is_total(serve, name):
 
 
 def test_the_default_deadline_grows_with_prompt_and_budget(serve):
-    channel = Channel(deployment_of(serve()))
+    requester = Requester(deployment_of(serve()))
 
     def deadline(tokens, budget):
         prompt = Prompt.of("s", "u", exact_tokens=tokens, request={"max_tokens": budget})
-        return default_deadline(channel.prepare(prompt))
+        return default_deadline(requester.prepare(prompt))
 
     assert [deadline(100, 100), deadline(260_000, 100), deadline(100, 4000)] == [410, 26_400, 4310]
 

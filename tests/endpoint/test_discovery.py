@@ -10,7 +10,7 @@ from pytest_shiftedx.endpoint.dialect import Dialect
 from pytest_shiftedx.endpoint.dialects import DIALECTS
 from pytest_shiftedx.endpoint.discovery import discover
 from pytest_shiftedx.endpoint.messages import Prompt
-from pytest_shiftedx.endpoint.preflight import settle
+from pytest_shiftedx.endpoint.preflight import run_preflight
 from pytest_shiftedx.errors import InputError, Invalid, Skipped, Unreachable
 from pytest_shiftedx.hooks import register_extensions
 from pytest_shiftedx.lanes.drift import DriftCase
@@ -76,7 +76,7 @@ def test_llama_server_tells_its_facts(serve):
 
 def test_ollama_tells_its_window_once_loaded_and_hides_a_penalty(serve):
     server = serve(kind=RoutedServer, routes=OLLAMA, name="smollm2")
-    settled, stream, findings = settle(deployment_of(server, "smollm2"), {}, None)
+    settled, stream, findings = run_preflight(deployment_of(server, "smollm2"), {}, None)
     assert (settled.facts.context_window, settled.facts.thinking_switch, stream) == (4096, False, True)
     assert (findings["sampler"].answer, len(server.requests)) == ("no", 1)
 
@@ -102,7 +102,7 @@ def test_discovery_explains_what_stops_it(serve, monkeypatch, routes, dialect, e
 
 def test_a_key_refused_only_for_chat_is_bad_input_too(serve):
     with pytest.raises(InputError, match="HTTP 403"):
-        settle(deployment_of(serve(lambda body: http_error(403))), {}, None)
+        run_preflight(deployment_of(serve(lambda body: http_error(403))), {}, None)
 
 
 @pytest.mark.parametrize(
@@ -117,18 +117,18 @@ def test_a_key_refused_only_for_chat_is_bad_input_too(serve):
 )
 def test_streams_are_used_if_they_carry_usage(serve, streamed, asked, stream):
     server = serve(lambda body: streamed if body["stream"] else "ok")
-    assert settle(deployment_of(server), {}, asked)[1] is stream
+    assert run_preflight(deployment_of(server), {}, asked)[1] is stream
     assert len(server.requests) <= 5 and {body["max_tokens"] for body in server.requests} == {1}
 
 
 def test_one_mishap_does_not_turn_streams_off(serve):
     mishaps = [faults.server_error]
-    assert settle(deployment_of(serve(lambda body: mishaps.pop() if mishaps else "ok")), {}, None)[1]
+    assert run_preflight(deployment_of(serve(lambda body: mishaps.pop() if mishaps else "ok")), {}, None)[1]
 
 
 @pytest.mark.parametrize(("fault", "timeout"), [(faults.server_error, None), (faults.stall, 0.1)])
 def test_failing_probes_leave_everything_unknown(serve, fault, timeout):
-    settled, _, findings = settle(deployment_of(serve(lambda body: fault)), {}, None, timeout)
+    settled, _, findings = run_preflight(deployment_of(serve(lambda body: fault)), {}, None, timeout)
     assert ({finding.answer for finding in findings.values()}, settled.facts.thinking_switch) == (
         {"unknown"},
         None,
@@ -138,7 +138,7 @@ def test_failing_probes_leave_everything_unknown(serve, fault, timeout):
 @pytest.mark.parametrize(("dialect", "stream"), [("openai", False), ("llama.cpp", True)])
 def test_when_nothing_answers_the_runtime_decides_on_streams(serve, dialect, stream):
     server = serve(lambda body: faults.server_error)
-    assert settle(deployment_of(server, dialect=dialect), {}, None)[1] is stream
+    assert run_preflight(deployment_of(server, dialect=dialect), {}, None)[1] is stream
 
 
 def switch(body):
@@ -157,25 +157,25 @@ def switch(body):
     ],
 )
 def test_the_thinking_switch_is_probed(serve, model, count, works):
-    assert settle(deployment_of(serve(model, count=count)), {}, None)[0].facts.thinking_switch is works
+    assert run_preflight(deployment_of(serve(model, count=count)), {}, None)[0].facts.thinking_switch is works
 
 
 def test_the_wrong_model_stops_the_run(serve):
     with pytest.raises(InputError, match="'demo-q4', but 'demo-q8' answered"):
-        settle(deployment_of(serve(name="demo-q8"), "demo-q4"), {}, None)
+        run_preflight(deployment_of(serve(name="demo-q8"), "demo-q4"), {}, None)
     with pytest.raises(InputError, match="answers to any name"):
-        settle(deployment_of(serve(echoing, name="demo-q8"), "demo-q4"), {}, None)
+        run_preflight(deployment_of(serve(echoing, name="demo-q8"), "demo-q4"), {}, None)
 
 
 def test_an_unlisted_alias_is_verified_by_a_made_up_name(serve):
     server = serve(lambda body: echoing(body) if body["model"] == "alias" else http_error(404))
-    assert settle(deployment_of(server, "alias"), {}, None)[2]["model"].answer == "yes"
+    assert run_preflight(deployment_of(server, "alias"), {}, None)[2]["model"].answer == "yes"
 
 
 @pytest.mark.parametrize("dialect", ["mlx-lm", "transformers"])
 def test_a_server_that_would_fetch_a_made_up_model_is_never_sent_one(serve, dialect):
     server = serve(echoing)
-    assert settle(deployment_of(server, "other", dialect), {}, None)[2]["model"].answer == "unknown"
+    assert run_preflight(deployment_of(server, "other", dialect), {}, None)[2]["model"].answer == "unknown"
     assert {body["model"] for body in server.requests} == {"other"}
 
 
@@ -268,7 +268,7 @@ def test_mlx_keeps_its_adapter_and_gives_logprobs(serve):
 def test_a_field_that_would_have_no_effect_is_refused_before_any_request(serve, dialect, field):
     server = serve()
     with pytest.raises(InputError, match=f"request field {field} cannot be set"):
-        settle(deployment_of(server, dialect=dialect), {field: 1}, None)
+        run_preflight(deployment_of(server, dialect=dialect), {field: 1}, None)
     with pytest.raises(Invalid, match=f"sets {field}") as raised:
         endpoint_of(server, dialect=dialect, variant=Variant(request={field: 1})).chat("?")
     assert (raised.value.rule, server.requests) == ("variant-not-applied", [])

@@ -14,13 +14,12 @@ from pluggy import HookRelay
 
 from pytest_shiftedx.cli.doctor import display
 from pytest_shiftedx.cli.doctor.checks import CHECKS, Check, Target
-from pytest_shiftedx.cli.doctor.estimates import estimate_workloads
-from pytest_shiftedx.endpoint.channel import Channel
 from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.discovery import discover
 from pytest_shiftedx.endpoint.doctor_probes import DoctorProbes
-from pytest_shiftedx.endpoint.preflight import first_contact
+from pytest_shiftedx.endpoint.preflight import first_requests
 from pytest_shiftedx.endpoint.probes import unknown
+from pytest_shiftedx.endpoint.requester import Requester
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import ExitStatus, InputError, Ungraded
 from pytest_shiftedx.hooks import standalone_hooks
@@ -71,23 +70,27 @@ def run(args: argparse.Namespace) -> int:
         tokenizer = Tokenizer.load(args.tokenizer) if args.tokenizer else None
         deployment = discover(client, args.model, args.dialect, hooks)
         deployment.facts.context_window = args.context_window or deployment.facts.context_window
-        contact = first_contact(
-            Channel(deployment, stream=True, timeout=args.timeout), may_stop_streaming=True
+        preflight = first_requests(
+            Requester(deployment, stream=True, timeout=args.timeout), may_stop_streaming=True
         )
-        if contact.failure:
-            raise contact.failure
-        patient = Target(
-            contact.channel, DoctorProbes(contact.channel), contact.findings, tokenizer, args.overflow
+        if preflight.failure:
+            raise preflight.failure
+        target = Target(
+            preflight.requester,
+            DoctorProbes(preflight.requester),
+            preflight.findings,
+            tokenizer,
+            args.overflow,
         )
-        report = _examine(patient, hooks)
+        report = _run_checks(target, hooks)
     if args.output:
         write_record(args.output, report)
         print(f"Wrote {printable(str(args.output))}")
     return ExitStatus.VIOLATION if report.probes["model"].answer == "no" else ExitStatus.OK
 
 
-def _examine(patient: Target, hooks: HookRelay) -> DoctorReport:
-    deployment = patient.channel.deployment
+def _run_checks(target: Target, hooks: HookRelay) -> DoctorReport:
+    deployment = target.requester.deployment
     report = DoctorReport(
         checked_at=now(),
         endpoint=deployment.client.url,
@@ -98,7 +101,7 @@ def _examine(patient: Target, hooks: HookRelay) -> DoctorReport:
     )
     print(display.heading(report), flush=True)
     for check in CHECKS:
-        finding = _attempt(check, patient)
+        finding = _attempt(check, target)
         diagnosis = Diagnosis(
             question=check.question, corrupts=check.corrupts, fix=check.fix, **dict(finding)
         )
@@ -107,16 +110,16 @@ def _examine(patient: Target, hooks: HookRelay) -> DoctorReport:
         if check.name == "model" and finding.answer == "no":
             return report  # the rest would describe another model
     with suppress(Ungraded):
-        report.prefill_tok_s = patient.checkup.prefill_speed()
+        report.prefill_tok_s = target.probes.prefill_speed()
     with suppress(Ungraded):
-        report.decode_tok_s = patient.checkup.decode_speed()
-    report.estimates = estimate_workloads(report, hooks)
+        report.decode_tok_s = target.probes.decode_speed()
+    report.estimates = display.estimate_workloads(report, hooks)
     print(display.speeds(report))
     return report
 
 
-def _attempt(check: Check, patient: Target) -> Finding:
+def _attempt(check: Check, target: Target) -> Finding:
     try:
-        return check.probe(patient)
+        return check.probe(target)
     except Ungraded as error:
         return unknown(f"the probe failed: {error}")

@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from pytest_shiftedx.endpoint.channel import Channel, nonce, probe_prompt
 from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.doctor_probes import DoctorProbes, padding
 from pytest_shiftedx.endpoint.lengths import counts_match_tokenizer
 from pytest_shiftedx.endpoint.probes import (
     images_reach_model,
-    is_refusal,
     no,
     thinking_switch_works,
     tools_reach_model,
     unknown,
     yes,
 )
+from pytest_shiftedx.endpoint.requester import Requester, nonce, probe_prompt
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import EndpointError, Invalid
 from pytest_shiftedx.lanes.boundary import BoundaryCase
@@ -28,9 +27,9 @@ OVERFLOW_TOKENS = 64
 
 @dataclass(frozen=True)
 class Target:
-    channel: Channel
-    checkup: DoctorProbes
-    settled: dict[str, Finding]
+    requester: Requester
+    probes: DoctorProbes
+    preflight: dict[str, Finding]
     """What the requests before any run found."""
     tokenizer: Tokenizer | None
     overflow: bool
@@ -46,34 +45,34 @@ class Check:
     good: str = "yes"
 
 
-def _token_counts(patient: Target) -> Finding:
-    if patient.tokenizer is None:
+def _token_counts(target: Target) -> Finding:
+    if target.tokenizer is None:
         return unknown("not tried: pass --tokenizer")
-    thinks = patient.channel.deployment.facts.thinking_switch
+    thinks = target.requester.deployment.facts.thinking_switch
     variant = Variant(thinking=True, reasoning_effort="medium") if thinks else Variant()
-    return counts_match_tokenizer(replace(patient.channel, variant=variant), patient.tokenizer)
+    return counts_match_tokenizer(replace(target.requester, variant=variant), target.tokenizer)
 
 
-def _overflow(patient: Target) -> Finding:
+def _overflow(target: Target) -> Finding:
     """Put the boundary lane's question with plain words, which need no tokenizer to count."""
-    channel = patient.channel
-    window = channel.deployment.facts.context_window
-    if not patient.overflow:
+    requester = target.requester
+    window = requester.deployment.facts.context_window
+    if not target.overflow:
         return unknown("not tried, since it can take as long as a full context window: pass --overflow")
     if window is None:
         return unknown("the server does not tell its context window: pass --context-window")
     if window > LONGEST:
         return unknown(f"the window is past the limit of {LONGEST:,} tokens for one prompt")
     lead = nonce()
-    frame = channel.count(probe_prompt(padding(0), lead=lead)) or 0
+    frame = requester.count(probe_prompt(padding(0), lead=lead)) or 0
     words = max(window + OVERFLOW_TOKENS - frame, 0)
     prompt = probe_prompt(padding(words), lead=lead, exact_tokens=frame + words)
     endpoint = Endpoint(
-        channel.deployment,
+        requester.deployment,
         request={},
-        variant=channel.variant,
-        stream=channel.stream,
-        timeout=channel.timeout,
+        variant=requester.variant,
+        stream=requester.stream,
+        timeout=requester.timeout,
     )
     try:
         grade = BoundaryCase(id="doctor", family="must-refuse", past=True, seed=0).grade(endpoint, prompt)
@@ -82,31 +81,31 @@ def _overflow(patient: Target) -> Finding:
     return yes(f"a prompt of {frame + words:,} tokens got {grade.reason}")
 
 
-def _tools(patient: Target) -> Finding:
+def _tools(target: Target) -> Finding:
     try:
-        return tools_reach_model(patient.channel)
+        return tools_reach_model(target.requester)
     except EndpointError as error:
-        if is_refusal(error):
+        if error.is_refusal:
             return no(f"a tool is refused: {error}")
         raise
 
 
-def _settled(name: str) -> Callable[[Target], Finding]:
-    return lambda patient: patient.settled.get(name) or unknown("the server does not tell")
+def _from_preflight(name: str) -> Callable[[Target], Finding]:
+    return lambda target: target.preflight.get(name) or unknown("the server does not tell")
 
 
 CHECKS = (
     Check(
         "model",
         "The right model answers",
-        _settled("model"),
+        _from_preflight("model"),
         "every score, which would be filed under another model's name",
         "name a model that /v1/models lists, or load the one that you mean",
     ),
     Check(
         "stream-usage",
         "Streams carry usage",
-        _settled("stream-usage"),
+        _from_preflight("stream-usage"),
         "time to first token and decode speed, since runs must then do without streams",
         "upgrade to a server that honours stream_options.include_usage",
     ),
@@ -127,42 +126,42 @@ CHECKS = (
     Check(
         "images",
         "Images reach the model",
-        lambda patient: images_reach_model(patient.channel),
+        lambda target: images_reach_model(target.requester),
         "the vision lane, which is skipped, or is image-ignored under the vision profile",
         "load the vision weights (llama-server: --mmproj), or run with --shiftedx-profile=text",
     ),
     Check(
         "thinking-switch",
         "The thinking switch works",
-        lambda patient: thinking_switch_works(patient.channel, max_tokens=8),
+        lambda target: thinking_switch_works(target.requester, max_tokens=8),
         "comparisons, if one arm thinks and the other does not",
         "nothing, if the model has no such switch; else serve its own chat template",
     ),
     Check(
         "output-cap",
         "The output cap is honoured",
-        lambda patient: patient.checkup.output_cap(),
+        lambda target: target.probes.output_cap(),
         "run time and the count of truncated replies",
         "set the cap on the server, and bound requests with --shiftedx-timeout",
     ),
     Check(
         "sampler",
         "No hidden penalty applies",
-        _settled("sampler"),
+        _from_preflight("sampler"),
         "comparisons with another runtime, since a repetition penalty changes even greedy replies",
         "set the server's own repetition penalty to 1 (Ollama: PARAMETER repeat_penalty 1 in the Modelfile)",
     ),
     Check(
         "logprobs",
         "Logprobs are returned",
-        lambda patient: patient.checkup.logprobs(),
+        lambda target: target.probes.logprobs(),
         "the drift lane, which can then compare text only",
         "measure drift on a runtime that returns top_logprobs",
     ),
     Check(
         "cache-present",
         "A prefix cache is present",
-        lambda patient: patient.checkup.cache_present(),
+        lambda target: target.probes.cache_present(),
         "prefill timings of repeated prompts, unless it is avoidable",
         "nothing, if it is avoidable",
         good="no",
@@ -170,28 +169,28 @@ CHECKS = (
     Check(
         "cache-reported",
         "Cache use is reported",
-        lambda patient: patient.checkup.cache_reported(),
+        lambda target: target.probes.cache_reported(),
         "prefill and wall-time ratios, since warm timings cannot be marked",
         "if there is a cache, restart the server before each run and time one trial only",
     ),
     Check(
         "cache-avoidable",
         "The cache is avoidable",
-        lambda patient: patient.checkup.cache_avoidable(),
+        lambda target: target.probes.cache_avoidable(),
         "prefill timings of later trials and variants, and at times greedy replies",
         "turn the server's prompt cache off, or restart it before each run",
     ),
     Check(
         "repeatable",
         "Greedy output repeats",
-        lambda patient: patient.checkup.repeatable(),
+        lambda target: target.probes.repeatable(),
         "drift and the zero-regression gate, which would take noise for damage",
         "serve one request at a time with no prompt cache; compare the baseline with itself first",
     ),
     Check(
         "speculation",
         "Speculation is active",
-        lambda patient: patient.checkup.speculation(),
+        lambda target: target.probes.speculation(),
         "a speed comparison that is meant to measure speculation",
         "nothing, if you want none; else start the server with a draft model or MTP",
     ),

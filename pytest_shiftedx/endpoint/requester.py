@@ -59,7 +59,7 @@ def probe_prompt(user: str | list[dict[str, Any]] = "Say OK.", *, lead: str = ""
 
 
 @dataclass(frozen=True)
-class Channel:
+class Requester:
     deployment: Deployment
     request: Fields = field(default_factory=dict)
     variant: Variant = field(default_factory=Variant)
