@@ -8,8 +8,13 @@ Ungraded                a case ends without a grade
         Unreachable     nothing answers at the address: the run stops
 """
 
+import re
 from enum import IntEnum
 from typing import Any
+
+# Bad request, too large, unsupported media, unprocessable, not implemented.
+_REFUSAL_STATUSES = (400, 413, 415, 422, 501)
+_UNSUPPORTED = r"(?i)n[o']t support|unsupported|only .?text|no vision|mmproj|multimodal|--jinja"
 
 
 class ExitStatus(IntEnum):
@@ -48,6 +53,14 @@ class EndpointError(Ungraded):
     def __init__(self, reason: str, status: int | None = None) -> None:
         super().__init__(reason)
         self.status = status
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the server will never take this request, as against failing at it this once."""
+        if self.status in _REFUSAL_STATUSES:
+            return True
+        # llama-server answers 500 to what it does not support, and mlx-lm 404.
+        return self.status in (None, 404, 500) and bool(re.search(_UNSUPPORTED, str(self)))
 
 
 class Unreachable(EndpointError):

@@ -1,4 +1,4 @@
-"""The endpoint that a case talks to. It confirms a prompt's premises, so that no case has to."""
+"""The endpoint that a case talks to. It checks that each prompt, with its tools and images, arrived whole."""
 
 from __future__ import annotations
 
@@ -25,7 +25,10 @@ DEFAULT_SYSTEM = "You are a helpful assistant."
 
 
 class Endpoint:
-    """One a test. `findings` is shared by the run, so that each probe is made once for each variant."""
+    """Sends a case's prompts to the model server. Returned by the `shiftedx_endpoint` fixture.
+
+    Each test gets its own. They share `findings`, so that a probe is made once for each variant of a run.
+    """
 
     def __init__(
         self,

@@ -103,10 +103,10 @@ class Page:
 
 
 class Client:
-    def __init__(self, url: str, api_key_env: str | None = None) -> None:
+    def __init__(self, url: str, api_key_env: str | None = None, *, retry: bool = True) -> None:
         self.url = server_root(url)
         self._key = Key(api_key_env)
-        self._transport = Transport(self.url)
+        self._transport = Transport(self.url, retry)
         self._headers = {
             "User-Agent": f"pytest-shiftedx/{__version__}",
             "Accept": "*/*",

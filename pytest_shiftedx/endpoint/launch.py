@@ -1,4 +1,4 @@
-"""Starts a model server for the length of a run."""
+"""Starts a model server for the length of a run. Run as a module, it is `transformers serve`."""
 
 import os
 import shlex
@@ -7,11 +7,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from http.client import HTTPConnection, HTTPException
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
-from pytest_shiftedx.errors import InputError, Unreachable
+from pytest_shiftedx.endpoint.client import Client
+from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
 from pytest_shiftedx.records.files import from_home
 
 LOOPBACK = "127.0.0.1"
@@ -24,11 +25,13 @@ def transformers_command(model: str) -> str:
     if not all(map(find_spec, ("torch", "fastapi", "uvicorn"))):
         raise InputError("--shiftedx-local needs the `local` extra: install the package as '.[local]'")
     named = str(from_home(model)) if model.startswith("~") else model
-    serve = [sys.executable, "-m", "pytest_shiftedx.endpoint.local_server", named]
+    serve = [sys.executable, "-m", "pytest_shiftedx.endpoint.launch", named]
     return f"{shlex.join(serve)} --host {LOOPBACK} --port {{port}}"
 
 
 class LaunchedServer:
+    """A server that we started. It ends with `stop`, or when this process does."""
+
     def __init__(self, command: str) -> None:
         if "{port}" not in command:
             raise InputError("--shiftedx-serve: the command must hold {port}, where the server's port goes")
@@ -66,11 +69,21 @@ class LaunchedServer:
 
     def _is_ready(self) -> bool:
         """llama-server opens its port early, and answers 503 while the model loads."""
-        connection = HTTPConnection(LOOPBACK, self._port, timeout=5)
-        try:
-            connection.request("GET", "/v1/models")
-            return connection.getresponse().status != 503
-        except (OSError, HTTPException):
-            return False
-        finally:
-            connection.close()
+        with closing(Client(self.url, retry=False)) as client:
+            try:
+                return client.page("/v1/models").status != 503
+            except EndpointError:
+                return False
+
+
+def _serve_with_transformers(arguments: list[str]) -> None:
+    import torch
+    from transformers.cli.transformers import app
+
+    # Most checkpoints are bfloat16, which most processors can only emulate, several times slower.
+    precision = [] if torch.accelerator.is_available() else ["--dtype=float32"]
+    app(["serve", *arguments, *precision])
+
+
+if __name__ == "__main__":
+    _serve_with_transformers(sys.argv[1:])

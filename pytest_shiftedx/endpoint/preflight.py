@@ -25,7 +25,7 @@ class PreflightResult:
     """Why the server did not generate, if it did not."""
 
 
-def settle(
+def run_preflight(
     deployment: Deployment, request: dict[str, Any], stream: bool | None, timeout: float | None = None
 ) -> tuple[Deployment, bool, dict[str, Finding]]:
     """Return the deployment with its facts completed, whether to stream, and the findings."""
@@ -94,7 +94,7 @@ def _model_identity(requester: Requester, first: Exchange) -> Finding:
         answer = _try_request(made_up, keyed=False)
         if isinstance(answer, Exchange):
             return no(f"the server lists other models than '{model}', and it answers to any name")
-        if answer.is_refusal:
+        if answer.is_refusal or answer.status == 404:
             return yes(f"the server answers to '{model}' and refuses a made-up name")
     return unknown(f"the server does not list '{model}', so its identity is only declared")
 

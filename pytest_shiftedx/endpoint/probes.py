@@ -1,12 +1,11 @@
-"""Probes of a lane's premises. They rest on token counts, so the model need not be clever.
+"""Probes of whether tools, images and the thinking switch reach the model.
 
-A probe that could not be carried out raises EndpointError, and so leaves no finding behind.
+They rest on token counts, so the model need not be clever. A probe that cannot be carried out raises
+EndpointError, and leaves no finding.
 """
 
 import base64
-import re
-import struct
-import zlib
+import io
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +19,6 @@ from pytest_shiftedx.records.manifest import Finding
 PLACEHOLDER_TOKENS = 15
 COLOURS = {"green": (0, 160, 0), "purple": (128, 0, 160)}
 IMAGE_SIDE = 224
-_UNSUPPORTED = re.compile(r"(?i)n[o']t support|unsupported|only .?text|no vision|mmproj|multimodal|--jinja")
 _NO_COUNTS = "the server reports no prompt_tokens to compare"
 
 
@@ -34,13 +32,6 @@ def no(evidence: str) -> Finding:
 
 def unknown(evidence: str) -> Finding:
     return Finding(answer="unknown", evidence=evidence)
-
-
-def is_refusal(error: EndpointError) -> bool:
-    """Whether the server turned the request down for good, as against failing at it this once."""
-    if error.status in (400, 404, 415, 422, 501):
-        return True
-    return error.status in (None, 500) and bool(_UNSUPPORTED.search(str(error)))
 
 
 def tools_reach_model(requester: Requester) -> Finding:
@@ -116,12 +107,11 @@ def _ask_colour(requester: Requester, lead: str, colour: str | None) -> Reply:
 
 
 def _plain_png(rgb: tuple[int, int, int]) -> bytes:
-    def chunk(kind: bytes, data: bytes) -> bytes:
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+    from PIL import Image
 
-    header = struct.pack(">IIBBBBB", IMAGE_SIDE, IMAGE_SIDE, 8, 2, 0, 0, 0)
-    pixels = zlib.compress((b"\0" + bytes(rgb) * IMAGE_SIDE) * IMAGE_SIDE)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+    file = io.BytesIO()
+    Image.new("RGB", (IMAGE_SIDE, IMAGE_SIDE), rgb).save(file, "PNG")
+    return file.getvalue()
 
 
 def thinking_switch_works(requester: Requester, max_tokens: int = 1) -> Finding:

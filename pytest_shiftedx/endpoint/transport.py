@@ -1,4 +1,7 @@
-"""Sends one HTTP request straight to a server, under a total deadline, and repeats it only where safe."""
+"""Sends one HTTP request straight to a server, under a total deadline, and repeats it only where safe.
+
+This is the only module that touches httpcore's internals: it replaces the `read` of each new connection.
+"""
 
 import ssl
 import time
@@ -69,8 +72,8 @@ def _watch_connection(event: str, info: dict[str, Any]) -> None:
 class Transport:
     """A bare httpx transport knows no proxy, .netrc, cookie or redirect."""
 
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, root: str, retry: bool) -> None:
+        self._root, self._retry = root, retry
         self._http = httpx.HTTPTransport(
             # Loading certificates takes longer than a short run, and plain HTTP needs none.
             verify=ssl.create_default_context() if root.startswith("https:") else False,
@@ -102,7 +105,7 @@ class Transport:
             _clock.reset(token)
 
     def _send(self, path: str, body: bytes | None, headers: dict[str, str], clock: Clock) -> httpx.Response:
-        pauses = iter(PAUSES)
+        pauses = iter(PAUSES if self._retry else ())
         while True:
             pause = next(pauses, None)
             try:

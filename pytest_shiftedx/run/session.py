@@ -9,7 +9,7 @@ from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.rules import check_before_run
 from pytest_shiftedx.endpoint.discovery import Deployment
-from pytest_shiftedx.endpoint.preflight import settle
+from pytest_shiftedx.endpoint.preflight import run_preflight
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.plugin.settings import SWITCH_STATE, Settings
@@ -198,7 +198,9 @@ def _settle(
     if stream is None and earlier:
         stream = earlier.stream
     replica = replace(replica, facts=manifest.server)
-    replica, manifest.stream, manifest.probes = settle(replica, manifest.request, stream, settings.timeout)
+    replica, manifest.stream, manifest.probes = run_preflight(
+        replica, manifest.request, stream, settings.timeout
+    )
     manifest.server = replica.facts
     # A probe that failed, now or then, must not change how the rest of the run is asked.
     if earlier and None in (replica.facts.thinking_switch, earlier.server.thinking_switch):

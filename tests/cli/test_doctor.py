@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pytest_shiftedx.cli.doctor import estimates
+from pytest_shiftedx.cli.doctor import display
 from pytest_shiftedx.endpoint.doctor_probes import Repeats
 from pytest_shiftedx.records.row import Telemetry
 from tests.support import faults
@@ -16,7 +16,7 @@ from tests.support.tokenizers import counter, saved_tokenizer
 def doctor(bench, folder, monkeypatch):
     """Runs the doctor with one small workload in the place of the shipped ones."""
     (folder / "small.json").write_text('{"name": "small", "lanes": {"tools": {"count": 2}}}')
-    monkeypatch.setattr(estimates, "shipped_folder", lambda name: folder)
+    monkeypatch.setattr(display, "shipped_folder", lambda name: folder)
 
     def doctor(server, *args):
         status, output = bench("doctor", "--base-url", server.url, "--output", "out/doctor.json", *args)
