@@ -13,6 +13,8 @@ from pytest_shiftedx.records.row import Row
 Window = tuple[float, float]
 # Rows keep their times to the millisecond.
 TOLERANCE_S = 0.001
+# The share of the measured time that may lie in gaps of the log.
+MAX_GAP_SHARE = 0.2
 
 
 class _Unknown(Exception):
@@ -26,7 +28,8 @@ def energy_of(rows: Iterable[Row], log: PowerLog) -> Energy:
     whole = agent = None
     try:
         windows = [_window(row) for row in ran]
-        whole = _watt_hours(windows, log)
+        whole, gaps = _watt_hours(windows, log)
+        notes += gaps
         agent = _agent_watt_hours(ran, windows, log)
     except _Unknown as why:
         notes.insert(0, f"{'unknown' if whole is None else 'agent-only energy is unknown'}: {why}")
@@ -84,14 +87,44 @@ def _agent_watt_hours(rows: list[Row], windows: list[Window], log: PowerLog) -> 
         for (start, end), own in zip(windows, spans, strict=True)
         for begin, finish in own or ()
     ]
-    return _watt_hours(turns, log)
+    return _watt_hours(turns, log)[0]
 
 
-def _watt_hours(windows: list[Window], log: PowerLog) -> float:
+def _watt_hours(windows: list[Window], log: PowerLog) -> tuple[float, list[str]]:
+    """Return the energy, and a note for each device whose readings have gaps."""
     if not windows:
         raise _Unknown("no case ran")
     merged = _merged(windows)
-    return sum(_watt_seconds(meter, *window) for meter in log.meters for window in merged) / 3600
+    joules = sum(_watt_seconds(meter, *window) for meter in log.meters for window in merged)
+    return joules / 3600, [note for meter in log.meters if (note := _gaps(meter, merged))]
+
+
+def _gaps(meter: Meter, windows: list[Window]) -> str | None:
+    """Describe the log's gaps within the windows. Too much time in gaps leaves the energy unknown."""
+    gaps = [
+        (before, after, min(end, after) - max(start, before))
+        for start, end in windows
+        for index in _steps(meter, start, end)
+        if (after := meter.times[index]) - (before := meter.times[index - 1]) > meter.max_gap_s + TOLERANCE_S
+    ]
+    if not gaps:
+        return None
+    before, after, _ = max(gaps, key=lambda gap: gap[1] - gap[0])
+    missing, measured = sum(seconds for *_, seconds in gaps), _seconds(windows)
+    text = (
+        f"{missing:.0f} s of the {measured:.0f} s in which cases ran lie in gaps of the log; "
+        f"the longest is a gap of {after - before:.0f} s, {_span(before, after)}"
+    )
+    if missing > MAX_GAP_SHARE * measured:
+        raise _Unknown(f"{text}; --power-max-gap is {meter.max_gap_s:.0f} s")
+    return f"{text}. The power is taken to run straight across them"
+
+
+def _steps(meter: Meter, start: float, end: float) -> range:
+    """Return the index of each reading that ends a step which the window touches."""
+    return range(
+        max(bisect_right(meter.times, start), 1), min(bisect_left(meter.times, end) + 1, len(meter.times))
+    )
 
 
 def _merged(windows: list[Window]) -> list[Window]:
@@ -112,14 +145,9 @@ def _watt_seconds(meter: Meter, start: float, end: float) -> float:
     if start < times[0] - TOLERANCE_S or end > times[-1] + TOLERANCE_S:
         raise _Unknown(f"the log covers {_span(times[0], times[-1])}, but cases ran {_span(start, end)}")
     total = 0.0
-    for index in range(max(bisect_right(times, start), 1), min(bisect_left(times, end) + 1, len(times))):
+    for index in _steps(meter, start, end):
         before, after = times[index - 1], times[index]
         low, high = max(start, before), min(end, after)
-        if after - before > meter.max_gap_s + TOLERANCE_S:
-            raise _Unknown(
-                f"the log has a gap of {after - before:.0f} s, {_span(before, after)}; "
-                f"--power-max-gap is {meter.max_gap_s:.0f} s"
-            )
         share = ((low + high) / 2 - before) / (after - before)
         total += (watts[index - 1] * (1 - share) + watts[index] * share) * max(high - low, 0)
     return total

@@ -56,7 +56,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("energy").add_argument
     add("--power-log", type=Path, metavar="FILE", help="a CSV of time and watts")
-    add("--power-column", metavar="NAME", help="the column that holds the power, if several might")
+    add("--power-column", action="append", metavar="NAME", help="a column of power; repeat it to add several")
     add("--power-timezone", metavar="ZONE", help="the zone of times that name none (default: this machine's)")
     add("--power-dates", choices=get_args(DateOrder), help="how to read a date such as 03/04/2026")
     add("--power-max-gap", type=float, metavar="SECONDS", help="readings further apart than this leave a gap")
@@ -112,6 +112,6 @@ def _power_log(args: argparse.Namespace) -> PowerLog | None:
         args.power_log,
         zone=find_zone(args.power_timezone) if args.power_timezone else None,
         date_order=args.power_dates,
-        column=args.power_column,
+        columns=args.power_column or (),
         max_gap_s=args.power_max_gap,
     )

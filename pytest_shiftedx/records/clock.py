@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
-from functools import lru_cache
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -12,25 +12,23 @@ from pytest_shiftedx.text import excerpt
 
 DateOrder = Literal["day-first", "month-first"]
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
-_OFFSET = r"(?P<sign>[+-])(?P<hours>\d\d?):?(?P<minutes>[0-5]\d)?"
-_CLOCK = re.compile(
-    r"(?:^|t|[\s,_]+(?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?"
-    rf"\s*(?:(?P<half>[ap])\.?m\.?)?\s*(?P<utc>z|utc|gmt)?\s*(?:{_OFFSET})?"
-)
 _EPOCH = re.compile(r"\d{9,19}(?:[.,]\d+)?")
 # A spreadsheet's count of days, in this century.
 _SERIAL = re.compile(r"[4-6]\d{4}[.,]\d{5,20}")
 _SERIAL_ZERO = datetime(1899, 12, 30)
 _MAX_LENGTH = 64
+_OPEN_ORDER = re.compile(r"(\d\d?)([/.-])(\d\d?)\2")
+_NO_DATE = datetime(1, 1, 1)
 
 
 def find_zone(name: str) -> tzinfo:
     """Return the zone meant by UTC, an offset such as +01:00, or a name such as Europe/Berlin."""
-    found = re.fullmatch(rf"(?:z|utc|gmt)?(?:{_OFFSET})?", name.strip().lower())
+    found = re.fullmatch(r"(?:z|utc|gmt)?(?:([+-])(\d\d?):?([0-5]\d)?)?", name.strip().lower())
     try:
-        return _offset(found) if found and name.strip() else ZoneInfo(name.strip())
+        if not (found and name.strip()):
+            return ZoneInfo(name.strip())
+        span = timedelta(hours=int(found[2] or 0), minutes=int(found[3] or 0))
+        return timezone(-span if found[1] == "-" else span)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         raise InputError(f"{excerpt(name)!r} is not a time zone; give UTC, +01:00 or Europe/Berlin") from None
 
@@ -54,29 +52,46 @@ def date_order_of(texts: Iterable[str]) -> DateOrder | None:
 
 def read_moment(text: str, order: DateOrder | None) -> datetime:
     """Return the time, with a zone only if the text has one. A ValueError says what is wrong."""
-    text = text.strip().lower()
+    text = text.strip()
     if _EPOCH.fullmatch(text):
         return _from_epoch(float(text.replace(",", ".")))
     if _SERIAL.fullmatch(text):
         return _SERIAL_ZERO + timedelta(milliseconds=round(float(text.replace(",", ".")) * 86_400_000))
-    clock = _CLOCK.search(text) if len(text) <= _MAX_LENGTH else None
-    if clock is None:
+    if ":" not in text or len(text) > _MAX_LENGTH:
         raise ValueError("is neither a date with a time of day nor a Unix time")
-    day = _read_date(f"{text[: clock.start()]} {text[clock.end() :]}".strip(), order)
-    hour = int(clock["hour"])
-    if clock["half"]:
-        hour = hour % 12 + 12 * (clock["half"] == "p")
-    micro = int((clock["fraction"] or "").ljust(6, "0")[:6])
-    zone = _offset(clock) if clock["utc"] or clock["sign"] else None
+    with suppress(ValueError):  # a log has millions of lines, and this is a hundred times as fast
+        return datetime.fromisoformat(text.replace("/", "-"))
+    return _from_words(text, _is_day_first(text, order))
+
+
+def _is_day_first(text: str, order: DateOrder | None) -> bool:
+    found = _OPEN_ORDER.match(text)
+    if found and not order and found[2] != "." and int(found[1]) != int(found[3]):
+        raise ValueError("may have the day or the month first; say which with --power-dates")
+    return bool(found) and order != "month-first"
+
+
+def _from_words(text: str, day_first: bool) -> datetime:
+    from dateutil.parser import parse
+
+    # dateutil reads GMT+2 as POSIX does, two hours behind.
+    text = re.sub(r"(?i)(?:utc|gmt)(?=[+-]\d)", "", text).replace("_", " ")
     try:
-        return datetime.combine(day, time(hour, int(clock["minute"]), int(clock["second"] or 0), micro), zone)
-    except ValueError:
-        raise ValueError("has no valid time of day") from None
+        moment = parse(text, dayfirst=day_first, default=_NO_DATE, tzinfos=_zone)
+    except (ValueError, OverflowError):
+        raise ValueError(
+            "has no valid date and time, with English months and an offset as its zone"
+        ) from None
+    if moment.year == _NO_DATE.year:
+        raise ValueError("has no whole date")
+    return moment
 
 
-def _offset(found: re.Match[str]) -> tzinfo:
-    span = timedelta(hours=int(found["hours"] or 0), minutes=int(found["minutes"] or 0))
-    return timezone(-span if found["sign"] == "-" else span)
+def _zone(name: str | None, offset: int | None) -> tzinfo | None:
+    """A name such as CST or IST stands for several zones."""
+    if name and offset is None:
+        raise ValueError(name)
+    return None if offset is None else timezone(timedelta(seconds=offset))
 
 
 def _from_epoch(number: float) -> datetime:
@@ -85,33 +100,3 @@ def _from_epoch(number: float) -> datetime:
         if 1e9 <= number / scale < 5e9:
             return datetime.fromtimestamp(number / scale, UTC)
     raise ValueError("is not a Unix time of this century")
-
-
-@lru_cache(maxsize=64)
-def _read_date(text: str, order: DateOrder | None) -> date:
-    numbers = re.findall(r"\d+", text)
-    words = [word for word in re.findall(r"[^\W\d_]+", text) if word not in ("st", "nd", "rd", "th")]
-    words = [word for word in words if word[:3] not in _WEEKDAYS]
-    if unknown := [word for word in words if word[:3] not in _MONTHS]:
-        raise ValueError(
-            f"holds {unknown[0]!r}, which is not an English month, UTC or an offset such as +01:00"
-        )
-    if len(numbers) == 1 and len(numbers[0]) == 8:
-        numbers = [numbers[0][:4], numbers[0][4:6], numbers[0][6:]]
-    if words:
-        numbers.insert(1, str(_MONTHS.index(words[0][:3]) + 1))
-    if len(numbers) != 3:
-        raise ValueError("has no whole date")
-    first, second, last = map(int, numbers)
-    if len(numbers[0]) == 4:
-        year, month, day = first, second, last
-    elif words or first == second or (order or ("day-first" if "." in text else None)) == "day-first":
-        year, month, day = last, second, first
-    elif order:
-        year, month, day = last, first, second
-    else:
-        raise ValueError("may have the day or the month first; say which with --power-dates")
-    try:
-        return date(year + 2000 * (year < 100), month, day)
-    except (ValueError, OverflowError):
-        raise ValueError("has no valid date") from None

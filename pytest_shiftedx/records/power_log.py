@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, tzinfo
 from itertools import pairwise
 from pathlib import Path
@@ -70,6 +71,8 @@ GAP_BOUNDS_S = (2.0, 180.0)
 # nvidia-smi writes the lines of all its GPUs within a moment.
 ROUND_S = 0.05
 MAX_GPUS = 16
+_NVIDIA_TIME = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}")
+_UNNAMED = "?"
 
 _TIME_WORDS = {"time", "timestamp", "datetime", "date", "ts", "epoch", "unix", "changed", "updated", "utc"}
 _POWER_WORDS = {"power", "apower", "wattage", "activepower", *UNITS}
@@ -124,23 +127,48 @@ def read_power_log(
     *,
     zone: tzinfo | None = None,
     date_order: DateOrder | None = None,
-    column: str | None = None,
+    columns: Sequence[str] = (),
     max_gap_s: float | None = None,
 ) -> PowerLog:
-    """`zone` is that of times which name none, and `column` the one that holds the power."""
-    wanted = f"a time column and {repr(column) if column else 'a power column, such as time,watts'}"
+    """`zone` is that of times which name none, and `columns` are those whose power is added up."""
+    named = list(dict.fromkeys(column.strip().lower() for column in columns))
+    wanted = f"a time column and {' and '.join(map(repr, columns)) or 'a power column, such as time,watts'}"
     table = read_table(
-        path, lambda names: bool(_time_columns(names) and _power_columns(names, column)), wanted
+        path,
+        lambda names: bool(_time_columns(names) and _power_columns(names, named)),
+        wanted,
+        _nvidia_columns,
     )
-    power = _the_power_column(table, column, path)
+    table = _with_gpu_index(table)
+    places = _the_power_columns(table, named, path)
     times, notes = _read_times(table, path, zone, date_order)
-    series = _by_device(table, times, power, path)
+    series = [readings for power in places for readings in _by_device(table, times, power, path)]
     meters = [_meter(readings, max_gap_s, path) for readings in series]
     if all(len(meter.times) < 2 for meter in meters):
         raise InputError(f"{path}: holds fewer than two readings of power")
     if len(meters) > 1:
         notes.append(f"the power of {len(meters)} devices is added up")
     return PowerLog(meters, notes)
+
+
+def _nvidia_columns(cells: list[str]) -> list[str] | None:
+    """Name the columns of nvidia-smi's csv,noheader, which writes watts alone with two decimals."""
+    times = [place for place, cell in enumerate(cells) if _NVIDIA_TIME.fullmatch(cell)]
+    power = [place for place, cell in enumerate(cells) if re.fullmatch(r"\d+\.\d\d(?: w)?", cell)]
+    if not (times and power):
+        return None
+    names = {times[0]: "timestamp"} | {place: f"power.draw {place + 1}" for place in power}
+    return [names.get(place, _UNNAMED) for place in range(len(cells))]
+
+
+def _with_gpu_index(table: Table) -> Table:
+    """Name the column of a log without a header that counts 0, 1, ... over and over."""
+    for place in (place for place, name in enumerate(table.columns) if name == _UNNAMED):
+        values = [cells[place].strip() for _, cells in table.rows]
+        gpus = len(set(values))
+        if gpus > 1 and all(value == str(number % gpus) for number, value in enumerate(values)):
+            return replace(table, columns=[*table.columns[:place], "index", *table.columns[place + 1 :]])
+    return table
 
 
 def _words(name: str) -> set[str]:
@@ -159,9 +187,9 @@ def _time_columns(names: list[str]) -> list[int]:
     return (others or dates)[:1]
 
 
-def _power_columns(names: list[str], column: str | None) -> list[int]:
-    if column:
-        return [place for place, name in enumerate(names) if name == column.strip().lower()]
+def _power_columns(names: list[str], named: list[str]) -> list[int]:
+    if named:
+        return [place for place, name in enumerate(names) if name in named] if {*named} <= {*names} else []
     if {"entity_id", "state"} <= set(names):  # Home Assistant's history
         return [names.index("state")]
     times = _time_columns(names)
@@ -169,14 +197,14 @@ def _power_columns(names: list[str], column: str | None) -> list[int]:
     return [place for place, found in words.items() if found & _POWER_WORDS and not found & _NOT_DRAW]
 
 
-def _the_power_column(table: Table, column: str | None, path: Path) -> int:
-    places = _power_columns(table.columns, column)
-    if len(places) > 1:
-        names = excerpt(", ".join(repr(table.columns[place]) for place in places))
+def _the_power_columns(table: Table, named: list[str], path: Path) -> list[int]:
+    places = _power_columns(table.columns, named)
+    if len(places) != (len(named) or 1):
+        names = excerpt(", ".join(repr(table.columns[place]) for place in _power_columns(table.columns, [])))
         raise InputError(
-            f"{path}: more than one column may hold the power ({names}); name one with --power-column"
+            f"{path}: these columns may hold the power: {names}; name each one to add up with --power-column"
         )
-    return places[0]
+    return places
 
 
 def _read_times(

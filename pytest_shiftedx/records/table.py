@@ -24,8 +24,16 @@ class Table:
     """The line on which each row starts, and a cell for each column. Empty rows are left out."""
 
 
-def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> Table:
-    """The header is the first line whose names satisfy `is_header`; `wanted` describes them in a message."""
+def read_table(
+    path: Path,
+    is_header: Callable[[list[str]], bool],
+    wanted: str,
+    name_columns: Callable[[list[str]], list[str] | None] = lambda cells: None,
+) -> Table:
+    """The header is the first line whose names satisfy `is_header`; `wanted` describes them in a message.
+
+    For a file with no header, `name_columns` may know the layout from the cells of its first row.
+    """
     # The limit is the whole process's, and too low for a long prompt.
     limit = csv.field_size_limit(MAX_FILE_BYTES)
     try:
@@ -33,6 +41,8 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], wanted: str) 
         for above, line in enumerate(lines[:HEADER_WITHIN_LINES]):
             for separator in sorted(SEPARATORS, key=line.count, reverse=True):
                 columns = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+                if implied := name_columns(columns):
+                    return Table(implied, separator, list(_rows(path, lines, above, separator, implied)))
                 if is_header(columns):
                     return Table(columns, separator, list(_rows(path, lines, above + 1, separator, columns)))
     finally:

@@ -49,7 +49,7 @@ def test_devices_add_up():
 @pytest.mark.parametrize(
     ("rows", "meters", "why"),
     [
-        ([row(0, 100)], [meter([*range(40), *range(43, 101)])], "a gap of 4 s"),
+        ([row(0, 100)], [meter([*range(40), *range(60, 101)])], "21 s of the 100 s"),
         ([row(41, 42)], [meter([*range(40), *range(50, 101)])], "a gap of 11 s"),
         ([row(-1, 10)], [], "the log covers"),
         ([row(90, 101)], [], "the log covers"),
@@ -61,6 +61,28 @@ def test_a_gap_makes_the_figure_unknown(rows, meters, why):
     found = energy(rows, *meters)
     assert (found.wh, found.wh_per_task, found.wh_per_correct_answer) == (None, None, None)
     assert why in found.notes[0]
+
+
+def test_a_few_gaps_give_a_figure_that_states_them():
+    found = energy([row(0, 100)], meter([second for second in range(101) if second % 30 not in (21, 22, 23)]))
+    assert found.wh == 100
+    assert "12 s of the 100 s in which cases ran lie in gaps" in found.notes[0]
+
+
+def test_each_power_column_is_added(bench, folder):
+    save_run(run_of([row(0, 10)]), folder / "a")
+    (folder / "plug.csv").write_text(
+        "time,cpu,gpu,fan\n" + "".join(f"{T + n},360,3240,9\n" for n in range(11))
+    )
+    bench(
+        "summarize",
+        "a",
+        "--power-log=plug.csv",
+        "--power-column=cpu",
+        "--power-column=GPU",
+        "--output=s.json",
+    )
+    assert json.loads((folder / "s.json").read_text())["arms"][0]["energy"]["wh"] == 10
 
 
 def test_a_gap_between_rows_or_a_short_one_does_no_harm():

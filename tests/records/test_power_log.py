@@ -102,6 +102,20 @@ def test_several_gpus_are_kept_apart(read, identity):
     assert log.notes == ["the power of 2 devices is added up"]
 
 
+@pytest.mark.parametrize("unit", [" W", ""])
+def test_nvidia_smi_without_a_header(read, unit):
+    lines = [
+        f"2026/03/14 15:04:0{second}.{gpu}00, 61, {gpu}, {watts}{unit}"
+        for second in range(3)
+        for gpu, watts in enumerate(["100.00", "50.25"])
+    ]
+    assert [meter.watts for meter in read(*lines).meters] == [[100] * 3, [50.25] * 3]
+    with_limit = [f"{line}, 300.00{unit}" for line in lines]
+    with pytest.raises(InputError, match=r"'power\.draw 4', 'power\.draw 5'.*--power-column"):
+        read(*with_limit)
+    assert read(*with_limit, columns=["power.draw 4"]).meters == read(*lines).meters
+
+
 def test_plugs_are_told_apart_but_numbered_lines_are_not(read):
     lines = [f"{n},{T + n},{'ab'[n % 2]},{n}" for n in range(4)]
     assert [meter.watts for meter in read("index,time,plug,watts", *lines).meters] == [[0, 2], [1, 3]]
@@ -123,7 +137,7 @@ def test_the_hour_that_the_clocks_repeat_is_left_out(read):
 
 def test_options_settle_what_is_ambiguous(read):
     lines = "time,power a,power b", "03/04/2026 00:00,1,2", "03/04/2026 00:01,1,2"
-    [meter] = read(*lines, column="Power B", date_order="day-first").meters
+    [meter] = read(*lines, columns=["Power B"], date_order="day-first").meters
     assert (datetime.fromtimestamp(meter.times[0], UTC).month, meter.watts) == (4, [2, 2])
 
 
@@ -136,7 +150,7 @@ def test_options_settle_what_is_ambiguous(read):
         (["time,watts", "03/04/2026 10:00,1"], "line 2: .*--power-dates"),
         (["time,watts", "10:00:00,1"], "line 2: .*no whole date"),
         (["time,watts", "12.5,1"], "line 2: .*nor a Unix time"),
-        (["time,watts", "2026-03-14 10:00 CET,1"], "line 2: .*'cet'"),
+        (["time,watts", "2026-03-14 10:00 CET,1"], "line 2: .*an offset as its zone"),
         (["time,watts", "2026-02-30 10:00,1"], "line 2: .*no valid date"),
         (["time,watts", f"{T},1", f"{T + 1},-3"], "line 3: the power '-3'"),
         (["time,watts", f"{T},3 kWh"], "line 2: the power"),
