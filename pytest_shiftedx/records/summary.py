@@ -6,6 +6,7 @@ from pydantic import Field
 
 from pytest_shiftedx.records.agentic import AgenticFigures
 from pytest_shiftedx.records.base import Record
+from pytest_shiftedx.records.decision import Decision, SequentialResult
 from pytest_shiftedx.records.manifest import Declaration, LaneTraits, Limits
 from pytest_shiftedx.records.power_log import Energy
 from pytest_shiftedx.records.protocol import Anchor
@@ -265,6 +266,8 @@ class Comparison(Paired):
     across_surfaces: bool = False
     margin: float = 0.05
     min_speedup: float | None = None
+    sequential: SequentialResult | None = None
+    """Set if the cases were drawn by a sequential test, whose `delta` and `ci` are then the comparison's."""
     lanes: dict[str, LaneComparison]
 
 
@@ -276,6 +279,8 @@ class GateResult(Record):
 
 class Summary(Record):
     schema_version: Literal[1] = 1
+    decision: Decision | None = None
+    """Set in the summary of a `compare` folder."""
     arms: list[ArmSummary]
     comparisons: list[Comparison] = []
     violations: list[Violation] = []

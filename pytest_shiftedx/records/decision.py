@@ -1,0 +1,116 @@
+"""What `compare` decided: which deployment to ship, and the evidence about each."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from pytest_shiftedx.records.base import Record
+
+Status = Literal["cleared", "rejected", "undecided", "untested", "failed"]
+
+
+class EvidencePoint(Record):
+    """The change in score after so many pairs, with the interval that held then."""
+
+    pairs: int
+    delta: float
+    ci: tuple[float, float]
+
+
+class SequentialResult(Record):
+    """Where a sequential test stands. A pair is one case, or one group, that both arms answered."""
+
+    status: Literal["cleared", "rejected", "undecided"] = "undecided"
+    """Of the test alone. The checks and limits can still keep a cleared candidate from shipping."""
+    pairs: int = 0
+    drawn: int = 0
+    """How far along its order the test has come. A case that was not graded is drawn, but is no pair."""
+    available: int = 0
+    """The length of the order."""
+    delta: float | None = None
+    ci: tuple[float, float] | None = None
+    """Valid whenever the test stops. Each end is wrong at most 5% of the time."""
+    baseline_score: float | None = None
+    candidate_score: float | None = None
+    pairs_left: int | None = None
+    """About how many more pairs would decide, if they went as these did."""
+    path: list[EvidencePoint] = []
+    """How the evidence grew, thinned to a few dozen points. The last is the result."""
+
+
+class Tokens(Record):
+    """What a deployment's rows cost, the pilot's and retried ones included."""
+
+    prompt: int = 0
+    cached: int = 0
+    """The part of `prompt` that the server says it did not compute again."""
+    completion: int = 0
+
+
+class DeploymentResult(Record):
+    label: str
+    size_bytes: int | None = None
+    quant: str | None = None
+    sha256: list[str] = []
+    """Of each file of the weights, in order. Empty until the deployment is first served."""
+    build: str | None = None
+    decode_tok_s: float | None = None
+    cases: int = 0
+    """Every case that it answered: the pilot, the checks and the test."""
+    tokens: Tokens = Field(default_factory=Tokens)
+
+
+class CandidateResult(DeploymentResult):
+    status: Status
+    reasons: list[str] = []
+    """Why it is not cleared. Empty if it is."""
+    explanation: str = ""
+    """The status's main reason, in a few words."""
+    pairs: int = 0
+    """Those that the sequential test used. The figures down to `path` are made of them."""
+    delta: float | None = None
+    ci: tuple[float, float] | None = None
+    """Valid whenever the test stops. Each end is wrong at most 5% of the time."""
+    recovery: float | None = None
+    """Its score over the baseline's, on the same cases."""
+    path: list[EvidencePoint] = []
+    speed_ratio: float | None = None
+    kl: float | None = None
+    top1_agreement: float | None = None
+
+
+class MixPart(Record):
+    """One family of cases, and what the pilot made of it."""
+
+    lane: str
+    family: str
+    skill: str | None = None
+    level: int | None = None
+    share: float = 0
+    """Of the cases that the test draws from. 0 if it is left out."""
+    pilot_passed: int = 0
+    pilot_asked: int = 0
+    left_out: str | None = None
+    """Why."""
+
+
+class Decision(Record):
+    baseline: str
+    pick: str | None = None
+    next: str | None = None
+    """The command that goes on, if going on can change anything."""
+    candidates: list[CandidateResult]
+    """The most wanted first."""
+    answer: str = ""
+    """The decision in one sentence."""
+    advice: list[str] = []
+    """What to do next."""
+    baseline_result: DeploymentResult
+    baseline_fault: str | None = None
+    """Why the baseline could not be used, if it could not."""
+    margin: float = 0.05
+    prefer: Literal["size", "speed", "order"] = "order"
+    workload: str = ""
+    mix: list[MixPart] = []
+    """What the margin refers to: the mean score over these families."""
+    notes: list[str] = []
