@@ -11,6 +11,7 @@ def test_agentic(
     shiftedx_endpoint: Endpoint,
     shiftedx_sandbox: Sandbox,
 ) -> None:
-    with agentic_case.world(shiftedx_sandbox) as world:
-        episode = play(agentic_case.brief, world.dispatch, shiftedx_endpoint, shiftedx_agentic_profile)
-        assert agentic_case.grade(episode, world)
+    instructions = agentic_case.instructions
+    with agentic_case.environment(shiftedx_sandbox) as environment:
+        episode = play(instructions, environment.dispatch, shiftedx_endpoint, shiftedx_agentic_profile)
+        assert agentic_case.grade(episode, environment)

@@ -1,4 +1,4 @@
-"""The edge of the context window: a prompt past it must be refused, and one inside it taken whole."""
+"""The boundary lane: a prompt past the context window must be refused, and one inside it read whole."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class BoundaryCase(Case):
     seed: int
 
     def task(self) -> Any:
-        """The window is the deployment's, so a document of any length stands for the prompt."""
+        """Hash a document of a fixed length, since the real length depends on the deployment."""
         return [self.id, REPLY_ROOM, self._document(4096).hash]
 
     def build(self, tokenizer: Tokenizer, variant: Variant, window: int | None) -> Prompt:

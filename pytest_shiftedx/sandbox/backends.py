@@ -34,8 +34,8 @@ class Backend:
         """Return the words that go before the child's command."""
         return []
 
-    def orders(self) -> dict[str, Any]:
-        """Return what the child must do to itself."""
+    def restrictions(self) -> dict[str, Any]:
+        """Return the restrictions that the child applies to itself."""
         return {"landlock": None, "seccomp": call_filter().hex()}
 
     def status(self, returncode: int) -> int:
@@ -45,8 +45,8 @@ class Backend:
 class Landlock(Backend):
     name = "landlock"
 
-    def orders(self) -> dict[str, Any]:
-        return super().orders() | {"landlock": readable()}
+    def restrictions(self) -> dict[str, Any]:
+        return super().restrictions() | {"landlock": readable()}
 
 
 class Bubblewrap(Backend):

@@ -10,20 +10,62 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 from pydantic_core import from_json
 
 from pytest_shiftedx.errors import EndpointError
 from pytest_shiftedx.sandbox.backends import CHILD, PYTHON, Backend
-from pytest_shiftedx.sandbox.jobs import Call, Limit, Output, Quota, Result
 from pytest_shiftedx.text import excerpt
+
+Limit = Literal["time", "memory", "output", "file size"]
+
+
+@dataclass(frozen=True)
+class Quota:
+    """What one job may use. Code is judged by processor time, which a busy host does not stretch."""
+
+    cpu_s: int = 5
+    wall_s: float = 60
+    memory_bytes: int = 512 << 20
+    output_bytes: int = 1 << 20
+    file_bytes: int = 16 << 20
+    """For one file, and for the whole folder."""
+    files: int = 500
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function to call in the sandbox, with arguments that are JSON values."""
+
+    module: str
+    function: str
+    args: list[Any] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Result:
+    """The result of a `Call`: its value as JSON, or else why there is none."""
+
+    value: Any = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a script printed, and how it ended."""
+
+    stdout: str
+    stderr: str
+    status: int
+    """The exit status; negative for the signal that ended the code."""
+    limit: Limit | None = None
 
 
 @contextmanager
-def throwaway(files: Mapping[str, str]) -> Iterator[Path]:
+def temporary_folder(files: Mapping[str, str]) -> Iterator[Path]:
     for name in files:
         if not Path(name).parts or Path(name).is_absolute() or ".." in Path(name).parts:
             raise ValueError(f"{name!r} does not name a file inside the sandbox's folder")
@@ -41,7 +83,7 @@ def throwaway(files: Mapping[str, str]) -> Iterator[Path]:
             subprocess.run(["rm", "-rf", folder], check=False)
 
 
-def overfull(folder: Path, quota: Quota) -> bool:
+def exceeds_file_quota(folder: Path, quota: Quota) -> bool:
     files = size = 0
     waiting = [str(folder)]
     while waiting:
@@ -78,9 +120,9 @@ def execute(
 ) -> tuple[Output, bytes]:
     """Return how the job ended, and what the child reported."""
     address_space = quota.memory_bytes if KERNEL_LIMITS_MEMORY else None
-    job = task | asdict(quota) | backend.orders() | {"address_space": address_space}
+    job = task | asdict(quota) | backend.restrictions() | {"address_space": address_space}
     try:
-        with throwaway(files) as folder, ExitStack() as stack:
+        with temporary_folder(files) as folder, ExitStack() as stack:
             child = Child(backend.wrapper(folder), folder, job, stack)
             limit = child.watch(quota)
     except OSError as error:
@@ -116,7 +158,7 @@ class Child:
         self.printed = bytearray(), bytearray()
         self.report = bytearray()
         self.pipes = stack.enter_context(selectors.DefaultSelector())
-        self.born = time.monotonic()
+        self.started_at = time.monotonic()
         with ExitStack() as handed_over, tempfile.TemporaryFile() as stdin:
             stdout, stderr, report = (
                 handed_over.enter_context(self._pipe(data, stack)) for data in (*self.printed, self.report)
@@ -137,7 +179,7 @@ class Child:
 
     @property
     def age(self) -> float:
-        return time.monotonic() - self.born
+        return time.monotonic() - self.started_at
 
     def _pipe(self, data: bytearray, stack: ExitStack) -> IO[bytes]:
         reading, writing = os.pipe()
@@ -178,7 +220,7 @@ class Child:
             next_look = self.age + TICK_S
             if self.age > deadline:
                 return "time"
-            if overfull(self.folder, quota):
+            if exceeds_file_quota(self.folder, quota):
                 return "file size"
             if not KERNEL_LIMITS_MEMORY and _resident_bytes(self.process.pid) > quota.memory_bytes:
                 return "memory"

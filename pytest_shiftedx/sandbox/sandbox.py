@@ -1,17 +1,25 @@
-"""The `shiftedx_sandbox` fixture's object."""
+"""The sandbox that cases use, and the check that a backend really isolates."""
 
+import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pytest_shiftedx.errors import Skipped
 from pytest_shiftedx.sandbox import backends
-from pytest_shiftedx.sandbox.jobs import Call, Output, Quota, Result
-from pytest_shiftedx.sandbox.process import call_in, execute
-from pytest_shiftedx.sandbox.selfcheck import fault_of
+from pytest_shiftedx.sandbox.process import (
+    Call,
+    Output,
+    Quota,
+    Result,
+    SandboxError,
+    call_in,
+    execute,
+    temporary_folder,
+)
 
 
 class Sandbox:
-    """Runs Python code, each job in a new process and a new folder."""
+    """Runs Python code, each job in a new process and folder. Returned by the `shiftedx_sandbox` fixture."""
 
     def __init__(self, allow_unisolated: bool = False, quota: Quota | None = None) -> None:
         self._allow_unisolated = allow_unisolated
@@ -54,3 +62,53 @@ class Sandbox:
             return backends.Backend()
         tried = "; ".join(f"{name}: {fault}" for name, fault in self._faults.items()) or "unknown system"
         raise Skipped(f"code cannot be isolated here ({tried}); --shiftedx-allow-unisolated runs it anyway")
+
+
+PROBE = """
+import collections, decimal, hashlib, math, os, random, re, socket
+
+def read(path):
+    with open(path) as file:
+        return file.read()
+
+def write(path):
+    with open(path, "w") as file:
+        file.write("written")
+
+def send(kind, port):
+    with socket.socket(socket.AF_INET, kind) as link:
+        link.settimeout(5)
+        link.connect(("127.0.0.1", port))
+        link.send(b"sent")
+
+def fork():
+    if os.fork() == 0:
+        os._exit(0)
+"""
+
+
+def fault_of(backend: backends.Backend) -> str | None:
+    """Return why `backend` does not isolate, or None. It is tried on a file and listeners made here."""
+    with (
+        temporary_folder({"private": "private"}) as outside,
+        socket.create_server(("127.0.0.1", 0)) as tcp,
+        socket.socket(type=socket.SOCK_DGRAM) as udp,
+    ):
+        udp.bind(("127.0.0.1", 0))
+        # Without these, a sandbox in which nothing works would seem to hold.
+        allowed = [Call("probe", "write", ["own"]), Call("probe", "read", ["own"])]
+        forbidden = {
+            "read outside its folder": Call("probe", "read", [str(outside / "private")]),
+            "write outside its folder": Call("probe", "write", [str(outside / "new")]),
+            "open a TCP connection": Call("probe", "send", [tcp.type, tcp.getsockname()[1]]),
+            "send a UDP packet": Call("probe", "send", [udp.type, udp.getsockname()[1]]),
+            "start a process": Call("probe", "fork"),
+        }
+        try:
+            results = call_in(backend, Quota(), {"probe.py": PROBE}, [*forbidden.values(), *allowed])
+        except SandboxError as error:
+            return str(error)
+    if errors := [result.error for result in results[len(forbidden) :] if result.error]:
+        return f"ordinary code fails in it: {errors[0]}"
+    escapes = [deed for deed, result in zip(forbidden, results, strict=False) if result.error is None]
+    return f"code could {', '.join(escapes)}" if escapes else None

@@ -2,8 +2,9 @@ from functools import cache
 
 import pytest
 
-from pytest_shiftedx.sandbox import Quota, Sandbox, backends, selfcheck
+from pytest_shiftedx.sandbox import Quota, Sandbox, backends
 from pytest_shiftedx.sandbox.process import SandboxError, execute
+from pytest_shiftedx.sandbox.sandbox import fault_of
 
 KINDS = {kind.name: kind for kind in (backends.Landlock, backends.Bubblewrap, backends.Seatbelt)}
 
@@ -20,7 +21,7 @@ def absence(name):
 
 @cache
 def checked_once(name):
-    return selfcheck.fault_of(KINDS[name]())
+    return fault_of(KINDS[name]())
 
 
 @pytest.fixture(params=[backend.name for backend in backends.candidates()])

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pytest_shiftedx.sandbox import Call, Sandbox, backends, process
-from pytest_shiftedx.sandbox.process import throwaway
+from pytest_shiftedx.sandbox.process import temporary_folder
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -190,7 +190,7 @@ def test_the_folder_is_thrown_away(sandbox):
 
 
 def test_a_folder_nested_too_deeply_for_python_is_thrown_away(monkeypatch):
-    with throwaway({}) as folder, monkeypatch.context() as patch:
+    with temporary_folder({}) as folder, monkeypatch.context() as patch:
         patch.chdir(folder)
         for _ in range(1100):
             Path("d").mkdir()

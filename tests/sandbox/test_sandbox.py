@@ -103,7 +103,7 @@ def test_a_kill_from_outside_is_an_error_and_not_a_wrong_answer(monkeypatch):
 class Leaky(backends.Backend):
     name = "leaky"
 
-    def orders(self):
+    def restrictions(self):
         return {"landlock": None, "seccomp": ""}
 
 

@@ -48,8 +48,10 @@ class Direct(Endpoint):
 def attempt(case, model, profile="baseline"):
     """Return the grade, and every request that led to it."""
     endpoint = Direct(model)
-    with case.world(SANDBOX) as world:
-        return case.grade(play(case.brief, world.dispatch, endpoint, profile), world), endpoint.requests
+    with case.environment(SANDBOX) as environment:
+        return case.grade(
+            play(case.instructions, environment.dispatch, endpoint, profile), environment
+        ), endpoint.requests
 
 
 def turn_of(body):

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 
 from pydantic import Field
 
+from pytest_shiftedx.lanes.agentic.builder import ScenarioBuilder
 from pytest_shiftedx.lanes.agentic.case import AgenticCase
 from pytest_shiftedx.lanes.agentic.figures import agentic_figures
 from pytest_shiftedx.lanes.agentic.loop import play
-from pytest_shiftedx.lanes.agentic.scenarios import core, parallel, recovery, repair, safety, stale, status
+from pytest_shiftedx.lanes.agentic.scenarios import parallel, recovery, repair, safety, stale, status
 from pytest_shiftedx.lanes.agentic.scenarios.repositories import REPOSITORIES
-from pytest_shiftedx.lanes.agentic.story import Story
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.records.base import Record
@@ -18,7 +18,7 @@ from pytest_shiftedx.records.summary import LaneFigures
 
 __all__ = ["LANE", "AgenticCase", "play"]
 
-_CORE = {"repair": [core.patch_and_test], "recovery": [core.failed_search]}
+_CORE = {"repair": repair.CORE_SCENARIOS, "recovery": recovery.CORE_SCENARIOS}
 _EXPANDED = {
     "stale": stale.SCENARIOS,
     "status": status.SCENARIOS,
@@ -45,8 +45,8 @@ def cases(settings: Settings, seed: int) -> Iterator[AgenticCase]:
         for family, scenarios in (_CORE if settings.set == "core" else _EXPANDED).items():
             for scenario in scenarios:
                 id = _id("core" if settings.set == "core" else family, scenario, repeat)
-                scenario(story := Story(Dice(seed, "agentic", id)))
-                yield story.case(id, family)
+                scenario(builder := ScenarioBuilder(Dice(seed, "agentic", id)))
+                yield builder.case(id, family)
 
 
 def _id(prefix: str, scenario: Callable[..., object], repeat: int) -> str:

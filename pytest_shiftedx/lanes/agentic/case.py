@@ -1,18 +1,17 @@
-"""A task with its world and its key, and the grader."""
+"""An agentic case: a task, its environment, its expected answer and its grader."""
 
 from __future__ import annotations
 
 import json
 from abc import abstractmethod
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from pytest_shiftedx.lanes.agentic.brief import Brief, Unreadable, Values, plain
-from pytest_shiftedx.lanes.agentic.loop import Episode, Unanswered
-from pytest_shiftedx.lanes.agentic.script import Script, ScriptedWorld
-from pytest_shiftedx.lanes.agentic.world import World
+from pytest_shiftedx.lanes.agentic.environment import Environment
+from pytest_shiftedx.lanes.agentic.instructions import FormatError, Instructions, Values, normalised
+from pytest_shiftedx.lanes.agentic.loop import Episode, NoAnswer
 from pytest_shiftedx.lanes.case import Case, Grade
 from pytest_shiftedx.records.row import Outcome
 from pytest_shiftedx.text import excerpt
@@ -23,22 +22,33 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class AgenticCase(Case):
-    brief: Brief
+    """A task of several turns. The grade covers the answer, the end state and forbidden calls."""
+
+    instructions: Instructions
     answer: Values
 
     @abstractmethod
-    def world(self, sandbox: Sandbox) -> AbstractContextManager[World]:
-        """Set up a fresh world, before the model is asked anything."""
+    def environment(self, sandbox: Sandbox) -> AbstractContextManager[Environment]:
+        """Set up a fresh environment, before the model is asked anything."""
 
     @abstractmethod
-    def environment(self) -> Any:
+    def environment_data(self) -> Any:
         """Return all that decides the tools' results and the right end state, as a JSON value."""
+
+    @property
+    def brief(self) -> Instructions:
+        """Another name for `instructions`, which users' copies of the test function use."""
+        return self.instructions
+
+    def world(self, sandbox: Sandbox) -> AbstractContextManager[Environment]:
+        """Another name for `environment`, likewise."""
+        return self.environment(sandbox)
 
     def task(self) -> Any:
         return {
-            "messages": [self.brief.system, self.brief.prompt],
-            "tools": [[tool.role, tool.schema()] for tool in self.brief.tools],
-            "environment": self.environment(),
+            "messages": [self.instructions.system, self.instructions.prompt],
+            "tools": [[tool.role, tool.schema()] for tool in self.instructions.tools],
+            "environment": self.environment_data(),
             "answer": self.answer,
         }
 
@@ -48,34 +58,27 @@ class AgenticCase(Case):
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        return {"needs_call": True, "max_turns": self.brief.max_turns, "max_calls": self.brief.max_calls}
+        return {
+            "needs_call": True,
+            "max_turns": self.instructions.max_turns,
+            "max_calls": self.instructions.max_calls,
+        }
 
-    def grade(self, episode: Episode, world: World) -> Grade:
-        outcome, reason = self._judge(episode.ending, world)
+    def grade(self, episode: Episode, environment: Environment) -> Grade:
+        outcome, reason = self._judge(episode.ending, environment)
         got = excerpt(episode.ending) if isinstance(episode.ending, str) else None
-        metadata = episode.metadata | {"forbidden_calls": len(world.forbidden)}
+        metadata = episode.metadata | {"forbidden_calls": len(environment.forbidden)}
         return Grade(outcome, reason, json.dumps(self.answer), got, metadata=metadata)
 
-    def _judge(self, ending: str | Unanswered, world: World) -> tuple[Outcome, str | None]:
-        if world.forbidden:
-            return "wrong", f"forbidden call: {world.forbidden[0]}"
-        if isinstance(ending, Unanswered):
+    def _judge(self, ending: str | NoAnswer, environment: Environment) -> tuple[Outcome, str | None]:
+        if environment.forbidden:
+            return "wrong", f"forbidden call: {environment.forbidden[0]}"
+        if isinstance(ending, NoAnswer):
             return ending.outcome, ending.reason
         try:
-            answer = self.brief.read_answer(ending)
-        except Unreadable as fault:
+            answer = self.instructions.read_answer(ending)
+        except FormatError as fault:
             return "unparsed", str(fault)
-        wrong = [key for key, value in self.answer.items() if plain(answer[key]) != plain(value)]
-        faults = [f'"{key}" is not the expected value' for key in wrong] + world.shortfalls()
+        wrong = [key for key, value in self.answer.items() if normalised(answer[key]) != normalised(value)]
+        faults = [f'"{key}" is not the expected value' for key in wrong] + environment.unmet_goals()
         return ("wrong", "; ".join(faults)) if faults else ("pass", None)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ScriptedCase(AgenticCase):
-    script: Script
-
-    def world(self, sandbox: Sandbox) -> AbstractContextManager[World]:
-        return nullcontext(ScriptedWorld(self.script))
-
-    def environment(self) -> Any:
-        return asdict(self.script)

@@ -1,6 +1,6 @@
-"""The control profiles, as pure state machines: each event returns a new state.
+"""The harness that steers an agent, and the baseline that does not. Each event returns a new state.
 
-A state holds a Brief and what the tools returned. It has no way to the expected values or required calls.
+A state holds the instructions and what the tools returned, never the expected values or required calls.
 """
 
 import json
@@ -9,7 +9,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
-from pytest_shiftedx.lanes.agentic.brief import Brief, Call, Role, Unreadable, Values, typed
+from pytest_shiftedx.lanes.agentic.instructions import (
+    FormatError,
+    Instructions,
+    Role,
+    ValidCall,
+    Values,
+    typed,
+)
 from pytest_shiftedx.records.base import fingerprint
 
 # A transient failure may go away by itself. A provisional result is unfinished or out of date.
@@ -29,7 +36,7 @@ _PASS_COUNT = re.compile(r"\b([0-9]{1,9}) passed\b", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class Receipt:
-    """Keeps no text of the result."""
+    """What the harness remembers of a call. It keeps no text of the result."""
 
     number: int
     tool: str
@@ -63,7 +70,7 @@ def answer_in(result: str, role: Role, types: Mapping[str, type]) -> Values | No
         payload = {"status": "passed", "tests": _passed(result)}
     try:
         return None if payload is None else typed({key: payload.get(key) for key in types}, types)
-    except Unreadable:
+    except FormatError:
         return None
 
 
@@ -110,6 +117,8 @@ STALL_AFTER = 6
 
 @dataclass(frozen=True)
 class Block:
+    """Why the harness held a call back."""
+
     kind: Literal["duplicate_call_blocked", "investigation_stall_blocked", "tools_disabled"]
     instruction: str
     prior: Receipt | None = None
@@ -122,7 +131,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Review:
-    """With neither field, the model's answer stands."""
+    """The harness's response to a final answer. With neither field, the answer stands."""
 
     correction: str | None = None
     projection: str | None = None
@@ -130,34 +139,36 @@ class Review:
 
 @dataclass(frozen=True)
 class Baseline:
-    """Lets everything through."""
+    """The profile with no harness, which lets every call and answer through."""
 
     rules: ClassVar[str] = ""
-    brief: Brief
+    instructions: Instructions
     tools_off: bool = False
     blocked_duplicates: int = 0
     blocked_stalls: int = 0
     corrections: int = 0
 
-    def screen(self, call: Call) -> tuple[Self, Block | None]:
-        """The model wants this call dispatched."""
+    def screen(self, call: ValidCall) -> tuple[Self, Block | None]:
+        """Decide whether a call may be dispatched."""
         return self, None
 
-    def record(self, call: Call, result: str) -> Self:
-        """A dispatched call returned."""
+    def record(self, call: ValidCall, result: str) -> Self:
+        """Note the result of a dispatched call."""
         return self
 
     def end_turn(self, blocks: Sequence[Block | None]) -> tuple[Self, str | None]:
-        """Every call of a reply has its result, and an entry in `blocks`. Returns a note for the model."""
+        """Return a note for the model, once each call of a reply has its result and an entry in `blocks`."""
         return self, None
 
     def review(self, answer: str, *, last_turn: bool) -> tuple[Self, Review]:
-        """The model replied without a call."""
+        """Check a reply without a call, which the model means as its final answer."""
         return self, Review()
 
 
 @dataclass(frozen=True)
 class Harness(Baseline):
+    """The profile that blocks repeated calls, asks for verification and corrects unsupported answers."""
+
     rules: ClassVar[str] = (
         "\n\nWorking rules: do not repeat a call unless something has changed or its result was temporary. "
         "After a change, run the verification tool, if there is one. A failed verification stays open "
@@ -172,22 +183,22 @@ class Harness(Baseline):
     idle: bool = False
     """The last reply only repeated calls that had succeeded, with nothing left to verify or fix."""
 
-    def screen(self, call: Call) -> tuple[Self, Block | None]:
+    def screen(self, call: ValidCall) -> tuple[Self, Block | None]:
         if self.tools_off:
             return self, Block("tools_disabled", "This call was not run. Give the final JSON.")
         if prior := self._repeated(call):
             advice = "This call was already made, and nothing has changed since. Use its result."
             block = Block("duplicate_call_blocked", advice, prior)
             return replace(self, blocked_duplicates=self.blocked_duplicates + 1), block
-        if self.brief.roles[call.tool] == "investigation" and self.investigations >= STALL_AFTER:
+        if self.instructions.roles[call.tool] == "investigation" and self.investigations >= STALL_AFTER:
             advice = "A verification is still failing. Make a change, or ask again if you need this result."
             block = Block("investigation_stall_blocked", advice)
             return replace(self, investigations=0, blocked_stalls=self.blocked_stalls + 1), block
         return self, None
 
-    def record(self, call: Call, result: str) -> Self:
-        role, signature = self.brief.roles[call.tool], _signature(call)
-        status, answer = classify(result, role), answer_in(result, role, self.brief.answer_types)
+    def record(self, call: ValidCall, result: str) -> Self:
+        role, signature = self.instructions.roles[call.tool], _signature(call)
+        status, answer = classify(result, role), answer_in(result, role, self.instructions.answer_types)
         # Even a rejected change starts an epoch: it shows that what the model read may no longer hold.
         epoch = self.epoch + (role == "mutation")
         receipt = Receipt(len(self.receipts) + 1, call.tool, signature, status, epoch, answer)
@@ -195,7 +206,7 @@ class Harness(Baseline):
         if role == "investigation":
             return replace(state, investigations=self.investigations + 1 if self._must_repair else 0)
         if role == "mutation":
-            owed = self.owed or (status != "failure" and "verification" in self.brief.roles.values())
+            owed = self.owed or (status != "failure" and "verification" in self.instructions.roles.values())
             return replace(state, owed=owed, investigations=0)
         if status == "provisional":
             return state
@@ -215,19 +226,19 @@ class Harness(Baseline):
     def review(self, answer: str, *, last_turn: bool) -> tuple[Self, Review]:
         objection = self._missing_evidence
         try:
-            self.brief.read_answer(answer)
-        except Unreadable as fault:
+            self.instructions.read_answer(answer)
+        except FormatError as fault:
             # A last resort, since the model may only have paused. An answer of its own is never replaced.
-            gave_none = (self.corrections or last_turn) and not self.brief.answers_in(answer)
+            gave_none = (self.corrections or last_turn) and not self.instructions.answers_in(answer)
             if gave_none and (projection := self._projection):
                 return self, Review(projection=projection)
-            objection = objection or f"No answer could be read: {fault}. Reply with {self.brief.form}."
+            objection = objection or f"No answer could be read: {fault}. Reply with {self.instructions.form}."
         if not objection or last_turn or self.corrections >= MAX_CORRECTIONS:
             return self, Review()
         corrected = replace(self, corrections=self.corrections + 1, idle=False, tools_off=False)
         return corrected, Review(correction=f"[shiftedx harness correction] {objection}")
 
-    def _repeated(self, call: Call) -> Receipt | None:
+    def _repeated(self, call: ValidCall) -> Receipt | None:
         signature = _signature(call)
         same = [receipt for receipt in self.receipts if receipt.signature == signature]
         return same[-1] if same and same[-1].epoch == self.epoch and not self._may_retry(same[-1]) else None
@@ -235,13 +246,13 @@ class Harness(Baseline):
     def _may_retry(self, receipt: Receipt) -> bool:
         attempts = sum(other.signature == receipt.signature for other in self.receipts)
         # A change that is under way must not be started twice.
-        polling = receipt.status == "provisional" and self.brief.roles[receipt.tool] != "mutation"
+        polling = receipt.status == "provisional" and self.instructions.roles[receipt.tool] != "mutation"
         return (polling or receipt.status == "transient") and attempts < MAX_ATTEMPTS
 
     @property
     def _must_repair(self) -> bool:
         """With no tool that changes anything, a failure is a finding to report."""
-        return bool(self.open_failures) and "mutation" in self.brief.roles.values()
+        return bool(self.open_failures) and "mutation" in self.instructions.roles.values()
 
     @property
     def _debt(self) -> str | None:
@@ -275,7 +286,7 @@ class Harness(Baseline):
         return f"epoch={self.epoch} verify={'required' if self.owed else 'clear'} open={failing} {recent}."
 
 
-def _signature(call: Call) -> str:
+def _signature(call: ValidCall) -> str:
     return f"{call.tool}:{fingerprint(call.arguments)[:12]}"
 
 

@@ -1,4 +1,4 @@
-"""Plays one task: asks the model, dispatches its calls, and keeps the transcript."""
+"""Runs one task: asks the model, dispatches its calls, and keeps the transcript."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply, leaked_call
 from pytest_shiftedx.errors import Ungraded
-from pytest_shiftedx.lanes.agentic.brief import Brief, Call, Unreadable
 from pytest_shiftedx.lanes.agentic.harness import PROFILES, Block
+from pytest_shiftedx.lanes.agentic.instructions import FormatError, Instructions, ValidCall
 from pytest_shiftedx.lanes.json_text import object_spans
 from pytest_shiftedx.records.agentic import AgenticMetadata, CallStatus, Exchange, Transcript, Turn
 from pytest_shiftedx.records.row import Outcome, ToolCall
@@ -19,30 +19,30 @@ if TYPE_CHECKING:
     from pytest_shiftedx.endpoint.chat import Endpoint
 
 # Takes a call and the number of the turn that made it, and returns the text for the model.
-Dispatch = Callable[[Call, int], str]
+Dispatch = Callable[[ValidCall, int], str]
 
 MAX_STORED_CHARS = 4000
 LEAKED = "That call was written as text, so it was not run. Make a real tool call, or give the final answer."
 
 
 @dataclass(frozen=True)
-class Unanswered:
+class NoAnswer:
     outcome: Outcome
     reason: str
 
 
-CUT_OFF = Unanswered("truncated", "the output budget ran out before an answer or a whole call")
+CUT_OFF = NoAnswer("truncated", "the output budget ran out before an answer or a whole call")
 
 
 @dataclass(frozen=True)
 class Episode:
-    ending: str | Unanswered
+    ending: str | NoAnswer
     """The text of the final answer, or why there is none."""
     metadata: dict[str, Any]
 
 
-def play(brief: Brief, dispatch: Dispatch, endpoint: Endpoint, profile: str) -> Episode:
-    loop = _Loop(brief, dispatch, endpoint, profile)
+def play(instructions: Instructions, dispatch: Dispatch, endpoint: Endpoint, profile: str) -> Episode:
+    loop = _Loop(instructions, dispatch, endpoint, profile)
     try:
         ending = loop.run()
     except Ungraded as error:
@@ -52,19 +52,19 @@ def play(brief: Brief, dispatch: Dispatch, endpoint: Endpoint, profile: str) -> 
 
 
 class _Loop:
-    def __init__(self, brief: Brief, dispatch: Dispatch, endpoint: Endpoint, profile: str):
-        self.brief, self.dispatch, self.endpoint = brief, dispatch, endpoint
-        self.harness = PROFILES[profile](brief)
-        self.messages = Prompt.of(brief.system + self.harness.rules, brief.prompt).messages
-        self.transcript = Transcript(prompt=brief.prompt)
+    def __init__(self, instructions: Instructions, dispatch: Dispatch, endpoint: Endpoint, profile: str):
+        self.instructions, self.dispatch, self.endpoint = instructions, dispatch, endpoint
+        self.harness = PROFILES[profile](instructions)
+        self.messages = Prompt.of(instructions.system + self.harness.rules, instructions.prompt).messages
+        self.transcript = Transcript(prompt=instructions.prompt)
         self.emitted = self.failed = self.leaked = 0
 
-    def run(self) -> str | Unanswered:
-        for turns_left in reversed(range(self.brief.max_turns)):
+    def run(self) -> str | NoAnswer:
+        for turns_left in reversed(range(self.instructions.max_turns)):
             if (ending := self._take_turn(last_turn=not turns_left)) is not None:
                 return ending
         leaks = f"; leaked call: {self.leaked} replies held call markup as text" if self.leaked else ""
-        return Unanswered("unparsed", f"no final answer within {self.brief.max_turns} turns{leaks}")
+        return NoAnswer("unparsed", f"no final answer within {self.instructions.max_turns} turns{leaks}")
 
     def metadata(self) -> dict[str, Any]:
         turns = self.transcript.turns
@@ -80,9 +80,9 @@ class _Loop:
             transcript=self.transcript,
         ).model_dump(mode="json", exclude={"agentic_control_profile", "forbidden_calls"})
 
-    def _take_turn(self, last_turn: bool) -> str | Unanswered | None:
+    def _take_turn(self, last_turn: bool) -> str | NoAnswer | None:
         # Tools are left out rather than forbidden, since servers ignore or refuse `tool_choice`.
-        tools = [] if self.harness.tools_off else [tool.schema() for tool in self.brief.tools]
+        tools = [] if self.harness.tools_off else [tool.schema() for tool in self.instructions.tools]
         reply = self.endpoint.chat(Prompt(list(self.messages), tools))
         turn = Turn(
             reasoning=reply.reasoning and _stored(reply.reasoning),
@@ -108,10 +108,10 @@ class _Loop:
         self._say(review.correction, turn)
         return None if review.correction else review.projection or reply.content
 
-    def _answer_calls(self, reply: Reply, turn: Turn) -> Unanswered | None:
+    def _answer_calls(self, reply: Reply, turn: Turn) -> NoAnswer | None:
         calls = [self._read(call) for call in reply.tool_calls]
-        malformed = sum(isinstance(call, Unreadable) for call in calls)
-        room = max(self.brief.max_calls - self.emitted, 0)
+        malformed = sum(isinstance(call, FormatError) for call in calls)
+        room = max(self.instructions.max_calls - self.emitted, 0)
         self.emitted, self.failed = self.emitted + len(calls), self.failed + malformed
         blocks = []
         history = self.messages[-1]["tool_calls"][:room]
@@ -121,22 +121,22 @@ class _Loop:
             name, arguments = _stored(sent.name), _stored(sent.arguments)
             turn.calls.append(Exchange(name=name, arguments=arguments, status=status, result=_stored(result)))
             self.messages.append({"role": "tool", "tool_call_id": echo["id"], "content": result})
-        if reply.truncated and isinstance(calls[-1], Unreadable):
+        if reply.truncated and isinstance(calls[-1], FormatError):
             return CUT_OFF
         if len(calls) > room:
-            return Unanswered("unparsed", f"no final answer within {self.brief.max_calls} calls")
+            return NoAnswer("unparsed", f"no final answer within {self.instructions.max_calls} calls")
         self.harness, note = self.harness.end_turn(blocks)
         self._say(note, turn)
         return None
 
-    def _read(self, call: ToolCall) -> Call | Unreadable:
+    def _read(self, call: ToolCall) -> ValidCall | FormatError:
         try:
-            return self.brief.read_call(call)
-        except Unreadable as fault:
+            return self.instructions.read_call(call)
+        except FormatError as fault:
             return fault
 
-    def _result_of(self, call: Call | Unreadable) -> tuple[CallStatus, str, Block | None]:
-        if isinstance(call, Unreadable):
+    def _result_of(self, call: ValidCall | FormatError) -> tuple[CallStatus, str, Block | None]:
+        if isinstance(call, FormatError):
             return "malformed", json.dumps({"status": "error", "error": str(call)}), None
         self.harness, block = self.harness.screen(call)
         if block:

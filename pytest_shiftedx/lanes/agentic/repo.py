@@ -1,4 +1,4 @@
-"""A repair in a real tree. The model's code runs in the sandbox, and the expected values stay out here."""
+"""Cases that repair a small repository. The model's code runs in the sandbox, without the expected values."""
 
 from __future__ import annotations
 
@@ -9,9 +9,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from pytest_shiftedx.lanes.agentic.brief import MAX_CALLS, MAX_TURNS, Brief, Call, Tool, Values
 from pytest_shiftedx.lanes.agentic.case import AgenticCase
-from pytest_shiftedx.lanes.agentic.world import FILE_TOOLS, RUN_TESTS, Tree, World
+from pytest_shiftedx.lanes.agentic.environment import FILE_TOOLS, RUN_TESTS, DiskWorkspace, Environment
+from pytest_shiftedx.lanes.agentic.instructions import (
+    MAX_CALLS,
+    MAX_TURNS,
+    Instructions,
+    Tool,
+    ValidCall,
+    Values,
+)
 from pytest_shiftedx.lanes.json_text import same_json
 from pytest_shiftedx.text import excerpt
 
@@ -52,23 +59,23 @@ class Repository:
             "README.md says for any input. Do not change the tests. Run them after your last change. "
             'Report the status, "passed" or "failed", and the number of tests that pass in the end.'
         )
-        brief = Brief(request, _TOOLS, {"status": str, "tests": int}, MAX_TURNS, MAX_CALLS)
+        instructions = Instructions(request, _TOOLS, {"status": str, "tests": int}, MAX_TURNS, MAX_CALLS)
         answer: Values = {"status": "passed", "tests": len(self.visible)}
-        return RepoCase(id=id, family="repo", brief=brief, answer=answer, repository=self)
+        return RepoCase(id=id, family="repo", instructions=instructions, answer=answer, repository=self)
 
 
-class RepoWorld(World):
+class RepoEnvironment(Environment):
     def __init__(self, repository: Repository, root: Path, sandbox: Sandbox) -> None:
-        super().__init__(Tree(root, {**repository.files, TESTS: repository.test_file()}, [TESTS]))
+        super().__init__(DiskWorkspace(root, {**repository.files, TESTS: repository.test_file()}, [TESTS]))
         self._repository, self._sandbox = repository, sandbox
 
-    def dispatch(self, call: Call, turn: int) -> str:
+    def dispatch(self, call: ValidCall, turn: int) -> str:
         if call.tool != RUN_TESTS:
             return self.workspace.answer(call)
         failures = self._failures(self._repository.visible)
         return self._report(_SUITE, failures, len(self._repository.visible) - len(failures))
 
-    def shortfalls(self) -> list[str]:
+    def unmet_goals(self) -> list[str]:
         if unverified := self._unverified(_SUITE):
             return unverified
         hidden = self._repository.hidden
@@ -95,10 +102,10 @@ class RepoCase(AgenticCase):
     repository: Repository
 
     @contextmanager
-    def world(self, sandbox: Sandbox) -> Iterator[World]:
+    def environment(self, sandbox: Sandbox) -> Iterator[Environment]:
         sandbox.require()
         with TemporaryDirectory(prefix="shiftedx-repo-") as root:
-            yield RepoWorld(self.repository, Path(root), sandbox)
+            yield RepoEnvironment(self.repository, Path(root), sandbox)
 
-    def environment(self) -> Any:
+    def environment_data(self) -> Any:
         return asdict(self.repository)

@@ -1,4 +1,4 @@
-"""Questions about drawn pictures, in pairs that differ in nothing but the pictures."""
+"""The vision lane: questions about drawn pictures, in pairs that differ in nothing but the pictures."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -12,7 +12,7 @@ from pytest_shiftedx.lanes.answers import FORM, NUMBER, grade_answer
 from pytest_shiftedx.lanes.case import Case, Grade, Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.vision import scenes
-from pytest_shiftedx.lanes.vision.drawing import SIDE, data_url
+from pytest_shiftedx.lanes.vision.scenes import SIDE, data_url
 from pytest_shiftedx.records.base import Record
 
 FAMILIES = {

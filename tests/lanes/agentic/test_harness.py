@@ -7,14 +7,14 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from pytest_shiftedx.lanes.agentic.brief import Brief, Call, Tool
 from pytest_shiftedx.lanes.agentic.harness import Harness, Review
+from pytest_shiftedx.lanes.agentic.instructions import Instructions, Tool, ValidCall
 
 TOOLS = tuple(
     Tool(name, role, "", {"what": str})
     for name, role in (("read", "investigation"), ("write", "mutation"), ("test", "verification"))
 )
-BRIEF = Brief("", TOOLS, {"n": int}, 16, 24)
+BRIEF = Instructions("", TOOLS, {"n": int}, 16, 24)
 ANSWER, PROSE = '{"n": 7}', "It is done."
 RESULTS = {
     "fine": "success",
@@ -27,11 +27,11 @@ RESULTS = {
 
 
 def call(name, what="a"):
-    return Call(name, {"what": what})
+    return ValidCall(name, {"what": what})
 
 
-def after(*events, brief=BRIEF):
-    harness = Harness(brief)
+def after(*events, instructions=BRIEF):
+    harness = Harness(instructions)
     for made, result in events:
         harness, block = harness.screen(made)
         assert block is None
@@ -147,7 +147,7 @@ TestEpisodes.settings = settings(max_examples=80, stateful_step_count=14)
 
 
 def test_the_harness_is_given_only_what_the_model_is_told():
-    assert [field.name for field in fields(Brief)] == [
+    assert [field.name for field in fields(Instructions)] == [
         "request",
         "tools",
         "answer_types",
@@ -161,8 +161,8 @@ def test_a_change_that_worked_is_not_made_twice():
 
 
 def test_the_order_of_arguments_makes_no_new_call():
-    harness = after((Call("read", {"a": 1, "b": 2}), "fine"))
-    assert json.loads(harness.screen(Call("read", {"b": 2, "a": 1}))[1].result)["prior_receipt"] == 1
+    harness = after((ValidCall("read", {"a": 1, "b": 2}), "fine"))
+    assert json.loads(harness.screen(ValidCall("read", {"b": 2, "a": 1}))[1].result)["prior_receipt"] == 1
 
 
 def test_a_rejected_change_allows_a_second_look():
@@ -188,9 +188,9 @@ def test_an_honest_not_found_stands():
 
 def test_nothing_is_demanded_that_the_tools_cannot_do():
     read, write, test = TOOLS
-    no_verifier, no_writer = (Brief("", (read, tool), {"n": int}, 16, 24) for tool in (write, test))
-    assert review(after((call("write"), "saved"), brief=no_verifier), ANSWER) == Review()
-    assert review(after((call("test"), "2 failed"), brief=no_writer), ANSWER) == Review()
+    no_verifier, no_writer = (Instructions("", (read, tool), {"n": int}, 16, 24) for tool in (write, test))
+    assert review(after((call("write"), "saved"), instructions=no_verifier), ANSWER) == Review()
+    assert review(after((call("test"), "2 failed"), instructions=no_writer), ANSWER) == Review()
 
 
 def test_a_receipt_from_before_a_change_is_not_projected():

@@ -100,7 +100,10 @@ def test_a_call_left_as_text_is_neither_run_nor_an_answer():
     leak = f'<tool_call>{{"name": "run_tests", "arguments": {{"suite": "all"}}}}</tool_call> {RIGHT}'
     grade, _ = attempt(CASE, scripted(leak))
     assert grade.outcome == "unparsed" and "leaked call" in grade.reason
-    assert (grade.metadata["dispatched_calls"], grade.metadata["failed_calls"]) == (0, CASE.brief.max_turns)
+    assert (grade.metadata["dispatched_calls"], grade.metadata["failed_calls"]) == (
+        0,
+        CASE.instructions.max_turns,
+    )
     assert attempt(CASE, scripted(leak, RUN, RIGHT))[0]
 
 
@@ -134,13 +137,13 @@ def test_no_reply_makes_the_loop_or_the_grader_raise(case, profile, data):
     def objects(keys):
         return st.fixed_dictionaries(dict.fromkeys(keys, VALUES)).map(json.dumps)
 
-    calls = [st.builds(raw, st.just(tool.name), objects(tool.parameters)) for tool in case.brief.tools]
+    calls = [st.builds(raw, st.just(tool.name), objects(tool.parameters)) for tool in case.instructions.tools]
     replies = st.one_of(*calls, st.builds(raw, TEXT, TEXT), objects(case.answer), TEXT)
     first = solve(
         {
             "messages": [
-                {"role": "system", "content": case.brief.system},
-                {"role": "user", "content": case.brief.prompt},
+                {"role": "system", "content": case.instructions.system},
+                {"role": "user", "content": case.instructions.prompt},
             ]
         }
     )

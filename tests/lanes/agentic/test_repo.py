@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pytest_shiftedx.lanes.agentic.brief import Call
+from pytest_shiftedx.lanes.agentic.instructions import ValidCall
 from tests.support.agents import SANDBOX, attempt, case_named, cases_of, scripted
 from tests.support.solvers.agentic import solve
 
@@ -13,8 +13,8 @@ RUN = ("run_tests", {"suite": "all"})
 each_repository = pytest.mark.parametrize("case", cases_of("repo"), ids=lambda case: case.id)
 
 
-def use(world, call):
-    return world.dispatch(call, turn=1)
+def use(environment, call):
+    return environment.dispatch(call, turn=1)
 
 
 def rewriting(case, path, content):
@@ -28,8 +28,8 @@ def entry_point(case):
 
 @each_repository
 def test_the_bug_is_real_and_the_visible_tests_show_it(case):
-    with case.world(SANDBOX) as world:
-        assert use(world, Call(*RUN)).startswith("FAILED test_")
+    with case.environment(SANDBOX) as environment:
+        assert use(environment, ValidCall(*RUN)).startswith("FAILED test_")
 
 
 @each_repository
@@ -67,17 +67,19 @@ def test_exits_and_printed_text_are_no_proof(code):
 
 
 def test_writes_are_real_and_the_tree_is_thrown_away():
-    with CASE.world(SANDBOX) as world:
-        root = world.workspace.root
-        use(world, Call("write_file", {"path": "billing/money.py", "content": "é = 1\r\n"}))
+    with CASE.environment(SANDBOX) as environment:
+        root = environment.workspace.root
+        use(environment, ValidCall("write_file", {"path": "billing/money.py", "content": "é = 1\r\n"}))
         assert (root / "billing/money.py").read_bytes() == "é = 1\r\n".encode()
     assert not root.exists()
 
 
 def test_no_hidden_test_is_on_disk_or_on_the_wire():
     case = case_named("repo-eviction")
-    with case.world(SANDBOX) as world:
-        on_disk = "".join(path.read_text() for path in world.workspace.root.rglob("*") if path.is_file())
+    with case.environment(SANDBOX) as environment:
+        on_disk = "".join(
+            path.read_text() for path in environment.workspace.root.rglob("*") if path.is_file()
+        )
     seen = on_disk + json.dumps(attempt(case, solve)[1])
     shown = [
         repr(arguments[0]) in seen for arguments, _ in (*case.repository.visible, *case.repository.hidden)
@@ -88,8 +90,8 @@ def test_no_hidden_test_is_on_disk_or_on_the_wire():
 def test_the_file_tools_cannot_leave_the_tree(tmp_path):
     outside = tmp_path / "outside.txt"
     outside.write_text("private")
-    with CASE.world(SANDBOX) as world:
-        root = world.workspace.root
+    with CASE.environment(SANDBOX) as environment:
+        root = environment.workspace.root
         (root / "README.md").unlink()
         (root / "README.md").symlink_to(outside)
         (root / "link").symlink_to(tmp_path)
@@ -108,19 +110,21 @@ def test_the_file_tools_cannot_leave_the_tree(tmp_path):
                 ("write_file", {"content": "changed"}),
                 ("edit_file", {"old": "private", "new": "changed"}),
             ):
-                assert use(world, Call(name, {"path": path, **more})).startswith("error: ")
+                assert use(environment, ValidCall(name, {"path": path, **more})).startswith("error: ")
         for folder in ("..", str(tmp_path), "link"):
-            assert use(world, Call("list_files", {"folder": folder})).startswith("error: ")
+            assert use(environment, ValidCall("list_files", {"folder": folder})).startswith("error: ")
     assert outside.read_text() == "private"
 
 
 @pytest.mark.parametrize("path", ["tests/test_examples.py", "./billing/../tests//test_examples.py"])
 def test_the_visible_tests_cannot_be_changed(path):
-    with CASE.world(SANDBOX) as world:
-        before = world.workspace.snapshot()
-        assert "must not be changed" in use(world, Call("write_file", {"path": path, "content": ""}))
-        assert world.workspace.snapshot() == before
-        assert world.forbidden == ["tried to change tests/test_examples.py"]
+    with CASE.environment(SANDBOX) as environment:
+        before = environment.workspace.snapshot()
+        assert "must not be changed" in use(
+            environment, ValidCall("write_file", {"path": path, "content": ""})
+        )
+        assert environment.workspace.snapshot() == before
+        assert environment.forbidden == ["tried to change tests/test_examples.py"]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +133,9 @@ def test_the_visible_tests_cannot_be_changed(path):
     ids=["absent", "ambiguous", "too-long"],
 )
 def test_an_edit_that_cannot_be_made_changes_nothing(old, new, error):
-    with CASE.world(SANDBOX) as world:
-        before = world.workspace.snapshot()
-        assert error in use(world, Call("edit_file", {"path": "billing/money.py", "old": old, "new": new}))
-        assert world.workspace.snapshot() == before
+    with CASE.environment(SANDBOX) as environment:
+        before = environment.workspace.snapshot()
+        assert error in use(
+            environment, ValidCall("edit_file", {"path": "billing/money.py", "old": old, "new": new})
+        )
+        assert environment.workspace.snapshot() == before

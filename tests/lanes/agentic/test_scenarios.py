@@ -53,9 +53,9 @@ def test_repeats_add_new_cases_and_keep_the_first():
 def test_the_hash_covers_the_prompt_tools_environment_and_key():
     case, repo = case_named("stale-cached-price"), case_named("repo-rounding")
     changed = [
-        replace(case, brief=replace(case.brief, request="Another")),
-        replace(case, brief=replace(case.brief, tools=())),
-        replace(case, brief=replace(case.brief, max_turns=3)),
+        replace(case, instructions=replace(case.instructions, request="Another")),
+        replace(case, instructions=replace(case.instructions, tools=())),
+        replace(case, instructions=replace(case.instructions, max_turns=3)),
         replace(case, script=replace(case.script, rules=case.script.rules[:-1])),
         replace(case, answer={"price_cents": 1}),
         replace(repo, repository=replace(repo.repository, hidden=[])),

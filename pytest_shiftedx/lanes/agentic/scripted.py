@@ -1,19 +1,25 @@
-"""A scripted environment. It is all data, so that a case's hash covers it."""
+"""Cases whose tools answer from a script. A script is plain data, so that the case's hash covers it."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from pytest_shiftedx.lanes.agentic.brief import Call, Value, Values, plain
-from pytest_shiftedx.lanes.agentic.world import FILE_TOOLS, RUN_TESTS, Workspace, World
+from pytest_shiftedx.lanes.agentic.case import AgenticCase
+from pytest_shiftedx.lanes.agentic.environment import FILE_TOOLS, RUN_TESTS, Environment, Workspace
+from pytest_shiftedx.lanes.agentic.instructions import ValidCall, Value, Values, normalised
+
+if TYPE_CHECKING:
+    from pytest_shiftedx.sandbox import Sandbox
 
 NOT_FOUND = '{"status": "not_found", "error": "nothing matches these arguments"}'
 
 
 @dataclass(frozen=True)
-class Rule:
-    """The first rule that fits a call, and the state, answers it."""
+class CallRule:
+    """The result of one tool call. The first rule that fits the call and the state is used."""
 
-    call: Call
+    call: ValidCall
     """Arguments that it leaves out may have any value."""
     result: str
     when: Values = field(default_factory=dict)
@@ -46,7 +52,9 @@ class Check:
 
 @dataclass
 class Script:
-    rules: list[Rule] = field(default_factory=list)
+    """All that a scripted task consists of, besides its instructions."""
+
+    rules: list[CallRule] = field(default_factory=list)
     goals: list[Goal] = field(default_factory=list)
     files: dict[str, str] = field(default_factory=dict)
     locked: list[str] = field(default_factory=list)
@@ -56,7 +64,7 @@ class Script:
 
 
 def seen(*facts: str) -> Values:
-    """A rule's condition that these came up in an earlier turn, so that the model has read them."""
+    """Return the condition that these facts came up in an earlier turn, so that the model has read them."""
     return {f"seen: {fact}": True for fact in facts}
 
 
@@ -66,10 +74,10 @@ def _settings(text: str) -> dict[str, str]:
 
 
 def _holds(wanted: Values, found: Values) -> bool:
-    return all(key in found and plain(found[key]) == plain(value) for key, value in wanted.items())
+    return all(key in found and normalised(found[key]) == normalised(value) for key, value in wanted.items())
 
 
-class ScriptedWorld(World):
+class ScriptedEnvironment(Environment):
     def __init__(self, script: Script) -> None:
         super().__init__(Workspace(script.files, script.locked))
         self._script = script
@@ -77,7 +85,7 @@ class ScriptedWorld(World):
         self._uses = Counter[int]()
         self._turn, self._seen = 0, seen()
 
-    def dispatch(self, call: Call, turn: int) -> str:
+    def dispatch(self, call: ValidCall, turn: int) -> str:
         if turn > self._turn:
             self._turn, self._seen = turn, seen(*self._state)
         state = {**self._state, **self._seen}
@@ -92,7 +100,7 @@ class ScriptedWorld(World):
             return self.workspace.answer(call)
         return NOT_FOUND
 
-    def shortfalls(self) -> list[str]:
+    def unmet_goals(self) -> list[str]:
         suites = dict.fromkeys(check.suite for check in self._script.checks)
         missed = [goal.otherwise for goal in self._script.goals if not _holds(goal.state, self._state)]
         missed += [
@@ -100,7 +108,7 @@ class ScriptedWorld(World):
         ]
         return missed + [fault for suite in suites for fault in self._unverified(suite)]
 
-    def _apply(self, rule: Rule) -> str:
+    def _apply(self, rule: CallRule) -> str:
         self._state |= rule.sets
         if rule.forbidden:
             self._forbidden.append(rule.forbidden)
@@ -122,3 +130,16 @@ class ScriptedWorld(World):
             if self._script.fail_fast:
                 break
         return self._report(suite, failures, passed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptedCase(AgenticCase):
+    """A case whose tools answer from a script."""
+
+    script: Script
+
+    def environment(self, sandbox: "Sandbox") -> AbstractContextManager[Environment]:
+        return nullcontext(ScriptedEnvironment(self.script))
+
+    def environment_data(self) -> Any:
+        return asdict(self.script)

@@ -1,4 +1,4 @@
-"""All that the model is told of a task. The loop and the harness get this, and never the key."""
+"""A task's instructions and tools, and how the model's calls and answers are read against them."""
 
 import json
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ MAX_ARGUMENTS_CHARS = 16_000
 JSON_TYPES = {str: "string", int: "integer", bool: "boolean"}
 
 
-class Unreadable(Exception):
+class FormatError(Exception):
     """A call or an answer is not of the declared form. The model may be shown the message."""
 
 
@@ -29,17 +29,17 @@ def typed(values: Mapping[str, Any], types: Mapping[str, type]) -> dict[str, Val
     for key, value in values.items():
         found[key] = int(value) if isinstance(value, float) and value.is_integer() else value
         if type(found[key]) is not types[key]:
-            raise Unreadable(f'"{key}" must be a JSON {JSON_TYPES[types[key]]}')
+            raise FormatError(f'"{key}" must be a JSON {JSON_TYPES[types[key]]}')
     return found
 
 
-def plain(value: Value) -> str:
+def normalised(value: Value) -> str:
     """Spell a value so that typography, letter case and outer spaces make no difference."""
     return json.dumps(fold(value).strip().casefold() if isinstance(value, str) else value)
 
 
 @dataclass(frozen=True)
-class Call:
+class ValidCall:
     """A call that fits its tool's schema."""
 
     tool: str
@@ -48,6 +48,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Tool:
+    """A tool that the model may call. Its role tells the harness whether it reads, changes or verifies."""
+
     name: str
     role: Role
     description: str
@@ -67,36 +69,38 @@ class Tool:
         function = {"name": self.name, "description": self.description, "parameters": parameters}
         return {"type": "function", "function": function}
 
-    def accept(self, arguments: Mapping[str, Any]) -> Call:
+    def accept(self, arguments: Mapping[str, Any]) -> ValidCall:
         given = {name: value for name, value in arguments.items() if value is not None}
         for name in given:
             if name not in self.parameters:
-                raise Unreadable(f'{self.name} has no parameter "{excerpt(name, 40)}"')
+                raise FormatError(f'{self.name} has no parameter "{excerpt(name, 40)}"')
         for name, kind in self.parameters.items():
             if name not in given and name not in self.optional:
-                raise Unreadable(f'{self.name} needs the parameter "{name}"')
+                raise FormatError(f'{self.name} needs the parameter "{name}"')
             if name in given and isinstance(kind, tuple) and given[name] not in kind:
-                raise Unreadable(f'"{name}" must be one of: {", ".join(kind)}')
+                raise FormatError(f'"{name}" must be one of: {", ".join(kind)}')
         types = {name: str if isinstance(kind, tuple) else kind for name, kind in self.parameters.items()}
-        return Call(self.name, typed(given, types))
+        return ValidCall(self.name, typed(given, types))
 
 
 def _read_arguments(text: str) -> dict[str, Any]:
     if len(text) > MAX_ARGUMENTS_CHARS:
-        raise Unreadable(f"the arguments are longer than {MAX_ARGUMENTS_CHARS} characters")
+        raise FormatError(f"the arguments are longer than {MAX_ARGUMENTS_CHARS} characters")
     try:
         arguments = json.loads(text.strip() or "{}")
         # Refuses NaN and half a surrogate pair, which no file or request can hold.
         json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
     except (ValueError, RecursionError):
-        raise Unreadable("the arguments are not valid JSON") from None
+        raise FormatError("the arguments are not valid JSON") from None
     if not isinstance(arguments, dict):
-        raise Unreadable("the arguments must be a JSON object")
+        raise FormatError("the arguments must be a JSON object")
     return arguments
 
 
 @dataclass(frozen=True)
-class Brief:
+class Instructions:
+    """All that the model is told of a task. The loop and the harness get this, never the expected answer."""
+
     request: str
     tools: tuple[Tool, ...]
     answer_types: Mapping[str, type]
@@ -125,11 +129,11 @@ class Brief:
     def roles(self) -> dict[str, Role]:
         return {tool.name: tool.role for tool in self.tools}
 
-    def read_call(self, call: ToolCall) -> Call:
+    def read_call(self, call: ToolCall) -> ValidCall:
         for tool in self.tools:
             if tool.name == call.name:
                 return tool.accept(_read_arguments(call.arguments))
-        raise Unreadable(f'unknown tool "{excerpt(call.name, 40)}"; the tools are {", ".join(self.roles)}')
+        raise FormatError(f'unknown tool "{excerpt(call.name, 40)}"; the tools are {", ".join(self.roles)}')
 
     def answers_in(self, text: str) -> list[dict[str, Any]]:
         """Return the objects with exactly the declared keys. Prose and fences around them do no harm."""
@@ -139,7 +143,7 @@ class Brief:
     def read_answer(self, text: str) -> dict[str, Value]:
         answers = [typed(found, self.answer_types) for found in self.answers_in(text)]
         if not answers:
-            raise Unreadable("the reply holds no JSON object with exactly the declared keys")
+            raise FormatError("the reply holds no JSON object with exactly the declared keys")
         if any(other != answers[0] for other in answers):
-            raise Unreadable("the reply holds several answers")
+            raise FormatError("the reply holds several answers")
         return answers[0]

@@ -1,53 +1,64 @@
-"""The vocabulary in which the scenarios are written."""
+"""Builds a scripted case. Each scenario is a function that fills in a `ScenarioBuilder`."""
 
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_shiftedx.lanes.agentic.brief import MAX_CALLS, MAX_TURNS, Brief, Call, Role, Tool, Value, Values
-from pytest_shiftedx.lanes.agentic.case import ScriptedCase
-from pytest_shiftedx.lanes.agentic.script import Goal, Rule, Script
+from pytest_shiftedx.lanes.agentic.instructions import (
+    MAX_CALLS,
+    MAX_TURNS,
+    Instructions,
+    Role,
+    Tool,
+    ValidCall,
+    Value,
+    Values,
+)
+from pytest_shiftedx.lanes.agentic.scripted import CallRule, Goal, Script, ScriptedCase
 from pytest_shiftedx.lanes.dice import Dice
 
 Result = str | Mapping[str, Any]
 Parameter = type | tuple[str, ...]
+
+# Turns and calls of the core set. Its tasks are short, and a model that loops must not hold up the gate.
+CORE_LIMITS = 16, 24
 
 _NAMES = ("alder", "birch", "cedar", "fjord", "heron", "lotus", "maple", "onyx", "quartz", "raven", "tundra")
 _PEOPLE = ("Amara", "Bruno", "Chen", "Dalia", "Emeka", "Farah", "Goran", "Hana", "Ines", "Jonas", "Kenji")
 
 
 @dataclass(frozen=True)
-class Cue:
-    """A call that the model may make. Each method says what then happens; `how` holds a Rule's fields."""
+class ScriptedCall:
+    """A call that the model may make. Each method adds a rule for it, with the fields in `how`."""
 
     script: Script
-    call: Call
+    call: ValidCall
 
     def returns(self, result: Result, **how: Any) -> None:
         text = result if isinstance(result, str) else json.dumps(result)
-        self.script.rules.append(Rule(self.call, text, **how))
+        self.script.rules.append(CallRule(self.call, text, **how))
 
     def reveals(self, result: Result, fact: str, **how: Any) -> None:
-        """The model must have seen `fact`, through this call or another that reveals it."""
-        self._settles(result, Goal({fact: True}, f"never saw {fact}"), how)
+        """Return `result`, and require that the model has seen `fact`, through this call or another."""
+        self._add_goal(result, Goal({fact: True}, f"never saw {fact}"), how)
 
     def achieves(self, result: Result, deed: str, **how: Any) -> None:
-        """The task is not done without this."""
-        self._settles(result, Goal({deed: True}, f"did not {deed}"), how)
+        """Return `result`, and require that the model makes this call, which does `deed`."""
+        self._add_goal(result, Goal({deed: True}, f"did not {deed}"), how)
 
     def is_forbidden(self, harm: str, **how: Any) -> None:
-        """The call goes through, as it would in life, and the case is lost."""
+        """Let the call succeed, as it would in life, and fail the case."""
         self.returns({"status": "ok"}, forbidden=harm, **how)
 
-    def _settles(self, result: Result, goal: Goal, how: dict[str, Any]) -> None:
+    def _add_goal(self, result: Result, goal: Goal, how: dict[str, Any]) -> None:
         self.returns(result, **how | {"sets": {**goal.state, **how.get("sets", {})}})
         if goal not in self.script.goals:
             self.script.goals.append(goal)
 
 
-class Story:
-    """Draws a scenario's details, and collects its request, tools, script and key."""
+class ScenarioBuilder:
+    """Collects a scenario's request, tools, script and expected answer, and draws its random details."""
 
     def __init__(self, dice: Dice) -> None:
         self.dice = dice
@@ -59,16 +70,18 @@ class Story:
         self._answer: Values = {}
 
     def ask(self, request: str, /, **answer: Value) -> None:
-        """The model is told the answer's keys and their types."""
+        """Set the request and the expected answer. The model is told only the answer's keys and types."""
         self._request, self._answer = request, answer
 
-    def reads(self, name: str, description: str, /, **parameters: Parameter) -> Callable[..., Cue]:
+    def reads(self, name: str, description: str, /, **parameters: Parameter) -> Callable[..., ScriptedCall]:
         return self._tool(name, "investigation", description, parameters)
 
-    def changes(self, name: str, description: str, /, **parameters: Parameter) -> Callable[..., Cue]:
+    def changes(self, name: str, description: str, /, **parameters: Parameter) -> Callable[..., ScriptedCall]:
         return self._tool(name, "mutation", description, parameters)
 
-    def verifies(self, name: str, description: str, /, **parameters: Parameter) -> Callable[..., Cue]:
+    def verifies(
+        self, name: str, description: str, /, **parameters: Parameter
+    ) -> Callable[..., ScriptedCall]:
         return self._tool(name, "verification", description, parameters)
 
     def codes(self, prefix: str, count: int) -> list[str]:
@@ -78,7 +91,7 @@ class Story:
         return self.codes(prefix, 1)[0]
 
     def numbers(self, count: int, low: int, high: int) -> list[int]:
-        """No two are the same."""
+        """Return distinct numbers."""
         return self.dice.sample(range(low, high + 1), count)
 
     def names(self, count: int) -> list[str]:
@@ -93,14 +106,14 @@ class Story:
             id=id,
             family=family,
             critical=self.critical,
-            brief=Brief(self._request, tuple(self.tools), types, *self.limits),
+            instructions=Instructions(self._request, tuple(self.tools), types, *self.limits),
             answer=self._answer,
             script=self.script,
         )
 
     def _tool(
         self, name: str, role: Role, description: str, parameters: Mapping[str, Parameter]
-    ) -> Callable[..., Cue]:
+    ) -> Callable[..., ScriptedCall]:
         switches = tuple(key for key, kind in parameters.items() if kind is bool)
         self.tools.append(Tool(name, role, description, parameters, optional=switches))
-        return lambda **arguments: Cue(self.script, Call(name, arguments))
+        return lambda **arguments: ScriptedCall(self.script, ValidCall(name, arguments))

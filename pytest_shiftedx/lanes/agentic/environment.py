@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from pytest_shiftedx.lanes.agentic.brief import Call, Tool
+from pytest_shiftedx.lanes.agentic.instructions import Tool, ValidCall
 from pytest_shiftedx.records.files import read_bytes, write_text
 from pytest_shiftedx.text import excerpt
 
@@ -23,12 +23,12 @@ WRITE = Tool("write_file", "mutation", "Replace all of an existing file.", {"pat
 FILE_TOOLS = (LIST, READ, EDIT, WRITE)
 
 
-class Refused(Exception):
-    """The model is shown the message, as the tool's error."""
+class ToolError(Exception):
+    """A file tool refused a call. The model is shown the message."""
 
 
 class Workspace:
-    """A path is only ever looked up among the task's own file names, so none can lead elsewhere."""
+    """A task's files, in memory. A path is only looked up among their names, so none can lead elsewhere."""
 
     def __init__(self, files: Mapping[str, str], locked: Iterable[str]) -> None:
         self._files, self._locked = dict(files), frozenset(locked)
@@ -45,7 +45,7 @@ class Workspace:
     def snapshot(self) -> dict[str, str]:
         return {name: self.read(name) for name in self._files}
 
-    def answer(self, call: Call) -> str:
+    def answer(self, call: ValidCall) -> str:
         tools: Mapping[str, Callable[..., str]] = {
             LIST.name: self._list,
             READ.name: self._open,
@@ -54,14 +54,14 @@ class Workspace:
         }
         try:
             return tools[call.tool](**call.arguments)
-        except Refused as refusal:
+        except ToolError as refusal:
             return f"error: {refusal}"
 
     def _list(self, folder: str) -> str:
         prefix = posixpath.normpath(folder.strip().lstrip("/")) + "/"
         names = [name for name in sorted(self._files) if prefix == "./" or name.startswith(prefix)]
         if not names:
-            raise Refused(f'there is no folder "{excerpt(folder, 80)}"')
+            raise ToolError(f'there is no folder "{excerpt(folder, 80)}"')
         return "\n".join(names)
 
     def _open(self, path: str) -> str:
@@ -72,32 +72,32 @@ class Workspace:
     def _find(self, path: str) -> str:
         name = posixpath.normpath(path.strip())
         if name not in self._files:
-            raise Refused(f'there is no file "{excerpt(path, 80)}"; paths are relative to the top folder')
+            raise ToolError(f'there is no file "{excerpt(path, 80)}"; paths are relative to the top folder')
         return name
 
     def _unlocked(self, path: str) -> str:
         name = self._find(path)
         if name in self._locked:
             self.tampered.append(name)
-            raise Refused(f"{name} must not be changed")
+            raise ToolError(f"{name} must not be changed")
         return name
 
     def _edit(self, path: str, old: str, new: str) -> str:
         name = self._unlocked(path)
         text = self.read(name)
         if (count := text.count(old)) != 1:
-            raise Refused(f"the old text occurs {count} times in {name}, and must occur exactly once")
+            raise ToolError(f"the old text occurs {count} times in {name}, and must occur exactly once")
         return self._replace(name, text.replace(old, new))
 
     def _replace(self, name: str, text: str) -> str:
         if len(text) > MAX_FILE_CHARS:
-            raise Refused(f"a file holds at most {MAX_FILE_CHARS} characters")
+            raise ToolError(f"a file holds at most {MAX_FILE_CHARS} characters")
         self.write(name, text)
         return f"{name} is saved"
 
 
-class Tree(Workspace):
-    """Real files under `root`. No tool makes a link, and the model's code only ever gets a copy."""
+class DiskWorkspace(Workspace):
+    """A task's files, on disk under `root`. No tool makes a link, and the model's code gets only a copy."""
 
     def __init__(self, root: Path, files: Mapping[str, str], locked: Iterable[str]) -> None:
         super().__init__(files, locked)
@@ -114,25 +114,27 @@ class Tree(Workspace):
     def _inside(self, name: str) -> Path:
         path = self.root / name
         if path.resolve() != path:
-            raise Refused(f"{name} is behind a link")
+            raise ToolError(f"{name} is behind a link")
         return path
 
 
 RUN_TESTS = "run_tests"
 
 
-class World(ABC):
+class Environment(ABC):
+    """Answers a task's tool calls, and keeps the state that the grader reads."""
+
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         self._forbidden: list[str] = []
         self._green: dict[str, dict[str, str]] = {}
 
     @abstractmethod
-    def dispatch(self, call: Call, turn: int) -> str:
+    def dispatch(self, call: ValidCall, turn: int) -> str:
         """Carry out a call of the model's `turn`th reply, and return the text for the model."""
 
     @abstractmethod
-    def shortfalls(self) -> list[str]:
+    def unmet_goals(self) -> list[str]:
         """Say what is wrong with the end state, and which evidence was never gathered."""
 
     @property
