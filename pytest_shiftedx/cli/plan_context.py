@@ -7,6 +7,7 @@ from pathlib import Path
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.lanes.context import LANE
 from pytest_shiftedx.lanes.registry import plan_lane
 from pytest_shiftedx.records.command_results import ContextPlan, PlannedPrompt
 from pytest_shiftedx.records.files import load, write_record
@@ -37,13 +38,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def plan_of(workload: Workload, path: Path) -> ContextPlan:
-    if "context" not in workload.lanes:
+    if LANE.name not in workload.lanes:
         raise InputError(f"{path}: lanes: has no context lane, only {', '.join(workload.lanes) or 'none'}")
     cases = [
         PlannedPrompt(
             case_id=case.id, family=case.family, critical=case.critical, case_hash=case.hash, **case.metadata
         )
-        for case in plan_lane(workload, "context", path, standalone_hooks()).cases
+        for case in plan_lane(workload, LANE.name, path, standalone_hooks()).cases
     ]
     total = sum(case.tokens for case in cases)
     return ContextPlan(workload=workload.name, case_count=len(cases), total_tokens=total, cases=cases)

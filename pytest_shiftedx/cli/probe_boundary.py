@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 from pytest_shiftedx.cli.front import add_run_options, require_server, run_pytest
 from pytest_shiftedx.errors import ExitStatus, InputError
+from pytest_shiftedx.lanes.boundary import LANE
 from pytest_shiftedx.records.command_results import BoundaryProbe, BoundaryResult
 from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.manifest import Manifest
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
         # pytest's report would point at a folder that is about to go.
         with redirect_stdout(io.StringIO()) as report:
             status = run_pytest(args, _arguments(args, Path(scratch, "workload.json"), files.path))
-        ledger = files.ledger("boundary")
+        ledger = files.ledger(LANE.name)
         if status == ExitStatus.USAGE or not (ledger.exists() and ledger.stat().st_size):
             sys.stdout.write(report.getvalue())
             return status
@@ -77,12 +78,12 @@ def _check_output(output: Path | None) -> None:
 
 def _arguments(args: argparse.Namespace, config: Path, folder: Path) -> list[str]:
     workload = load(Workload, shipped_folder("configs") / "context-boundary-v1.json")
-    workload.lanes["boundary"]["include_positive"] = args.include_positive
+    workload.lanes[LANE.name]["include_positive"] = args.include_positive
     write_record(config, workload)
     arguments = [f"--shiftedx-config={config}", f"--shiftedx-output={folder}"]
     if args.context_window is not None:
         arguments.append(f"--shiftedx-declare=context_window={args.context_window}")
-    return [*arguments, "-qq", "-rN", "cases/test_boundary.py"]
+    return [*arguments, "-qq", "-rN", f"cases/test_{LANE.name}.py"]
 
 
 def _result(manifest: Manifest, rows: list[Row], status: int) -> BoundaryResult:

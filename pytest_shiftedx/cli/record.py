@@ -10,7 +10,7 @@ from pytest_shiftedx.analysis.recordings import to_recording
 from pytest_shiftedx.cli.front import add_run_options, run_pytest
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.errors import ExitStatus
-from pytest_shiftedx.lanes.custom import PROMPT_REVISION
+from pytest_shiftedx.lanes.custom import LANE, PROMPT_REVISION
 from pytest_shiftedx.records.custom_cases import read_custom_cases
 from pytest_shiftedx.records.files import refuse_overwrite, validate, write_record
 from pytest_shiftedx.records.recording import Recording, RecordingManifest
@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     cases, manifest = read_custom_cases(args.cases), _manifest(args)
     files = RunFiles(args.run_folder or _new_folder(args.output))
-    kept = [files.path, files.manifest, files.summary, files.report, files.ledger("custom")]
+    kept = [files.path, files.manifest, files.summary, files.report, files.ledger(LANE.name)]
     refuse_overwrite([args.output, *dict.fromkeys(kept)], [args.cases])
     protect_inputs([args.output], [])
     status = run_pytest(args, _arguments(args, files.path))
@@ -88,7 +88,7 @@ def _arguments(args: argparse.Namespace, folder: Path) -> list[str]:
         f"--shiftedx-declare=hf_revision={args.revision}",
         f"--shiftedx-declare=host={args.hardware}",
         "--shiftedx-min-accuracy=0",
-        "cases/test_custom.py",
+        f"cases/test_{LANE.name}.py",
     ]
 
 

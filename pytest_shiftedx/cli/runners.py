@@ -4,7 +4,8 @@
 import argparse
 
 from pytest_shiftedx.cli.front import add_run_options, require_server, run_pytest
-from pytest_shiftedx.hooks import LANES
+from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.lanes.registry import LANES, find_lane
 
 DECLARED_BY_FLAG = {
     "hf_repo": ("OWNER/NAME", "the model's Hugging Face repository"),
@@ -16,9 +17,15 @@ DECLARED_BY_FLAG = {
 def configure(parser: argparse.ArgumentParser) -> None:
     add, command = parser.add_argument, parser.get_default("command")
     if command == "run-suite":
-        add("--suite", required=True, type=str.lower, choices=LANES, help="the lane to run")
-    else:
-        parser.set_defaults(suite="context" if command == "run-context" else None)
+        add(
+            "--suite",
+            required=True,
+            metavar="LANE",
+            help=f"the lane to run: {', '.join(LANES)}, or a plugin's",
+        )
+    else:  # run-LANE is short for run-suite --suite LANE
+        lane = command.removeprefix("run-")
+        parser.set_defaults(suite=lane if lane in LANES else None)
     add_run_options(parser)
     for key, (metavar, meaning) in DECLARED_BY_FLAG.items():
         add(f"--{key.replace('_', '-')}", metavar=metavar, help=meaning)
@@ -26,13 +33,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("-n", "--workers", type=int, metavar="N", help="cases at once (default: one for each replica)")
 
 
+def _lane_name(typed: str) -> str:
+    hooks = standalone_hooks()
+    name = typed if hooks.pytest_shiftedx_lane(name=typed) else typed.lower()
+    find_lane(name, f"--suite {typed}", hooks)
+    return name
+
+
 def run(args: argparse.Namespace) -> int:
     require_server(args)
     declared = {key: value for key in DECLARED_BY_FLAG if (value := getattr(args, key)) is not None}
     arguments = [f"--shiftedx-declare={key}={value}" for key, value in declared.items()]
     if args.suite:
-        lane = f"cases/test_{args.suite}.py"
-        arguments += [f"{lane}::test_{args.suite}[{case_id}]" for case_id in args.case_id] or [lane]
+        name = _lane_name(args.suite)
+        lane = f"cases/test_{name}.py"
+        arguments += [f"{lane}::test_{name}[{case_id}]" for case_id in args.case_id] or [lane]
     else:
         arguments += [f"cases::{case_id}" for case_id in args.case_id]
     if (workers := args.workers or len(args.endpoint or [])) > 1:

@@ -113,15 +113,16 @@ def list_cases(summary: Summary, runs: Sequence[Run]) -> CaseList:
         case.answers, case.trials_left_out = shown, len(case.answers) - len(shown)
         listed.cases.append(case)
         room -= len(shown)
-    told = [each for case in listed.cases for each in case.answers if _has_transcript(each.row)]
+    told = [each for case in listed.cases for each in case.answers if _has_transcript(summary, each)]
     for answer in told[:MOST_TRANSCRIPTS]:
         answer.transcript = AgenticMetadata.of(answer.row).transcript
     listed.transcripts_left_out = len(told[MOST_TRANSCRIPTS:])
     return listed
 
 
-def _has_transcript(row: Row) -> bool:
-    return row.lane == "agentic" and bool(row.metadata.get("transcript"))
+def _has_transcript(summary: Summary, answer: Answer) -> bool:
+    row, summary_lane = answer.row, summary.arm(answer.arm).lanes[answer.row.lane]
+    return summary_lane.traits.multi_turn and bool(row.metadata.get("transcript"))
 
 
 def _answers_by_case(summary: Summary, runs: Iterable[Run]) -> dict[tuple[str, str, str], list[Answer]]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from pytest_shiftedx.records.summary import Comparison, LaneComparison, Paired, Summary
 from pytest_shiftedx.report import numbers as n
-from pytest_shiftedx.report.scores import TOOL_LANES
 from pytest_shiftedx.report.tables import (
     Axis,
     Cell,
@@ -80,8 +79,8 @@ def _remarks(summary: Summary, comparison: Comparison, name: str) -> Iterator[st
         yield "partial" + (f": {lane.unpaired:,} unpaired" if lane.unpaired else "")
     if old.errors or new.errors:
         yield f"errors: {old.errors:,} in the baseline, {new.errors:,} in the candidate"
-    if name in TOOL_LANES:
-        scores = (summary.arm(arm).lanes.get(name) for arm in (lane.baseline, comparison.candidate))
+    scores = [summary.arm(arm).lanes.get(name) for arm in (lane.baseline, comparison.candidate)]
+    if any(score and score.traits.expects_tool_calls for score in scores):
         counts = (n.count(score.tool_call_messages if score else None) or "unknown" for score in scores)
         yield f"tool_call_messages from {' to '.join(counts)}"
     yield labelled("ECE {} (self-reported)", n.ece(lane.ece_delta, "+"))

@@ -42,7 +42,9 @@ def render_html(summary: Summary, runs: Sequence[Run]) -> str:
     listed = case_list.list_cases(summary, runs)
     contracts = [contract_of(run.manifest) for run in runs if run.manifest]
     sections: dict[str, list[Part]] = {
-        "Scores": tables(scores.score_tables, scores.agentic_tables, scores.trial_tables)
+        "Scores": tables(
+            scores.score_tables, scores.agentic_tables, scores.figure_tables, scores.trial_tables
+        )
         + tables(scores.family_tables, template="folded.html"),
         "Differences": tables(differences.delta_tables, differences.speed_tables),
         "Drift": tables(drift.drift_tables),

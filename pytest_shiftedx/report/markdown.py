@@ -15,6 +15,7 @@ TABLES = (
     drift.drift_tables,
     scores.context_tables,
     scores.agentic_tables,
+    scores.figure_tables,
     scores.trial_tables,
     costs.acceptance_tables,
     costs.energy_tables,

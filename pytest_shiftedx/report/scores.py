@@ -8,7 +8,6 @@ from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.report.tables import Axis, Cell, Line, Table, keys_of, labelled, tabulate
 
 SHARES = Axis(0, 1)
-TOOL_LANES = ("tools", "agentic")
 
 
 def by_lane(summary: Summary) -> Iterator[tuple[str, ArmSummary, LaneSummary]]:
@@ -19,7 +18,7 @@ def by_lane(summary: Summary) -> Iterator[tuple[str, ArmSummary, LaneSummary]]:
 
 def score_tables(summary: Summary) -> list[Table]:
     lines = [
-        Line({"Lane": name, **keys_of(arm)}, _score(lane), list(lane_remarks(name, lane)))
+        Line({"Lane": name, **keys_of(arm)}, _score(lane), list(lane_remarks(lane)))
         for name, arm, lane in by_lane(summary)
     ]
     notes = [
@@ -42,7 +41,7 @@ def _score(lane: LaneSummary) -> dict[str, Cell | str]:
     }
 
 
-def lane_remarks(name: str, lane: LaneSummary) -> Iterator[str]:
+def lane_remarks(lane: LaneSummary) -> Iterator[str]:
     if lane.left_out:
         yield f"left out: {lane.left_out}"
     elif lane.partial:
@@ -56,7 +55,7 @@ def lane_remarks(name: str, lane: LaneSummary) -> Iterator[str]:
         yield f"{lane.empty:,} empty"
     if lane.retries:
         yield f"{lane.retries:,} retried"
-    if name in TOOL_LANES or lane.tool_call_messages:
+    if lane.traits.expects_tool_calls or lane.tool_call_messages:
         yield tool_call_messages(lane.tool_call_messages)
     if calibration := lane.calibration:
         stated = f", on {n.percent(calibration.coverage)} of answers" if calibration.coverage < 1 else ""
@@ -69,6 +68,22 @@ def lane_remarks(name: str, lane: LaneSummary) -> Iterator[str]:
 
 def tool_call_messages(number: int | None) -> str:
     return f"tool_call_messages {n.count(number) or 'unknown'}"
+
+
+def figure_tables(summary: Summary) -> list[Table]:
+    """Return a table for each lane that has figures of its own."""
+    lines: dict[str, list[Line]] = {}
+    for name, arm, lane in by_lane(summary):
+        if lane.figures and not lane.void:
+            cells = {heading: _figure(value) for heading, value in lane.figures.items()}
+            lines.setdefault(f"Figures of {name}", []).append(Line(keys_of(arm), cells))
+    return [table for title, found in lines.items() for table in tabulate(title, found)]
+
+
+def _figure(value: int | float | str | None) -> str:
+    if isinstance(value, str):
+        return value
+    return n.count(value) if isinstance(value, int) else n.amount(value)
 
 
 def trial_tables(summary: Summary) -> list[Table]:

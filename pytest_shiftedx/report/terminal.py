@@ -1,12 +1,17 @@
-"""The scorecard that ends a run. The verdict comes last, where the eye lands."""
+"""The summary as the terminal shows it: tables first, and the verdict last, where the eye lands."""
 
+import io
 import textwrap
-import unicodedata
 from collections.abc import Iterator, Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
 
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report import costs, differences, drift, scores, verdicts
-from pytest_shiftedx.report.tables import Cell, Table, labelled, split_by_arm
+from pytest_shiftedx.report.tables import Cell, Table, Tone, labelled, split_by_arm
 from pytest_shiftedx.report.verdicts import Statement
 from pytest_shiftedx.text import printable
 
@@ -14,6 +19,7 @@ TABLES = (
     scores.score_tables,
     scores.context_tables,
     scores.agentic_tables,
+    scores.figure_tables,
     scores.trial_tables,
     costs.acceptance_tables,
     costs.energy_tables,
@@ -23,7 +29,7 @@ TABLES = (
 )
 NARROWEST, WIDEST = 40, 160
 GAP = "  "
-_STYLES = {"good": "32", "bad": "31", "warn": "33", "bold": "1", "faint": "2"}
+_COLOURS = {"": "", "good": "green", "bad": "red", "warn": "yellow"}
 
 
 def render_terminal(summary: Summary, *, width: int, colour: bool) -> str:
@@ -38,10 +44,14 @@ def render_terminal(summary: Summary, *, width: int, colour: bool) -> str:
 
 
 class Screen:
-    """Lays text out by hand, since importing a table library would cost more than a short run."""
+    """Lays out tables and statements for one width. Text goes to rich as `Text`, so it is never markup."""
 
     def __init__(self, width: int, colour: bool) -> None:
-        self.width, self.colour = min(max(width, NARROWEST), WIDEST), colour
+        self.width = min(max(width, NARROWEST), WIDEST)
+        # Panes keep a table narrow, so rich gets all the room and never cuts a figure or a name.
+        self._console = Console(
+            file=io.StringIO(), width=1 << 16, color_system="standard" if colour else None, no_color=False
+        )
 
     def statement(self, statement: Statement) -> Iterator[str]:
         scope = labelled(" ({})", statement.scope)
@@ -55,19 +65,19 @@ class Screen:
             yield from (GAP * 2 + printable(nodeid) for nodeid in statement.nodeids)  # whole, for pasting
 
     def fitted(self, table: Table) -> list[Table]:
-        is_too_wide = len(self._panes(_grid(table)[1], len(table.keys))) > 1
+        """Return the table, or one for each arm if it is too wide."""
+        is_too_wide = len(self._panes(_widths(_grid(table)), len(table.keys))) > 1
         return split_by_arm(table) if is_too_wide else [table]
 
     def table(self, table: Table) -> Iterator[str]:
         yield from self._heading(table.title, labelled(": {}", table.scope), "")
-        grid, widths = _grid(table)
+        grid = _grid(table)
+        widths = _widths(grid)
         for number, places in enumerate(self._panes(widths, len(table.keys))):
-            lines = [
-                self._line([row[at] for at in places], [widths[at] for at in places], table) for row in grid
-            ]
-            yield self._styled(lines[0], "faint")
+            head, *lines = self._pane([[row[at] for at in places] for row in grid], len(table.keys))
+            yield head
             room = self.width - sum(widths[at] + len(GAP) for at in places) - len(GAP)
-            for line, (_, _, remarks) in zip(lines[1:], table.lines, strict=True):
+            for line, (_, _, remarks) in zip(lines, table.lines, strict=True):
                 yield from self._with_remarks(line, "" if number else remarks, room)
         for note in table.notes:
             yield from self.wrap(note, GAP)
@@ -82,9 +92,9 @@ class Screen:
             break_on_hyphens=False,
         )
 
-    def _heading(self, word: str, rest: str, tone: str) -> list[str]:
+    def _heading(self, word: str, rest: str, tone: Tone) -> list[str]:
         first, *others = self.wrap(word + rest, later=GAP * 2)
-        return [self._styled(first[: len(word)], "bold", tone) + first[len(word) :], *others]
+        return [self._styled(first[: len(word)], f"bold {_COLOURS[tone]}") + first[len(word) :], *others]
 
     def _panes(self, widths: Sequence[int], keys: int) -> list[list[int]]:
         """Split a table that is still too wide into several, each of which repeats the keys."""
@@ -96,35 +106,40 @@ class Screen:
             panes[-1].append(place)
         return panes
 
-    def _line(self, cells: Sequence[Cell], widths: Sequence[int], table: Table) -> str:
-        line = ""
-        for place, (cell, width) in enumerate(zip(cells, widths, strict=True)):
-            text, padding = self._styled(_shown(cell), cell.tone), " " * (width - _columns(_shown(cell)))
-            line += GAP + (text + padding if place < len(table.keys) else padding + text)
-        return line
+    def _pane(self, rows: list[list[Text]], keys: int) -> list[str]:
+        """Return one line for each row. Keys stand on the left, and figures on the right."""
+        pane = RichTable(box=None, show_header=False, padding=(0, 0, 0, len(GAP)))
+        for place in range(len(rows[0])):
+            pane.add_column(justify="left" if place < keys else "right", no_wrap=True)
+        for row in rows:
+            pane.add_row(*row)
+        return self._rendered(pane).removesuffix("\n").split("\n")
 
     def _with_remarks(self, line: str, remarks: str, room: int) -> list[str]:
         if not remarks:
             return [line.rstrip()]
-        if _columns(printable(remarks)) <= room:
-            return [line + GAP + self._styled(printable(remarks), "faint")]
-        return [line.rstrip(), *(self._styled(each, "faint") for each in self.wrap(remarks, GAP * 2))]
+        if cell_len(printable(remarks)) <= room:
+            return [line + GAP + self._styled(printable(remarks), "dim")]
+        return [line.rstrip(), *(self._styled(each, "dim") for each in self.wrap(remarks, GAP * 2))]
 
-    def _styled(self, text: str, *styles: str) -> str:
-        codes = ";".join(_STYLES[style] for style in styles if style)
-        return f"\x1b[{codes}m{text}\x1b[0m" if codes and self.colour else text
+    def _styled(self, text: str, style: str) -> str:
+        return self._rendered(Text(text, style))
 
-
-def _grid(table: Table) -> tuple[list[list[Cell]], list[int]]:
-    """Return the cells under their heads, and each column's width."""
-    grid = [[Cell(name) for name in (*table.keys, *table.columns)]]
-    grid += [[*map(Cell, keys), *cells] for keys, cells, _ in table.lines]
-    return grid, [max(_columns(_shown(cell)) for cell in column) for column in zip(*grid, strict=True)]
+    def _rendered(self, what: Text | RichTable) -> str:
+        with self._console.capture() as capture:
+            self._console.print(what, end="")
+        return capture.get()
 
 
-def _shown(cell: Cell) -> str:
-    return printable(cell.text) or "-"
+def _grid(table: Table) -> list[list[Text]]:
+    """Return the heads, and then the cells of each line."""
+
+    def shown(cell: Cell) -> Text:
+        return Text(printable(cell.text) or "-", _COLOURS[cell.tone])
+
+    heads = [Text(printable(name), "dim") for name in (*table.keys, *table.columns)]
+    return [heads, *([*map(shown, [*map(Cell, keys), *cells])] for keys, cells, _ in table.lines)]
 
 
-def _columns(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+def _widths(grid: list[list[Text]]) -> list[int]:
+    return [max(text.cell_len for text in column) for column in zip(*grid, strict=True)]

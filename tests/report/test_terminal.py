@@ -115,6 +115,13 @@ def test_text_from_outside_cannot_command_the_terminal():
     assert all(line.isprintable() for line in shown(*runs, baseline="p").split("\n"))
 
 
+@pytest.mark.parametrize("colour", [False, True])
+def test_text_from_outside_is_not_markup(colour):
+    label = "[red]a[/b]:smile:"
+    text = shown(make_run("p", quality="P"), make_run(label, quality="W"), width=160, colour=colour)
+    assert f"quality  {label}" in text
+
+
 def test_colour_adds_nothing_but_colour():
     runs = full_run("parent"), full_run("q4", loss=0.25)
     coloured = shown(*runs, baseline="parent", colour=True)

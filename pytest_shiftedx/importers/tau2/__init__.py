@@ -10,6 +10,7 @@ from typing import Any
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.importers.tau2.results import Results, Simulation, Speaker, Task, read_results
 from pytest_shiftedx.importers.tau2.turns import count_work, time_turns
+from pytest_shiftedx.lanes import agentic
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.clock import in_zone
 from pytest_shiftedx.records.manifest import Manifest, PlannedCase, WorkloadFacts
@@ -17,7 +18,7 @@ from pytest_shiftedx.records.row import GRADED, Outcome, Row
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.text import excerpt
 
-LANE = "agentic"
+LANE = agentic.LANE.name
 _FINISHED = (None, "user_stop", "agent_stop")
 # Any other end says nothing of the agent's skill: a server, a deadline or the simulated user failed.
 _AGENT_FAILED = ("max_steps", "too_many_errors", "agent_error")

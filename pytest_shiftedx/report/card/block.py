@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
+from pytest_shiftedx.lanes.registry import CARD_LANES, built_in_lane
 from pytest_shiftedx.records.manifest import Declaration, Manifest
 from pytest_shiftedx.records.summary import LaneSummary
 from pytest_shiftedx.report import numbers as n
@@ -14,13 +15,6 @@ from pytest_shiftedx.report.run_details import settings, thinking
 from pytest_shiftedx.report.scores import effective_length, lane_remarks
 from pytest_shiftedx.report.tables import Line, labelled, surface_of, tabulate
 
-LANE_TITLES = {
-    "quality": "Quality",
-    "context": "Long context",
-    "tools": "Tool calling",
-    "agentic": "Agentic",
-    "vision": "Vision",
-}
 INTRODUCTION = (
     "Measured with pytest-shiftedx, an independent implementation of Shiftedx Bench. Its cases are its own, "
     "so these scores are not comparable with those of the original Shiftedx Bench."
@@ -34,7 +28,7 @@ CAVEAT = (
 def render_block(evidence: Evidence, claims: Claims) -> str:
     tested = evidence.main
     shown = [lane for lane in lanes_on_card(tested, claims) if tested.scores.lanes[lane].graded]
-    lanes = [lane for lane in dict.fromkeys([*LANE_TITLES, *shown]) if lane in shown]
+    lanes = [lane for lane in dict.fromkeys([*CARD_LANES, *shown]) if lane in shown]
     (table,) = tabulate("", [_line(lane, tested) for lane in lanes])
     repository, revision = claims.declared["hf_repo"], claims.declared["hf_revision"].lower()
     link = f"[`{repository}@{revision}`](https://huggingface.co/{repository}/tree/{revision})"
@@ -46,8 +40,8 @@ def render_block(evidence: Evidence, claims: Claims) -> str:
 
 def _line(name: str, tested: Tested) -> Line:
     lane, profile = tested.scores.lanes[name], tested.arm.agentic_profile
-    title = LANE_TITLES.get(name, name) + (
-        f" ({profile})" if name == "agentic" and profile != "baseline" else ""
+    title = (lane.traits.title or name) + (
+        f" ({profile})" if lane.traits.multi_turn and profile != "baseline" else ""
     )
     cells = {
         "Passed": n.fraction(lane.passed, lane.graded),
@@ -58,7 +52,7 @@ def _line(name: str, tested: Tested) -> Line:
         "Median decode": n.amount(lane.decode_tok_s, "tok/s") or "not measured",
         "Peak memory": n.gibibytes(lane.peak_memory_bytes),
     }
-    remarks = [remark for remark in lane_remarks(name, lane) if not remark.endswith(" truncated")]
+    remarks = [remark for remark in lane_remarks(lane) if not remark.endswith(" truncated")]
     return Line({"Lane": title}, cells, [*remarks, _harness(lane)])
 
 
@@ -71,7 +65,7 @@ def _harness(lane: LaneSummary) -> str:
 
 def _terms(evidence: Evidence, claims: Claims, lanes: list[str]) -> Iterator[tuple[str, str]]:
     tested = evidence.main
-    arm, context = tested.arm, tested.scores.lanes.get("context")
+    arm = tested.arm
 
     def by_lane(describe: Callable[[Manifest], str]) -> str:
         """Each lane may have come from a run of its own."""
@@ -89,10 +83,11 @@ def _terms(evidence: Evidence, claims: Claims, lanes: list[str]) -> Iterator[tup
     version = by_lane(lambda each: f"pytest-shiftedx {each.versions.get('pytest-shiftedx', '')}".rstrip())
     yield "Benchmark", f"{version}, revision {claims.declared['benchmark_revision'].lower()}"
     yield "Workload", by_lane(_workload) + f"; profile {claims.profile}"
-    yield "Not tested", ", ".join(title.lower() for lane, title in LANE_TITLES.items() if lane not in lanes)
-    if context and context.context:
-        lengths = ", ".join(n.count(length.tokens) for length in context.context.lengths)
-        effective = effective_length(context.context)
+    untested = (built_in_lane(lane) for lane in CARD_LANES if lane not in lanes or lane not in arm.traits)
+    yield "Not tested", ", ".join(str(lane.title).lower() for lane in untested if lane)
+    for context in filter(None, (lane.context for lane in tested.scores.lanes.values())):
+        lengths = ", ".join(n.count(length.tokens) for length in context.lengths)
+        effective = effective_length(context)
         yield "Context lengths represented", f"{lengths} tokens; effective tested context: {effective}"
     runtime = stated("runtime") + labelled(", build {}", arm.declared.get("runtime_commit", ""))
     yield "Runtime contract", f"{runtime}; KV cache {stated('kv_cache')}; MTP depth {stated('mtp_depth')}"

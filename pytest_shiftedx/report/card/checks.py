@@ -1,4 +1,4 @@
-"""Every reason to refuse a card. Its scores are public, so what is in doubt is refused."""
+"""Finds every reason to refuse a model card. Its scores are public, so what is in doubt is refused."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -62,8 +62,12 @@ def _runs(tested: Tested) -> Iterator[str]:
 
 
 def lanes_on_card(tested: Tested, claims: Claims) -> list[str]:
-    left_out = {*tested.arm.left_out, *(["vision"] if claims.profile == "text" else [])}
+    left_out = {*tested.arm.left_out, *(_image_lanes(tested) if claims.profile == "text" else [])}
     return [lane for lane in dict.fromkeys([*tested.arm.rows, *tested.arm.plan]) if lane not in left_out]
+
+
+def _image_lanes(tested: Tested) -> list[str]:
+    return [lane for lane, traits in tested.arm.traits.items() if traits.needs_images]
 
 
 def _rows(tested: Tested, claims: Claims) -> Iterator[str]:
@@ -97,9 +101,11 @@ def _against_plan(tested: Tested, lane: str, manifest: Manifest) -> Iterator[str
 
 
 def _profile(tested: Tested, claims: Claims) -> Iterator[str]:
-    """Under the profile auto, the vision lane's rows tell which it was."""
+    """Check --profile against the run. Under the profile auto, the rows that needed images tell."""
     others = {manifest.profile for manifest in tested.arm.manifests} - {"auto", claims.profile}
-    saw = any(row.outcome != "skipped" for row in tested.arm.rows.get("vision", []))
+    saw = any(
+        row.outcome != "skipped" for lane in _image_lanes(tested) for row in tested.arm.rows.get(lane, [])
+    )
     if others:
         yield f"--profile is {claims.profile}, but the manifest says {others.pop()}"
     elif claims.profile == "text" and saw:
@@ -129,7 +135,7 @@ def _leaks(tested: Tested, claims: Claims, keys: Iterable[Declaration]) -> Itera
 
 
 def _window(evidence: Evidence, claims: Claims) -> Iterator[str]:
-    """A host that crashes leaves no row, so host-limited needs none."""
+    """Check the window claim. A host that crashes leaves no row, so host-limited needs none."""
     found, claimed, tested = evidence.window_status, claims.window_status, evidence.window
     if evidence.sentinel and not tested.window_rows:
         yield f"--max-window-run: has no row of {MAX_WINDOW:,} tokens"

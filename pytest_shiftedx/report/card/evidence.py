@@ -1,6 +1,6 @@
-"""What a card would claim, and the runs that must bear it out."""
+"""Gathers the runs that a model card rests on, and the claims that the command line makes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +9,8 @@ from pluggy import HookRelay
 from pytest_shiftedx.analysis.arms import Arm, group_arms
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.records.manifest import Declaration
+from pytest_shiftedx.lanes.stored import lane_traits
+from pytest_shiftedx.records.manifest import Declaration, LaneTraits
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import ArmSummary, Violation
@@ -31,6 +32,8 @@ class Claims:
 
 @dataclass(frozen=True)
 class Tested:
+    """The arm that a card is about, with its scores."""
+
     arm: Arm
     scores: ArmSummary
     violations: list[Violation]
@@ -41,7 +44,7 @@ class Tested:
 
     @property
     def window_rows(self) -> list[Row]:
-        return [row for row in self.arm.rows.get("context", []) if _fills_the_window(row)]
+        return [row for row in self.arm.all_rows if _fills_the_window(row, self.arm.traits)]
 
 
 @dataclass(frozen=True)
@@ -85,15 +88,17 @@ def recorded(arm: Arm, key: Declaration) -> list[str]:
     return list(dict.fromkeys(str(value).strip() for value in found if value not in (None, "")))
 
 
-def _fills_the_window(row: Row) -> bool:
+def _fills_the_window(row: Row, traits: Mapping[str, LaneTraits]) -> bool:
+    lane = traits.get(row.lane, LaneTraits())
     tokens = row.metadata.get("tokens") or row.telemetry.requested_prompt_tokens
-    return row.lane == "context" and isinstance(tokens, int) and tokens >= MAX_WINDOW
+    return lane.needs_tokenizer and lane.in_verdict and isinstance(tokens, int) and tokens >= MAX_WINDOW
 
 
 def _is_sentinel(run: Run) -> bool:
     cases = {row.case_id for row in run.rows}
     planned = {case.case_id for case in run.manifest.plan} if run.manifest else cases
-    return planned <= cases and all(map(_fills_the_window, run.rows))
+    traits = lane_traits(run)
+    return planned <= cases and all(_fills_the_window(row, traits) for row in run.rows)
 
 
 def _tested(runs: Sequence[Run], name: str | None, claims: Claims, hooks: HookRelay) -> Tested:

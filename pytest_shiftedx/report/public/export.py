@@ -8,6 +8,7 @@ from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.lanes.stored import lane_traits, upgrade
 from pytest_shiftedx.records.agentic import AgenticCounters, agent_spans
 from pytest_shiftedx.records.row import Row, Telemetry
 from pytest_shiftedx.records.runs import Run
@@ -55,7 +56,7 @@ AGENTIC_COUNTERS = {
 }
 
 
-def public_row(row: Row, label: str) -> Row:
+def public_row(row: Row, label: str, multi_turn: bool = False) -> Row:
     case_id = values.name(row.case_id)
     # A user's test function has its node id for a case id, and its name for a family.
     family = values.name if case_id == row.case_id else values.withheld
@@ -68,15 +69,17 @@ def public_row(row: Row, label: str) -> Row:
         nodeid=_nodeid(row) if case_id == row.case_id else None,
         lane=values.name(row.lane),
         family=row.family and family(row.family),
+        group=row.group and values.withheld(row.group),
         critical=row.critical,
         outcome=row.outcome,
         violation=row.violation and values.name(row.violation),
         confidence=row.confidence,
+        grader_version=row.grader_version,
         case_hash=values.hexadecimal(row.case_hash),
         started_at=row.started_at,
         ended_at=row.ended_at,
         telemetry=Telemetry(**row.telemetry.model_dump(include=TELEMETRY)),
-        metadata=_metadata(row),
+        metadata=_metadata(row, multi_turn),
     )
 
 
@@ -89,9 +92,9 @@ def _nodeid(row: Row) -> str | None:
     return row.nodeid if is_shipped and values.name(row.lane) == row.lane else None
 
 
-def _metadata(row: Row) -> dict[str, Any]:
+def _metadata(row: Row, multi_turn: bool) -> dict[str, Any]:
     kept = {key: row.metadata[key] for key in METADATA if isinstance(row.metadata.get(key), int | float)}
-    if row.lane == "agentic":
+    if multi_turn:
         kept |= AgenticCounters.of(row).model_dump(include=AGENTIC_COUNTERS & row.metadata.keys())
         if (spans := agent_spans(row)) is not None:
             kept["agent_spans"] = spans
@@ -103,9 +106,11 @@ _SCORES = {"planned", "graded", "passed", "accuracy", "ci", "outcomes", "partial
 
 def public_run(run: Run, label: str | None = None) -> Run:
     """`label` replaces the run's own. Retried rows stay, so that the count of retries does too."""
+    run = upgrade(run)
+    multi_turn = {lane for lane, traits in lane_traits(run).items() if traits.multi_turn}
     labels = {own: label or _label(own, run) for own in {row.label for row in run.rows}}
     manifest = run.manifest and public_manifest(run.manifest, label or _label(run.manifest.label, run))
-    return Run([public_row(row, labels[row.label]) for row in run.rows], manifest)
+    return Run([public_row(row, labels[row.label], row.lane in multi_turn) for row in run.rows], manifest)
 
 
 def _label(label: str, run: Run) -> str:

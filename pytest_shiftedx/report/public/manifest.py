@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from pytest_shiftedx.lanes.registry import built_in_lane
 from pytest_shiftedx.records.files import validate
 from pytest_shiftedx.records.manifest import (
     Declaration,
+    LaneTraits,
     Limits,
     Manifest,
     PlannedCase,
@@ -178,6 +180,8 @@ def public_manifest(manifest: Manifest, label: str) -> Manifest:
                 for lane, settings in manifest.workload.lanes.items()
             },
         ),
+        lanes=manifest.lanes
+        and {values.name(lane): _traits(lane, traits) for lane, traits in manifest.lanes.items()},
         chosen_lanes=manifest.chosen_lanes and [values.name(lane) for lane in manifest.chosen_lanes],
         plan=[
             PlannedCase(
@@ -185,10 +189,17 @@ def public_manifest(manifest: Manifest, label: str) -> Manifest:
                 case_id=values.name(case.case_id),
                 case_hash=values.hexadecimal(case.case_hash),
                 critical=case.critical,
+                group=case.group and values.withheld(case.group),
             )
             for case in manifest.plan
         ],
     )
+
+
+def _traits(name: str, traits: LaneTraits) -> LaneTraits:
+    """Return a lane's traits without its title, if that is a plugin's free text."""
+    shipped = built_in_lane(name)
+    return traits if shipped and shipped.title == traits.title else traits.model_copy(update={"title": None})
 
 
 def _declared(manifest: Manifest, protocol: Protocol) -> dict[Declaration, str]:
