@@ -22,10 +22,12 @@ def estimate_workloads(report: DoctorReport, hooks: HookRelay) -> list[Estimate]
     estimates = []
     for path in sorted(shipped_folder("configs").glob("*.json")):
         config = read_json(path)
-        # The boundary lane's prompts are as long as the window, whatever that is.
-        if config.get("lanes") and "boundary" not in config["lanes"]:
-            workload = validate(Workload, config, path)
-            plans = [plan_lane(workload, lane, path, hooks) for lane in workload.lanes]
+        if not config.get("lanes"):
+            continue
+        workload = validate(Workload, config, path)
+        plans = [plan_lane(workload, lane, path, hooks) for lane in workload.lanes]
+        # A lane that checks the server sizes its prompts by the window, whatever that is.
+        if all(plan.lane.in_verdict for plan in plans):
             estimates.append(
                 _estimate(workload, [case.tokens for plan in plans for case in plan.cases], report)
             )
