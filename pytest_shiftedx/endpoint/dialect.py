@@ -103,6 +103,10 @@ class Dialect:
         """Return the fields that keep a request from using the prefix cache."""
         return {}
 
+    def for_cache_reuse(self, wire: Fields) -> Fields:
+        """Return the wire fields without any that would needlessly keep the prefix cache from being used."""
+        return wire
+
     def hides_cache_hit(self, prompt: Prompt) -> bool:
         """Whether the prompt that was just answered came from a cache that the runtime does not report."""
         return False

@@ -32,6 +32,8 @@ class Prompt:
     """Request fields that this prompt needs, whatever the run's settings say."""
     exact_tokens: int | None = None
     """The length that the server must report, or else the row is invalid."""
+    shares_prefix: bool = False
+    """Whether other prompts start alike, so that the server should use its cache. Others bypass it."""
 
     @property
     def images(self) -> int:

@@ -87,7 +87,8 @@ class Requester:
         fields = self.fields(prompt.request)
         body: Fields = {"model": self.deployment.wire_model, "messages": prompt.messages}
         body |= {"tools": prompt.tools} if prompt.tools else {}
-        wire = (dialect.cache_bypass() if self.avoid_cache else {}) | dialect.wire_fields(fields)
+        wire = dialect.wire_fields(fields)
+        wire = dialect.cache_bypass() | wire if self._avoids_cache(prompt) else dialect.for_cache_reuse(wire)
         body |= {name: value for name, value in wire.items() if value is not None}
         body["stream"] = self.stream and (dialect.streams_logprobs or not body.get("logprobs"))
         if body["stream"]:
@@ -96,7 +97,9 @@ class Requester:
 
     def send(self, request: Request) -> Exchange:
         client, dialect = self.deployment.client, self.deployment.dialect
-        headers = dialect.headers | (dialect.cache_bypass_headers if self.avoid_cache else {})
+        headers = dialect.headers | (
+            dialect.cache_bypass_headers if self._avoids_cache(request.prompt) else {}
+        )
         completion = client.complete(request.body, headers, self.timeout or default_deadline(request))
         fault = None
         if why := other_model(self.deployment, completion):
@@ -114,6 +117,9 @@ class Requester:
     def count(self, prompt: Prompt) -> int | None:
         """Return the prompt's length as the server reports it."""
         return self.ask(prompt).telemetry.prompt_tokens
+
+    def _avoids_cache(self, prompt: Prompt) -> bool:
+        return self.avoid_cache and not prompt.shares_prefix
 
     def _refuse_idle_fields(self, prompt: Prompt) -> None:
         for name in self.variant.request:
@@ -140,6 +146,13 @@ class Requester:
         reasoning = "\n".join(filter(None, [completion.reasoning, thinking]))
         if dialect.hides_cache_hit(request.prompt) and telemetry.cached_tokens is None:
             telemetry.warm_cache, telemetry.prefill_tok_s = True, None
+        if request.prompt.shares_prefix:
+            completion.faults.discard("cache-not-bypassed")
+            # Unless the server says so, not even a first question is cold: an earlier run may have asked it.
+            if telemetry.warm_cache is not False:
+                telemetry.warm_cache = True
+                telemetry.ttft_s = telemetry.first_answer_s = None
+                telemetry.prefill_tok_s = telemetry.server_prefill_tok_s = None
         telemetry.requested_prompt_tokens = request.prompt.exact_tokens
         telemetry.tool_call_messages = int(bool(completion.tool_calls))
         telemetry.thought = bool(reasoning.strip())

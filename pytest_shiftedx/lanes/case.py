@@ -55,9 +55,23 @@ class Case(ABC):
         return 200
 
     @property
+    def shared_tokens(self) -> int:
+        """Roughly how many of its `tokens` are a prefix that all cases of its group share."""
+        return 0
+
+    @property
     def metadata(self) -> Mapping[str, Any]:
         """What every row of the case records, whatever its outcome."""
         return {}
+
+
+def prefill_tokens(cases: Iterable[Case]) -> list[int]:
+    """Return the tokens that a server which reuses prefixes reads for each case of a lane, in turn."""
+    costs, asked = [], set[str | None]()
+    for case in cases:
+        costs.append(case.tokens - (case.shared_tokens if case.group and case.group in asked else 0))
+        asked.add(case.group)
+    return costs
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.doctor_probes import DoctorProbes, padding
 from pytest_shiftedx.endpoint.lengths import counts_match_tokenizer
+from pytest_shiftedx.endpoint.prefix_reuse import PREFIX_REUSE, prefix_is_reused
 from pytest_shiftedx.endpoint.probes import (
     images_reach_model,
     no,
@@ -179,6 +180,13 @@ CHECKS = (
         lambda target: target.probes.cache_avoidable(),
         "prefill timings of later trials and variants, and at times greedy replies",
         "turn the server's prompt cache off, or restart it before each run",
+    ),
+    Check(
+        PREFIX_REUSE,
+        "A shared prefix is reused",
+        lambda target: prefix_is_reused(target.requester),
+        "time: each of a document's questions makes the server read all of it again",
+        "turn the server's prefix cache on",
     ),
     Check(
         "repeatable",

@@ -46,6 +46,10 @@ class MlxLm(Dialect):
             fields = fields | {"top_logprobs": min(fields["top_logprobs"], MOST_TOP_LOGPROBS)}
         return super().wire_fields(fields)
 
+    def for_cache_reuse(self, wire: Fields) -> Fields:
+        """A seed turns off the path that saves a hybrid model's state, and a greedy reply needs none."""
+        return wire if wire.get("temperature") else wire | {"seed": None}
+
     def logprobs(self, completion: Completion, fields: Fields) -> list[TokenLogprobs] | None:
         """It names the first of its unsorted rivals as the token, so only a greedy one can be known."""
         tokens = read_logprobs(completion.logprobs, piece_text)

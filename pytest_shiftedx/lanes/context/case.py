@@ -1,4 +1,4 @@
-"""A question about a long document, at an exact length."""
+"""The lane's cases: a question with a document of its own, and one that shares its document."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply
 from pytest_shiftedx.errors import Skipped
 from pytest_shiftedx.lanes.case import Case, Grade
 from pytest_shiftedx.lanes.context import words
-from pytest_shiftedx.lanes.context.document import Facts, fit, scatter
+from pytest_shiftedx.lanes.context.document import MOST_FACTS, TOKENS_PER_FACT, Facts, file_name, fit, scatter
 from pytest_shiftedx.lanes.context.families import FAMILIES, Family, Puzzle
 from pytest_shiftedx.lanes.context.grading import grade_reply
 from pytest_shiftedx.lanes.context.prose import SHAPES, sentences
+from pytest_shiftedx.lanes.context.shared_document import QUESTION_TOKENS, SharedDocument
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.records.base import fingerprint
 
@@ -25,8 +26,6 @@ if TYPE_CHECKING:
     from pytest_shiftedx.records.variants import Variant
 
 Query = Literal["before", "after"]
-TOKENS_PER_FACT = 128
-MOST_FACTS = 512
 FEWEST_PUZZLES = 3
 # With less output room than this, a cut reply would say more about the window than about the model.
 LEAST_OUTPUT = 256
@@ -34,6 +33,8 @@ LEAST_OUTPUT = 256
 
 @dataclass(frozen=True)
 class ContextPrompt(Prompt):
+    """A prompt of an exact length, with the position that its evidence came to have."""
+
     achieved_position: float = 0
 
     def within(self, endpoint: Endpoint) -> ContextPrompt:
@@ -52,6 +53,8 @@ class ContextPrompt(Prompt):
 
 @dataclass(frozen=True, kw_only=True)
 class ContextCase(Case):
+    """A question about a document, in a prompt of `length` tokens."""
+
     family: Family
     length: int
     position: float
@@ -68,7 +71,7 @@ class ContextCase(Case):
 
     @cached_property
     def puzzle(self) -> Puzzle:
-        return next(FAMILIES[self.family](Dice(self._key, "puzzles")))
+        return next(FAMILIES[self.family](Dice(self._key, "puzzles"), words.TOWNS))
 
     def task(self) -> Any:
         """A document is too long to hash, so its seed and its generator stand for it."""
@@ -88,7 +91,7 @@ class ContextCase(Case):
         return ContextPrompt(fitted.messages, exact_tokens=self.length, achieved_position=fitted.position)
 
     def grade(self, reply: Reply, prompt: ContextPrompt | None = None) -> Grade:
-        """Given the prompt, the row also records where the evidence lay."""
+        """Grade the reply. Given the prompt, the row also records where the evidence lay."""
         measured = {"achieved_position": round(prompt.achieved_position, 4)} if prompt else {}
         return replace(grade_reply(reply, self.puzzle), metadata=measured)
 
@@ -99,16 +102,42 @@ class ContextCase(Case):
     def _facts(self) -> Facts:
         lines = min(self.length // TOKENS_PER_FACT, MOST_FACTS)
         wanted = max(FEWEST_PUZZLES, lines // len(self.puzzle.lines))
-        puzzles = list(islice(FAMILIES[self.family](Dice(self._key, "puzzles")), wanted))
+        puzzles = list(islice(FAMILIES[self.family](Dice(self._key, "puzzles"), words.TOWNS), wanted))
         return scatter(Dice(self._key, "places"), puzzles, self.position)
 
     def _frame(self, document: str) -> list[Message]:
-        # The prompt opens with a name of its own, so that no other case warms the server's cache for it.
-        name = "".join(chr(ord("A") + int(digit, 16)) for digit in self._key[:6])
-        system = f"File {name}. You answer a question about some notes. Give one number as your answer."
+        system = (
+            f"{file_name(self._key)}. You answer a question about some notes. Give one number as your answer."
+        )
         notes, question = f"Here are the notes.{document}", f"Question: {self.puzzle.question}"
         parts = [question, notes] if self.query == "before" else [notes, question]
         return Prompt.of(system, "\n\n".join(parts)).messages
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedCase(ContextCase):
+    """One of the questions about a shared document. They are a group."""
+
+    document: SharedDocument
+    index: int
+
+    @property
+    def shared_tokens(self) -> int:
+        return self.length - QUESTION_TOKENS
+
+    @cached_property
+    def puzzle(self) -> Puzzle:
+        return self.document.asked[self.index]
+
+    def task(self) -> Any:
+        asked = [self.puzzle.question, self.puzzle.answer]
+        return [asked, dict(self.metadata), self.document.hash, _words_fingerprint()]
+
+    def build(self, tokenizer: Tokenizer, variant: Variant) -> ContextPrompt:
+        fitted = self.document.ask(self.index, tokenizer, variant)
+        return ContextPrompt(
+            fitted.messages, exact_tokens=self.length, shares_prefix=True, achieved_position=fitted.position
+        )
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Lays out evidence, distractors and filler so that the rendered prompt has an exact length."""
+"""A document for one question: evidence, distractors and filler, in a prompt of an exact length."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ if TYPE_CHECKING:
     from pytest_shiftedx.records.variants import Variant
 
 MAX_ATTEMPTS = 40
+TOKENS_PER_FACT = 128
+MOST_FACTS = 512
 # Lines, each with how far along its side of the evidence it lies, from 0 to 1.
 Side = list[tuple[float, str]]
 
 
 @dataclass(frozen=True)
 class Facts:
-    """All of a document but its filler, and so the same for every tokenizer."""
+    """A document's evidence and distractors. Unlike the filler, they are the same for every tokenizer."""
 
     before: Side
     evidence: str
@@ -32,13 +34,18 @@ class Facts:
 
 @dataclass(frozen=True)
 class Fitted:
+    """The messages of a prompt that has the wanted length."""
+
     messages: list[Message]
     position: float
     """The share of the document's other tokens that lie before the evidence."""
 
 
 def scatter(dice: Dice, puzzles: list[Puzzle], position: float) -> Facts:
-    """The first puzzle is asked. The next two flank it, so the first or last number is never the answer."""
+    """Place the puzzles' lines. The first puzzle is asked, and its last line lies at `position`.
+
+    The next two lie on either side of it, so the first or last number is never the answer.
+    """
     position = min(max(position, 1e-6), 1 - 1e-6)
     ends = [position, position * dice.fraction(), 1 - (1 - position) * dice.fraction()]
     ends += [dice.fraction() for _ in puzzles[len(ends) :]]
@@ -50,6 +57,11 @@ def scatter(dice: Dice, puzzles: list[Puzzle], position: float) -> Facts:
     before = [(place / position, line) for place, line in placed if place < position]
     after = [((place - position) / (1 - position), line) for place, line in placed if place >= position]
     return Facts(sorted(before), evidence, sorted(after))
+
+
+def file_name(key: str) -> str:
+    """Return the name that opens a document's prompts, so that no other document warms a cache for them."""
+    return "File " + "".join(chr(ord("A") + int(digit, 16)) for digit in key[:6])
 
 
 def _text(side: Side, filler: list[str]) -> str:
@@ -69,7 +81,7 @@ def fit(
     tokenizer: Tokenizer,
     variant: Variant,
 ) -> Fitted:
-    """`frame` puts a document into messages. `seed` chooses the filler.
+    """Add filler until the prompt has `tokens` tokens. `frame` puts a document into messages.
 
     The sum of the parts is right at the first attempt, unless the tokenizer merges across words.
     """
@@ -77,10 +89,7 @@ def fit(
     ahead, behind = costs_in_place(tokenizer, [_text(facts.before, []), _text(facts.after, [])])
     room = tokens - tokenizer.count(frame(facts.evidence), variant) - ahead - behind
     if room < prose.shortest_list:
-        raise InputError(
-            f"{tokens:,} tokens are too few: with this tokenizer and chat template, the question and its "
-            f"evidence need {tokens - room + prose.shortest_list:,}; use a config with longer cases"
-        )
+        raise too_short(tokens, tokens - room + prose.shortest_list)
     others = ahead + room + behind
     share = min(round(position * others) - ahead, room)
     for attempt in range(MAX_ATTEMPTS):
@@ -102,7 +111,18 @@ def fit(
         if abs(excess) > prose.shortest_list:
             share -= round(excess * position)
         room -= excess
-    raise InputError(
+    raise no_fit(tokens, tokenizer)
+
+
+def too_short(tokens: int, needed: int) -> InputError:
+    return InputError(
+        f"{tokens:,} tokens are too few: with this tokenizer and chat template, the question and its "
+        f"evidence need {needed:,}; use a config with longer cases"
+    )
+
+
+def no_fit(tokens: int, tokenizer: Tokenizer) -> InputError:
+    return InputError(
         f"tokenizer {tokenizer.facts.source}: no prompt of exactly {tokens:,} tokens was found in "
         f"{MAX_ATTEMPTS} attempts; check that its chat template passes a long message on whole"
     )

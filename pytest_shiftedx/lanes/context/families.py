@@ -1,13 +1,13 @@
-"""The six families. Each makes a stream of puzzles: a case asks the first, and the others distract.
+"""The six families of question. Each generates puzzles about the given towns.
 
-So a distractor has exactly the evidence's form, and only the question tells which lines matter.
+The first puzzles are asked and the others are distractors, so only the question tells which lines matter.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from pytest_shiftedx.lanes.context.words import BUILDINGS, DOORS, TOWNS, TRADES
+from pytest_shiftedx.lanes.context.words import BUILDINGS, DOORS, TRADES
 from pytest_shiftedx.lanes.dice import Dice
 
 T = TypeVar("T")
@@ -17,6 +17,8 @@ _CODES = range(100_000, 1_000_000)
 
 @dataclass(frozen=True)
 class Puzzle:
+    """Some lines of a document, a question about them, and its answer."""
+
     lines: list[str]
     """The last line is the evidence whose position is set. The others are scattered."""
     question: str
@@ -38,21 +40,21 @@ def _distinct(dice: Dice, items: Sequence[T]) -> Iterator[T]:
         moved[chosen] = moved.get(first, first)
 
 
-def _sites(dice: Dice) -> Iterator[str]:
-    return (f"the {town} {dice.pick(BUILDINGS)}" for town in _distinct(dice, TOWNS))
+def _sites(dice: Dice, towns: Sequence[str]) -> Iterator[str]:
+    return (f"the {town} {dice.pick(BUILDINGS)}" for town in _distinct(dice, towns))
 
 
-def _single_fact(dice: Dice) -> Iterator[Puzzle]:
-    for site, code in zip(_sites(dice), _distinct(dice, _CODES), strict=False):
+def _single_fact(dice: Dice, towns: Sequence[str]) -> Iterator[Puzzle]:
+    for site, code in zip(_sites(dice, towns), _distinct(dice, _CODES), strict=False):
         yield Puzzle([f"The code for {site} is {code}."], f"What is the code for {site}?", code)
 
 
-def _multi_key(dice: Dice) -> Iterator[Puzzle]:
+def _multi_key(dice: Dice, towns: Sequence[str]) -> Iterator[Puzzle]:
     codes = _distinct(dice, _CODES)
-    for twin in _distinct(dice, range(0, len(TOWNS), 2)):
+    for twin in _distinct(dice, range(0, len(towns), 2)):
         building, doors = dice.pick(BUILDINGS), dice.sample(DOORS, 2)
         keys = [
-            f"the {door} door of the {town} {building}" for town in TOWNS[twin : twin + 2] for door in doors
+            f"the {door} door of the {town} {building}" for town in towns[twin : twin + 2] for door in doors
         ]
         facts = [(key, next(codes)) for key in dice.shuffled(keys)]
         asked, answer = facts[-1]
@@ -60,17 +62,17 @@ def _multi_key(dice: Dice) -> Iterator[Puzzle]:
         yield Puzzle(lines, f"What is the code for {asked}?", answer)
 
 
-def _latest_value(dice: Dice) -> Iterator[Puzzle]:
+def _latest_value(dice: Dice, towns: Sequence[str]) -> Iterator[Puzzle]:
     codes = _distinct(dice, _CODES)
-    for site in _sites(dice):
+    for site in _sites(dice, towns):
         history = [next(codes) for _ in range(3)]
         lines = [f"The code for {site} was changed to {code}." for code in history]
         question = f"The notes run from oldest to newest. What is the latest code for {site}?"
         yield Puzzle(lines, question, history[-1], in_order=True, superseded=tuple(history[:-1]))
 
 
-def _multi_hop(dice: Dice) -> Iterator[Puzzle]:
-    sites = _sites(dice)
+def _multi_hop(dice: Dice, towns: Sequence[str]) -> Iterator[Puzzle]:
+    sites = _sites(dice, towns)
     for first, second, third, code in zip(sites, sites, sites, _distinct(dice, _CODES), strict=False):
         lines = [
             f"The code for {first} is the same as for {second}.",
@@ -80,21 +82,21 @@ def _multi_hop(dice: Dice) -> Iterator[Puzzle]:
         yield Puzzle(lines, f"What is the code for {first}?", code)
 
 
-def _aggregation(dice: Dice) -> Iterator[Puzzle]:
-    for site in _sites(dice):
+def _aggregation(dice: Dice, towns: Sequence[str]) -> Iterator[Puzzle]:
+    for site in _sites(dice, towns):
         loads = dice.sample(range(251, 1000), 4)  # so that the total is longer than any load
         lines = [f"A truck brought {load} bricks to {site}." for load in loads]
         question = f"How many bricks in total did all the trucks bring to {site}?"
         yield Puzzle(lines, question, sum(loads), working=tuple(loads))
 
 
-def _non_literal(dice: Dice) -> Iterator[Puzzle]:
+def _non_literal(dice: Dice, towns: Sequence[str]) -> Iterator[Puzzle]:
     for trade, code in zip(_distinct(dice, list(TRADES)), _distinct(dice, _CODES), strict=False):
         question = f"Which number belongs to the person who {TRADES[trade]}?"
         yield Puzzle([f"The {trade} holds ticket {code}."], question, code)
 
 
-FAMILIES: dict[Family, Callable[[Dice], Iterator[Puzzle]]] = {
+FAMILIES: dict[Family, Callable[[Dice, Sequence[str]], Iterator[Puzzle]]] = {
     "single-fact": _single_fact,
     "multi-key": _multi_key,
     "latest-value": _latest_value,

@@ -58,6 +58,8 @@ def costs_in_place(tokenizer: Tokenizer, texts: list[str]) -> list[int]:
 
 
 class Prose:
+    """Writes filler to a budget of one tokenizer's tokens."""
+
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._cost = dict(zip(_PHRASES, costs_in_place(tokenizer, _PHRASES), strict=True))
         self.shortest_list = self._cost[_LIST_START] + self._cost[_LIST_END] + _SLACK
