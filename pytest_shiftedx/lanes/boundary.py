@@ -91,4 +91,6 @@ def make_cases(settings: Settings, seed: int) -> Iterator[BoundaryCase]:
     yield BoundaryCase(id="past-window", family="must-refuse", past=True, seed=seed)
 
 
-LANE = Lane("boundary", Settings, make_cases, needs_tokenizer=True, in_verdict=False, generated=True)
+LANE = Lane(
+    "boundary", Settings, make_cases, needs_tokenizer=True, in_verdict=False, generated=True, request=REQUEST
+)

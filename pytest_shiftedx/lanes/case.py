@@ -98,6 +98,8 @@ class Lane(Generic[Settings]):
     """False for a lane that checks the server and not the model."""
     generated: bool = False
     """Whether the cases come from a seed. If not, they and their critical marks are the user's."""
+    request: dict[str, Any] = field(default_factory=dict)
+    """Request fields that the lane's cases set, whatever the run's. Reports say so."""
     options: Mapping[str, str] = field(default_factory=dict)
     """For each run option that overrides a setting of the lane, the name of that setting."""
     private_settings: tuple[str, ...] = ()

@@ -51,6 +51,7 @@ class LaneTraits(Record):
     multi_turn: bool = False
     in_verdict: bool = True
     generated: bool = False
+    request: dict[str, Any] = {}
 
 
 class WorkloadFacts(Record):

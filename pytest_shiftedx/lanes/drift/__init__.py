@@ -83,4 +83,4 @@ def make_cases(settings: DriftSettings, seed: int) -> Iterator[DriftCase]:
         yield DriftCase(id=f"drift-{family}-{lap + 1:02}", family=family, text=text)
 
 
-LANE = Lane("drift", DriftSettings, make_cases, title="Drift", generated=True)
+LANE = Lane("drift", DriftSettings, make_cases, title="Drift", generated=True, request=GREEDY)

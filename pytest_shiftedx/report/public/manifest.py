@@ -199,7 +199,8 @@ def public_manifest(manifest: Manifest, label: str) -> Manifest:
 def _traits(name: str, traits: LaneTraits) -> LaneTraits:
     """Return a lane's traits without its title, if that is a plugin's free text."""
     shipped = built_in_lane(name)
-    return traits if shipped and shipped.title == traits.title else traits.model_copy(update={"title": None})
+    title = traits.title if shipped and shipped.title == traits.title else None
+    return traits.model_copy(update={"title": title, "request": values.request(traits.request)})
 
 
 def _declared(manifest: Manifest, protocol: Protocol) -> dict[Declaration, str]:
