@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from pytest_shiftedx.analysis.calibration import calibrate
 from pytest_shiftedx.analysis.statistics import percentile
-from pytest_shiftedx.lanes.answers import normalise, stated_answers
+from pytest_shiftedx.importers.recording import rows_of
+from pytest_shiftedx.lanes.answers import stated_answers
 from pytest_shiftedx.records.custom_cases import CustomCase
 from pytest_shiftedx.records.recording import (
     Omission,
@@ -21,7 +22,7 @@ from pytest_shiftedx.records.row import Row
 
 def score(recording: Recording) -> Scorecard:
     records, total = recording.records, len(recording.labels)
-    answers = [(r.confidence, normalise(r.answer) == normalise(recording.labels[r.id])) for r in records]
+    answers = [(row.confidence, bool(row.passed)) for row in rows_of(recording) if row.confidence is not None]
     correct = sum(right for _, right in answers)
     calibration = calibrate(answers)
     latencies = [record.latency_ms for record in records]

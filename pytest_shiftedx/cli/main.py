@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from pytest_shiftedx import __version__
 from pytest_shiftedx.errors import EndpointError, ExitStatus, InputError
+from pytest_shiftedx.importers import IMPORTERS
 from pytest_shiftedx.text import printable, printable_lines
 
 # Each module has configure(parser) and run(args) -> exit status. Its docstring is the command's help.
@@ -22,7 +23,7 @@ COMMANDS = {
     "probe-boundary": ("probe_boundary", "check that input past the context window is refused"),
     "summarize": ("summarize", "score runs, and compare them with a baseline"),
     "summarize-agentic": ("summarize_agentic", "summarise repeated agentic trials by family"),
-    "import-tau2": ("import_tau2", "turn tau2-bench results into a run"),
+    **{f"import-{name}": ("import_results", summary) for name, (_, summary) in IMPORTERS.items()},
     "record": ("record", "ask your own cases and write a portable recording"),
     "scorecard": ("scorecard", "score a recording"),
     "export-public-results": ("export_public", "write a ledger and manifest that are safe to publish"),

@@ -111,7 +111,10 @@ class Manifest(Record):
     schema_version: Literal[1] = 1
     run_id: str
     label: str
-    source: Literal["pytest", "tau2"] = "pytest"
+    source: Name = "pytest"
+    """The importer, for a run that another tool made."""
+    unrecorded_fields: list[Literal["started_at", "ended_at"]] = []
+    """The fields of a row that the source never records. The protocol does not require them."""
     diagnostic: bool = False
     """Cases were picked by id. Such a run is never merged with others."""
     started_at: Timestamp | None = None

@@ -1,18 +1,13 @@
 """A portable recording of predictions, and its scorecard. Both follow the Local Model Evaluation Harness."""
 
-import hashlib
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.base import Record, fingerprint
-from pytest_shiftedx.records.entries import Entry, Filled, NumberLiteral, Text, read_entries, validate_entries
-from pytest_shiftedx.records.files import load, parse_json, read_bytes, read_text, validate
+from pytest_shiftedx.records.entries import Entry, Filled, Text
 from pytest_shiftedx.records.summary import Bin
-from pytest_shiftedx.text import listed
 
 
 def _number(value: Any) -> Any:
@@ -44,7 +39,7 @@ class Label(Entry):
 class Prediction(Entry):
     answer: Text
     confidence: Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
-    latency_ms: Annotated[float, Field(ge=0), BeforeValidator(_number)]
+    latency_ms: Annotated[float, Field(ge=0, le=1e18), BeforeValidator(_number)]
 
 
 class Omission(Record):
@@ -105,60 +100,3 @@ class Scorecard(Record):
     dataset_audit_sha256: str | None = None
     """Left out of the file unless it was asked for, as is `comparison`."""
     comparison: ScorecardComparison | None = None
-
-
-class _Partitions(Record):
-    model_config = ConfigDict(extra="ignore")
-
-    test: list[Entry]
-
-
-class _AuditReceipt(Record):
-    model_config = ConfigDict(extra="ignore")
-
-    schema_version: int = Field(strict=True, ge=1, le=1)
-    usable: bool = Field(strict=True)
-    partitions: _Partitions
-
-
-def read_recording(path: Path) -> Recording:
-    value = parse_json(read_text(path), path, parse_float=NumberLiteral)
-    if not isinstance(value, dict) or "records" not in value:
-        what = "a scorecard, not" if isinstance(value, dict) and "calibration" in value else "not"
-        raise InputError(f"{path}: is {what} a recording, which has manifest, source, labels and records")
-    if isinstance(value["records"], list):
-        placed = ((f"record {number}", record) for number, record in enumerate(value["records"], 1))
-        value["records"] = validate_entries(Prediction, placed, path)
-    return _labelled(validate(Recording, value, path), path)
-
-
-def read_split_recording(predictions: str, labels: Path, manifest: Path) -> Recording:
-    """`predictions` is the path as it was typed, which becomes the source."""
-    parts = {
-        "manifest": load(RecordingManifest, manifest),
-        "source": predictions,
-        "labels": {label.id: label.expected for label in read_entries(Label, labels)},
-        "records": read_entries(Prediction, Path(predictions)),
-    }
-    return _labelled(validate(Recording, parts, predictions), predictions)
-
-
-def _labelled(recording: Recording, place: object) -> Recording:
-    if strays := [record.id for record in recording.records if record.id not in recording.labels]:
-        raise InputError(f"{place}: these predictions have no label: {_quoted(strays)}")
-    return recording
-
-
-def check_audit(path: Path, recording: Recording) -> str:
-    """Require a usable Dataset Split Auditor receipt for exactly these labels, and return its hash."""
-    receipt = load(_AuditReceipt, path)
-    if not receipt.usable:
-        raise InputError(f"{path}: the audit found the split not usable: it leaks, or one side is empty")
-    audited = {row.id for row in receipt.partitions.test}
-    if differing := sorted(audited ^ recording.labels.keys()):
-        raise InputError(f"{path}: the audit's test ids and the labels' ids differ in: {_quoted(differing)}")
-    return hashlib.sha256(read_bytes(path)).hexdigest()
-
-
-def _quoted(ids: list[str]) -> str:
-    return listed((f"'{id}'" for id in ids), 5)

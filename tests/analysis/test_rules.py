@@ -86,7 +86,6 @@ def test_zero_tool_calls():
     assert broken(run_of([refusal, miss, tool_row("one", True, 1, "wrong")])) == []
     assert broken(run_of([refusal])) == []
     assert broken(run_of([refusal, tool_row("down", True, 0, "error")])) == []
-    assert broken(run_of([refusal], source="tau2")) == ["zero-tool-calls"]
 
 
 def test_an_agent_must_act_even_where_its_rows_do_not_say_so():

@@ -167,3 +167,19 @@ def test_bad_input_is_refused_before_anything_is_written(bench, arguments, messa
     status, output = bench("scorecard", *arguments(), "--output", "card.json")
     assert status == 4 and message in output
     assert not Path("card.json").exists()
+
+
+def test_a_point_before_three_digits_is_ambiguous_beside_decimal_commas(bench):
+    Path("p.csv").write_text("id;answer;confidence;latency_ms\np2;tea;0,5;1.350\n")
+    Path("l.csv").write_text("id;expected\np2;tea\n")
+    status, output = bench(
+        "scorecard", "--predictions=p.csv", "--labels=l.csv", "--manifest", save("m.json", MANIFEST)
+    )
+    assert status == 4 and "p.csv, id 'p2'" in output and "1.350 could mark thousands or decimals" in output
+
+
+def test_a_recording_imports_as_a_run_in_which_a_missing_prediction_is_an_error(bench):
+    status, output = bench("import-recording", recording(), "--label=a", "--output=a")
+    assert status == 11 and "5 of 5 cases, 2/4 passed, 1 in error" in output
+    lane = json.loads(Path("a/summary.json").read_text())["arms"][0]["lanes"]["recording"]
+    assert lane["calibration"]["ece"] == pytest.approx(0.3)

@@ -62,9 +62,13 @@ def _values(fact: str, one: Arm, other: Arm, lane: str, named: set[str]) -> dict
     ]
     if len(runs) < 2:
         return {} if kind == "settings" else {fact: (_UNKNOWN, _UNKNOWN)}
+    # The name in another tool's log may be an alias, so the user's word goes first.
+    if fact == "settings.logged_model" and one.declared.get("model") and other.declared.get("model"):
+        return {}
     if kind == "settings":
         first, second = (manifest.workload.lanes.get(lane, {}).get(key) for _, manifest in runs)
-        return {fact: (first, second)}
+        # A setting that neither lane has does not show that the factor is the same.
+        return {} if first is None and second is None else {fact: (first, second)}
     if kind == "request":
         first, second = (manifest.request | variant.request for variant, manifest in runs)
         keys = [name for name in first | second if f"request.{name}" not in named] if key == "*" else [key]

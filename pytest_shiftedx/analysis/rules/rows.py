@@ -38,10 +38,9 @@ def _with_another_length(row: Row) -> Row | None:
 
 def zero_tool_calls(evidence: Evidence) -> Iterator[Breach]:
     for arm in evidence.arms:
-        imported = {manifest.run_id for manifest in arm.manifests if manifest.source == "tau2"}
         for lane, rows in arm.rows.items():
             graded = [row for row in rows if row.outcome in GRADED]
-            needing = [row for row in graded if _needs_call(row, arm) or row.run_id in imported]
+            needing = [row for row in graded if _needs_call(row, arm)]
             # An agent may have called tools before its server failed. A missing count is another rule's.
             called = any(row.telemetry.tool_call_messages for row in rows)
             if not called and any(row.telemetry.tool_call_messages == 0 for row in needing):
@@ -63,7 +62,13 @@ def missing_field(evidence: Evidence) -> Iterator[Breach]:
     required = evidence.protocol.required
     for arm in evidence.arms:
         rows = arm.all_rows
-        lacks = {name: [row for row in rows if getattr(row, name) is None] for name in required.row_fields}
+        excused = {
+            (manifest.run_id, name) for manifest in arm.manifests for name in manifest.unrecorded_fields
+        }
+        lacks = {
+            name: [row for row in rows if getattr(row, name) is None and (row.run_id, name) not in excused]
+            for name in required.row_fields
+        }
         if names := [name for name, found in lacks.items() if found]:
             lacking = {id(row): row.case_id for name in names for row in lacks[name]}
             count = f"{len(lacking)} of {len(rows)} rows"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pytest_shiftedx.importers import IMPORTERS
 from pytest_shiftedx.lanes.registry import built_in_lane
 from pytest_shiftedx.records.files import validate
 from pytest_shiftedx.records.manifest import (
@@ -112,7 +113,7 @@ def _pin(pin: TaskPin) -> TaskPin:
 
 # Fields that hold only numbers, times, truth values or one of a few fixed words.
 AS_THEY_ARE = {
-    "source",
+    "unrecorded_fields",
     "diagnostic",
     "started_at",
     "ended_at",
@@ -147,7 +148,7 @@ DECLARATIONS = (
     "mtp_depth",
     "context_window",
 )
-VERSIONS = ("pytest-shiftedx", "tau2-bench")
+VERSIONS = ("pytest-shiftedx", "tau2-bench", "lm-eval", "inspect")
 
 
 def public_manifest(manifest: Manifest, label: str) -> Manifest:
@@ -159,6 +160,7 @@ def public_manifest(manifest: Manifest, label: str) -> Manifest:
     model = declared.get("hf_repo", label)  # the served id is often a path
     return Manifest(
         **manifest.model_dump(include=AS_THEY_ARE),
+        source=manifest.source if manifest.source in ("pytest", *IMPORTERS) else "other",
         run_id=values.withheld(manifest.run_id),
         baseline_run_id=manifest.baseline_run_id and values.withheld(manifest.baseline_run_id),
         label=label,
@@ -266,5 +268,6 @@ def _settings(settings: dict[str, Any], manifest: Manifest, protocol: Protocol) 
         for key, value in settings.items()
         if key in (*LANE_SETTINGS, *facts_of(protocol, "settings"))
     }
-    # A series may pin tau2-bench's seed. No other seed is published.
-    return kept | ({"seed": values.setting(settings.get("seed"))} if manifest.source == "tau2" else {})
+    # A series may pin another tool's seed. Ours are never published.
+    imported = manifest.source != "pytest" and "seed" in settings
+    return kept | ({"seed": values.setting(settings["seed"])} if imported else {})

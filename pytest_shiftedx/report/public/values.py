@@ -102,7 +102,7 @@ def config_name(text: str) -> str:
     """Any other config is named by its user, or after its file."""
     template, _, release = text.partition("-holdout-")
     known = template in _shipped() or re.fullmatch(
-        r"tau2-(airline|retail|telecom)|custom|default|unnamed", text
+        r"tau2-(airline|retail|telecom)|lm-eval|inspect|recording|custom|default|unnamed", text
     )
     return text if known and (not release or name(release) == release) else withheld(text)
 
