@@ -32,13 +32,13 @@ def transformers_command(model: str) -> str:
 class LaunchedServer:
     """A server that we started. It ends with `stop`, or when this process does."""
 
-    def __init__(self, command: str) -> None:
+    def __init__(self, command: str, log: Path | None = None) -> None:
         if "{port}" not in command:
             raise InputError("--shiftedx-serve: the command must hold {port}, where the server's port goes")
         with socket.create_server((LOOPBACK, 0)) as placeholder:
             self._port = placeholder.getsockname()[1]
         self.url = f"http://{LOOPBACK}:{self._port}"
-        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._log = log.open("a+b") if log else tempfile.TemporaryFile("a+b")  # noqa: SIM115
         supervisor = Path(__file__).with_name("supervisor.py")
         # In a session of its own, so that Ctrl-C cannot end the supervisor before the server.
         self._supervisor = subprocess.Popen(

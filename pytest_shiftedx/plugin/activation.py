@@ -5,10 +5,8 @@ import pytest
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import register_extensions
 from pytest_shiftedx.plugin.collection import Collection
-from pytest_shiftedx.plugin.graft import Grafter, take_arguments
-from pytest_shiftedx.plugin.settings import read_settings
-from pytest_shiftedx.plugin.usage import usage_errors
-from pytest_shiftedx.run.plan import Plan, make_plan, read_programme
+from pytest_shiftedx.plugin.command_line import read_settings, take_arguments, usage_errors
+from pytest_shiftedx.run.plan import Plan, make_plan, read_spec
 
 # pytest's options that show something and run nothing.
 _ONLY_LOOKING = ("collectonly", "setupplan", "showfixtures", "show_fixtures_per_test", "markers")
@@ -26,8 +24,8 @@ def activate(config: pytest.Config) -> None:
 def _activate_controller(config: pytest.Config) -> None:
     settings = read_settings(config)
     arguments = take_arguments(config)
-    programme = read_programme(settings, with_lanes=arguments.want_lanes or bool(settings.cases))
-    plan = make_plan(programme, config.hook)
+    spec = read_spec(settings, with_lanes=arguments.want_lanes or bool(settings.cases))
+    plan = make_plan(spec, config.hook)
     _collect(config, plan, arguments.selectors, long_first=False)
     if any(config.getoption(name, False) for name in _ONLY_LOOKING):
         config.option.dist = "no"
@@ -37,27 +35,28 @@ def _activate_controller(config: pytest.Config) -> None:
     # Looking at a workload needs neither a client nor the analysis.
     from pytest_shiftedx.plugin.controller import Controller
 
-    controller = Controller(config, settings, plan, arguments)
-    config.pluginmanager.register(controller, "shiftedx-controller")
-    if controller.distributed:
-        from pytest_shiftedx.plugin.distribution import Distribution
+    if config.getoption("dist", "no") != "no" and config.getoption("tx"):
+        from pytest_shiftedx.plugin.distribution import Distribution, count_workers
 
+        controller = Controller(config, settings, plan, arguments, count_workers(config))
+        config.pluginmanager.register(controller, "shiftedx-controller")
         config.pluginmanager.register(Distribution(controller), "shiftedx-distribution")
+    else:
+        config.pluginmanager.register(Controller(config, settings, plan, arguments, 0), "shiftedx-controller")
 
 
-def _activate_worker(config: pytest.Config, briefing_json: str) -> None:
-    from pytest_shiftedx.plugin.worker import Worker
+def _activate_worker(config: pytest.Config, given_json: str) -> None:
+    from pytest_shiftedx.plugin.runner import Worker
     from pytest_shiftedx.run.messages import WorkerInput
 
-    briefing = WorkerInput.model_validate_json(briefing_json)
+    given = WorkerInput.model_validate_json(given_json)
     take_arguments(config)
-    if briefing.assignment is None:
+    if given.assignment is None:
         config.args = []
         return
-    _collect(config, make_plan(briefing.programme, config.hook), briefing.selectors, long_first=True)
-    config.pluginmanager.register(Worker(briefing.assignment), "shiftedx-worker")
+    _collect(config, make_plan(given.spec, config.hook), given.selectors, long_first=True)
+    config.pluginmanager.register(Worker(given.assignment), "shiftedx-worker")
 
 
 def _collect(config: pytest.Config, plan: Plan, selectors: list[str], long_first: bool) -> None:
-    config.pluginmanager.register(Grafter(plan), "shiftedx-grafter")
     config.pluginmanager.register(Collection(plan, selectors, long_first), "shiftedx-collection")

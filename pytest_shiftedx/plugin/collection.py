@@ -1,13 +1,89 @@
-"""Multiplies test functions by cases, variants and trials, then selects and orders them."""
+"""Turns a plan into pytest items: collects the lanes' files, then labels, selects and orders the cases."""
 
-from collections.abc import Generator
+import inspect
+import json
+from collections.abc import Generator, Iterator
 
 import pytest
 
-from pytest_shiftedx.plugin.graft import ROOT, Suite
-from pytest_shiftedx.plugin.slots import SLOT, Repeat, slot_of
-from pytest_shiftedx.plugin.usage import usage_errors
+from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.lanes.case import Case
+from pytest_shiftedx.plugin.command_line import ROOT, usage_errors
+from pytest_shiftedx.records.base import Name, Record, fingerprint
+from pytest_shiftedx.records.files import validate
+from pytest_shiftedx.records.workload import shipped_folder
+from pytest_shiftedx.run.attempt import CaseItem, FunctionCase, Repeat
 from pytest_shiftedx.run.plan import Plan
+
+CASE = pytest.StashKey[CaseItem]()
+
+
+class MarkerArgs(Record):
+    """The arguments of the `shiftedx` marker."""
+
+    lane: Name = "custom"
+    family: str | None = None
+    critical: bool = False
+
+
+def _case_item(item: pytest.Function, lanes: list[str], only_repeat: Repeat) -> CaseItem:
+    parameters = dict(item.callspec.params) if hasattr(item, "callspec") else {}
+    repeat = parameters.pop("shiftedx_endpoint", only_repeat)
+    assert isinstance(repeat, Repeat)
+    nodeid = _without_suffix(item.nodeid, repeat.suffix)
+    for lane in lanes:
+        if isinstance(case := parameters.get(f"{lane}_case"), Case):
+            return CaseItem(lane, case, repeat, nodeid)
+    # Both keep a failed assertion to themselves, so a miss would be recorded as a pass.
+    if "subtests" in item.fixturenames:
+        raise InputError(f"{nodeid}: a case has one outcome, so it cannot use subtests; parametrize it")
+    if hasattr(item.cls, "failureException"):
+        raise InputError(f"{nodeid}: a case cannot be a unittest.TestCase; use a function or a plain class")
+    marker = item.get_closest_marker("shiftedx")
+    place = f"{nodeid}: the shiftedx marker"
+    if marker and marker.args:
+        raise InputError(f"{place} takes keywords only: lane, family and critical")
+    given = validate(MarkerArgs, marker.kwargs if marker else {}, place)
+    case = FunctionCase(
+        id=nodeid,
+        family=given.family or item.originalname,
+        critical=given.critical,
+        source=fingerprint(_source_of(item)),
+        parameters=json.dumps(parameters, default=lambda value: type(value).__name__, skipkeys=True),
+    )
+    return CaseItem(given.lane, case, repeat, nodeid)
+
+
+def _source_of(item: pytest.Function) -> str:
+    try:
+        return inspect.getsource(item.function)
+    except (OSError, TypeError):
+        raise InputError(f"{item.nodeid}: has no source to hash; write the test in a file") from None
+
+
+def _without_suffix(nodeid: str, suffix: str) -> str:
+    if not suffix:
+        return nodeid
+    if nodeid.endswith(f"[{suffix}]"):
+        return nodeid.removesuffix(f"[{suffix}]")
+    return nodeid.removesuffix(f"-{suffix}]") + "]"
+
+
+class LaneModule(pytest.Module):
+    def funcnamefilter(self, name: str) -> bool:
+        return name.startswith("test_")  # whatever the host's python_functions says
+
+
+class Suite(pytest.Collector):
+    """Holds the lanes' files, under node ids that ignore where the files lie."""
+
+    plan: Plan
+
+    def collect(self) -> Iterator[LaneModule]:
+        for name, planned in self.plan.lanes.items():
+            path = planned.lane.module or self.path / f"test_{name}.py"
+            if planned.cases:
+                yield LaneModule.from_parent(self, path=path, nodeid=f"{ROOT}/test_{name}.py")
 
 
 class Collection:
@@ -15,13 +91,25 @@ class Collection:
         self.plan = plan
         self.selectors = selectors
         self.long_first = long_first
-        self.variants = [variant.name for variant in plan.programme.variants.variants]
-        trials = range(1, plan.programme.trials + 1)
+        self.variants = [variant.name for variant in plan.spec.variants.variants]
+        trials = range(1, plan.spec.trials + 1)
         self.repeats = [self._repeat(variant, trial) for variant in self.variants for trial in trials]
 
     def _repeat(self, variant: str, trial: int) -> Repeat:
-        parts = [variant] * (len(self.variants) > 1) + [f"t{trial}"] * (self.plan.programme.trials > 1)
+        parts = [variant] * (len(self.variants) > 1) + [f"t{trial}"] * (self.plan.spec.trials > 1)
         return Repeat(variant, trial, "-".join(parts))
+
+    # As the innermost wrapper, so that --lf sees the added node.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        report = yield
+        if isinstance(collector, pytest.Session):
+            suite = Suite.from_parent(collector, name=ROOT, nodeid=ROOT, path=shipped_folder(ROOT))
+            suite.plan = self.plan
+            report.result.append(suite)
+        return report
 
     # Last, so that the variant and the trial end the id.
     @pytest.hookimpl(trylast=True)
@@ -48,9 +136,9 @@ class Collection:
         lanes = list(self.plan.lanes)
         for item in items:
             if isinstance(item, pytest.Function) and "shiftedx_endpoint" in item.fixturenames:
-                slot = item.stash[SLOT] = slot_of(item, lanes, self.repeats[0])
-                item.extra_keyword_matches.add(slot.case.family)
-                for name in [slot.lane, "critical"] if slot.case.critical else [slot.lane]:
+                each = item.stash[CASE] = _case_item(item, lanes, self.repeats[0])
+                item.extra_keyword_matches.add(each.case.family)
+                for name in [each.lane, "critical"] if each.case.critical else [each.lane]:
                     if name not in marks:
                         config.addinivalue_line("markers", f"{name}: {name} cases")
                         marks[name] = getattr(pytest.mark, name)
@@ -64,16 +152,16 @@ class Collection:
         drop: list[pytest.Item] = []
         for item in items:
             wanted = True
-            if SLOT in item.stash and item.getparent(Suite):
+            if CASE in item.stash and item.getparent(Suite):
                 hits = selectors & _names_of(item)
                 used |= hits
-                in_lane = lane not in self.plan.lanes or lane == item.stash[SLOT].lane
+                in_lane = lane not in self.plan.lanes or lane == item.stash[CASE].lane
                 wanted = in_lane and (bool(hits) or not selectors)
             (keep if wanted else drop).append(item)
         # Under --lf the passing cases may be gone already, so their absence proves nothing.
         if (unknown := selectors - used) and not config.getoption("lf", False):
             raise pytest.UsageError(
-                f"no such case in {self.plan.programme.workload.name}: {', '.join(sorted(unknown))}\n"
+                f"no such case in {self.plan.spec.workload.name}: {', '.join(sorted(unknown))}\n"
                 "Give the config, variants and trials that it came from; --collect-only -q lists the ids."
             )
         items[:] = keep
@@ -81,25 +169,25 @@ class Collection:
 
     def _order(self, items: list[pytest.Item]) -> None:
         """Put the variants of a case side by side, and its trials so far apart that caches forget it."""
-        cheap_first = self.plan.programme.cheap_first
+        cheap_first = self.plan.spec.cheap_first
         direction = 1 if cheap_first else -1 if self.long_first else 0
-        slots = {item: item.stash[SLOT] for item in items if SLOT in item.stash}
-        places = {nodeid: n for n, nodeid in enumerate(dict.fromkeys(s.case_nodeid for s in slots.values()))}
+        cases = {item: item.stash[CASE] for item in items if CASE in item.stash}
+        places = {nodeid: n for n, nodeid in enumerate(dict.fromkeys(s.case_nodeid for s in cases.values()))}
 
         def turn(item: pytest.Item) -> tuple[int, ...]:
-            slot = slots[item]
-            place, trial = places[slot.case_nodeid], slot.repeat.trial
+            each = cases[item]
+            place, trial = places[each.case_nodeid], each.repeat.trial
             order = balanced_order(len(self.variants), place + trial - 1)
             # An early stop weighs a case once all of its trials are in.
             case_and_trial = (place, trial) if cheap_first else (trial, place)
             return (
-                direction * slot.case.tokens,
+                direction * each.case.tokens,
                 *case_and_trial,
-                order.index(self.variants.index(slot.repeat.variant)),
+                order.index(self.variants.index(each.repeat.variant)),
             )
 
-        ordered = iter(sorted(slots, key=turn))
-        items[:] = [next(ordered) if item in slots else item for item in items]
+        ordered = iter(sorted(cases, key=turn))
+        items[:] = [next(ordered) if item in cases else item for item in items]
 
 
 def balanced_order(count: int, block: int) -> list[int]:
@@ -109,16 +197,16 @@ def balanced_order(count: int, block: int) -> list[int]:
 
 
 def _names_of(item: pytest.Item) -> set[str]:
-    slot = item.stash[SLOT]
+    each = item.stash[CASE]
     function = item.nodeid.partition("[")[0]
     return {
         ROOT,
         function.partition("::")[0],
         function,
-        slot.case_nodeid,
+        each.case_nodeid,
         item.nodeid,
-        f"{ROOT}::{slot.case.id}",
+        f"{ROOT}::{each.case.id}",
         # As the case's author spelt it: pytest escapes whatever is not ASCII.
-        f"{function}[{slot.case.id}]",
-        f"{function}[{slot.case.id}-{slot.repeat.suffix}]",
+        f"{function}[{each.case.id}]",
+        f"{function}[{each.case.id}-{each.repeat.suffix}]",
     }

@@ -1,4 +1,4 @@
-"""The one process that writes a run: it opens it, records each row, and concludes it."""
+"""The one process that writes a run: it opens it, records each row, and finishes it."""
 
 from collections.abc import Callable, Generator
 from contextlib import ExitStack
@@ -6,67 +6,59 @@ from contextlib import ExitStack
 import pytest
 
 from pytest_shiftedx.errors import EndpointError, ExitStatus, InputError
-from pytest_shiftedx.plugin.conclusion import conclude
-from pytest_shiftedx.plugin.graft import Arguments
+from pytest_shiftedx.plugin.collection import CASE
+from pytest_shiftedx.plugin.command_line import ROOT, Arguments, usage_errors
 from pytest_shiftedx.plugin.runner import CaseRunner, needs_tokenizer
-from pytest_shiftedx.plugin.settings import Settings
-from pytest_shiftedx.plugin.slots import SLOT
-from pytest_shiftedx.plugin.usage import usage_errors
-from pytest_shiftedx.plugin.verdicts import RunReport, violation_reports, worst
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report.terminal import render_terminal
-from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, Dispatch
+from pytest_shiftedx.run.finish import RunReport, finish, violation_reports, worst
+from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, CaseMessage
 from pytest_shiftedx.run.plan import Plan
 from pytest_shiftedx.run.progress import Progress
 from pytest_shiftedx.run.servers import Servers
-from pytest_shiftedx.run.session import Intent, ProtocolError, Sitting, open_sitting
+from pytest_shiftedx.run.session import Invocation, ProtocolError, Session, open_session
+from pytest_shiftedx.run.settings import Settings
 from pytest_shiftedx.text import printable, printable_lines
 
 _BY_PAST_FAILURES = ("lf", "stepwise", "stepwise_skip")
-# What --durations shows by default.
-_NOTABLE_S = 0.005
 
 
 class Controller:
-    def __init__(self, config: pytest.Config, settings: Settings, plan: Plan, arguments: Arguments) -> None:
+    def __init__(
+        self, config: pytest.Config, settings: Settings, plan: Plan, arguments: Arguments, workers: int
+    ) -> None:
+        """`workers` is 0 if the cases run in this process."""
+        if max(workers, 1) < (replicas := len(settings.endpoint)):
+            raise InputError(f"{replicas} endpoints need a worker each: add -n {replicas}")
         self.config, self.settings, self.plan, self.arguments = config, settings, plan, arguments
-        self.distributed = config.getoption("dist", "no") != "no" and bool(config.getoption("tx"))
-        self.intent = Intent(
+        self.distributed = workers > 0
+        self.invocation = Invocation(
             picked_by_id=arguments.pick_by_id,
             last_failed=any(config.getoption(name, False) for name in _BY_PAST_FAILURES),
             chosen_lanes=arguments.chosen_lanes,
-            workers=self._count_workers(),
+            workers=max(workers, 1),
             folder=config.invocation_params.dir,
         )
-        self.sitting: Sitting | None = None
+        self.run: Session | None = None
         self.on_unreachable: Callable[[pytest.TestReport], bool] = lambda _: False
+        self.on_stop: Callable[[str], None] = lambda _: None
         self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
         self._servers = Servers(settings, self._cleanup)
-        self._session: pytest.Session | None = None
+        self._tests: pytest.Session | None = None
         self._progress: Progress | None = None
         self._reports: list[RunReport] = []
         self._summary: Summary | None = None
         self._status: ExitStatus | None = None
         self._stopped = self._error_shown = False
 
-    def _count_workers(self) -> int:
-        workers, replicas = 1, len(self.settings.endpoint)
-        if self.distributed:
-            from xdist.workermanage import parse_tx_spec_config
-
-            workers = len(parse_tx_spec_config(self.config))
-        if workers < replicas:
-            raise InputError(f"{replicas} endpoints need a worker each: add -n {replicas}")
-        return workers
-
     def open(self, wants_tokenizer: bool) -> None:
         try:
             with usage_errors():
-                self.sitting = open_sitting(
+                self.run = open_session(
                     self.settings,
                     self.plan,
-                    self.intent,
+                    self.invocation,
                     wants_tokenizer=wants_tokenizer,
                     servers=self._servers,
                     hooks=self.config.hook,
@@ -76,25 +68,19 @@ class Controller:
             self._reports = [RunReport("endpoint", ExitStatus.INCOMPLETE, self._servers.with_log(str(error)))]
         except ProtocolError as error:
             self._reports = violation_reports(error.violations)
-        if self.sitting and self.sitting.baseline and self.settings.limits.stop_early:
-            from pytest_shiftedx.plugin.stopping import EarlyStopper
-
-            self.config.pluginmanager.register(
-                EarlyStopper(self.sitting, self.sitting.baseline, self._stop), "shiftedx-stopper"
-            )
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        self._session = session
-        if not self.distributed and any(SLOT in item.stash for item in session.items):
+        self._tests = session
+        if not self.distributed and any(CASE in item.stash for item in session.items):
             self._run_here(session)
         try:
             yield
         except (session.Failed, KeyboardInterrupt):
             # Under xdist a stop of ours, and -x, both arrive as an interruption.
             if not (self._stopped or session.shouldfail):
-                if self.sitting and self.sitting.writer.rows:
-                    self._conclude(self.sitting)
+                if self.run and self.run.writer.rows:
+                    self._summarize(self.run)
                 raise
         self._finish(session)
         return True
@@ -103,8 +89,8 @@ class Controller:
         if session.testsfailed and not self.config.option.continue_on_collection_errors:
             return
         self.open(needs_tokenizer(session.items))
-        if sitting := self.sitting:
-            CaseRunner(sitting.assignment(0, False), sitting.replicas[0], sitting.tokenizer).take_on(session)
+        if run := self.run:
+            CaseRunner(run.assignment(0, False), run.replicas[0], run.tokenizer).start(session)
         else:
             session.items.clear()
             session.testscollected = 0
@@ -113,24 +99,26 @@ class Controller:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Taken off the report, since the terminal keeps every report until the end.
         text = vars(report).pop(REPORT_ATTRIBUTE, None)
-        if text is None or self.sitting is None:
+        if text is None or self.run is None:
             return
-        dispatch = Dispatch.model_validate_json(text)
-        if dispatch.selection and self._progress is None:
-            self._progress = Progress(dict(dispatch.selection.tokens))
+        message = CaseMessage.model_validate_json(text)
+        if message.selection and self._progress is None:
+            self._progress = Progress(dict(message.selection.tokens))
             self.config.pluginmanager.register(self._progress, "shiftedx-progress")
         try:
-            self.sitting.record(dispatch)
+            self.run.record(message)
         except InputError as error:
             if not self._stopped:
                 advice = "The rows so far are safe; mend that, and name the same output to resume."
                 self._reports.append(RunReport("ledger", ExitStatus.INCOMPLETE, f"{error}\n{advice}"))
             self._stop("the ledger cannot be written")
             return
-        if dispatch.row:
-            self._error_shown |= dispatch.row.outcome == "error"
-            self.config.hook.pytest_shiftedx_row(row=dispatch.row)
-        if dispatch.unreachable and not self.on_unreachable(report):
+        if message.row:
+            self._error_shown |= message.row.outcome == "error"
+            self.config.hook.pytest_shiftedx_row(row=message.row)
+        if self.run.stop_reason:
+            self._stop(self.run.stop_reason)
+        if message.unreachable and not self.on_unreachable(report):
             report.longrepr = printable_lines(self._servers.with_log(report.longreprtext))
             self._stop(f"the server is down; resume with --shiftedx-output={self._shown_path()}")
 
@@ -140,22 +128,21 @@ class Controller:
             terminal.write(f"  {line}\n", flush=True)
 
     def _stop(self, reason: str) -> None:
-        assert self._session
+        assert self._tests
         self._stopped = True
-        self._session.shouldfail = reason
-        if distributed_session := self.config.pluginmanager.get_plugin("dsession"):
-            distributed_session.shouldstop = reason
+        self._tests.shouldfail = reason
+        self.on_stop(reason)
 
-    def _conclude(self, sitting: Sitting) -> None:
+    def _summarize(self, run: Session) -> None:
         with usage_errors():
-            self._summary, reports = conclude(sitting, self.intent, self.config.hook)
+            self._summary, reports = finish(run, self.config.hook)
         self._reports += reports
 
     def _finish(self, session: pytest.Session) -> None:
         if not (session.testscollected or self._reports):
             return  # pytest's own status says that nothing was selected
-        if self.sitting and self.sitting.writer.rows:
-            self._conclude(self.sitting)
+        if self.run and self.run.writer.rows:
+            self._summarize(self.run)
         elif not self._reports:
             message = "no case ran: a test is a case if it takes the shiftedx_endpoint fixture"
             self._reports.append(RunReport("graded", ExitStatus.FAILED, message))
@@ -167,7 +154,7 @@ class Controller:
         stopped_for = session.shouldfail
         for report in self._reports:
             if not (report.name == "complete" and self._error_shown):
-                report.log(session)
+                _log(report, session)
         session.shouldfail = stopped_for
         failed = ExitStatus.FAILED if session.testsfailed else ExitStatus.OK
         self._status = worst([failed, *(report.status for report in self._reports)])
@@ -180,20 +167,35 @@ class Controller:
     # As the outermost wrapper, so that the scorecard comes after pytest's list of failures.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
-        # For each failure pytest searches all set-up and teardown reports, nearly all of which say nothing.
-        phases = terminalreporter.stats.get("", [])
-        phases[:] = [report for report in phases if report.sections or report.duration > _NOTABLE_S]
         yield
-        if self._summary is None or self.sitting is None:
+        if self._summary is None or self.run is None:
             return
         writer = self.config.get_terminal_writer()
         terminalreporter.section("shiftedx")
         scorecard = render_terminal(self._summary, width=writer.fullwidth, colour=writer.hasmarkup)
         terminalreporter.write_line(scorecard.rstrip("\n"))
-        replayed = f" ({self.sitting.replayed} rows from before)" if self.sitting.replayed else ""
+        replayed = f" ({self.run.replayed} rows from before)" if self.run.replayed else ""
         terminalreporter.write_line(f"\nrun: {self._shown_path()}{replayed}")
 
     def _shown_path(self) -> str:
-        assert self.sitting
-        path, here = self.sitting.writer.files.path, self.intent.folder
+        assert self.run
+        path, here = self.run.writer.files.path, self.invocation.folder
         return printable(str(path.relative_to(here) if path.is_relative_to(here) else path))
+
+
+def _log(finding: RunReport, session: pytest.Session) -> None:
+    """Report a finding as a test, so that the terminal, JUnit XML and the exit status agree."""
+    nodeid, hook = f"{ROOT}::{printable_lines(finding.name)}", session.config.hook
+    location = (ROOT, None, nodeid.removeprefix(f"{ROOT}::"))
+    # pytest calls a failure in set-up an error, and has no call phase after it.
+    phases = (
+        ["setup", "teardown"] if finding.status is ExitStatus.INCOMPLETE else ["setup", "call", "teardown"]
+    )
+    session.testscollected += 1
+    hook.pytest_runtest_logstart(nodeid=nodeid, location=location)
+    for phase in phases:
+        failed = phase == phases[-2] and finding.status is not ExitStatus.OK
+        outcome, text = ("failed", printable_lines(finding.message)) if failed else ("passed", None)
+        report = pytest.TestReport(nodeid, location, {}, outcome, text, phase)  # type: ignore[arg-type]
+        hook.pytest_runtest_logreport(report=report)
+    hook.pytest_runtest_logfinish(nodeid=nodeid, location=location)

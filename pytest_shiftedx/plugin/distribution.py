@@ -1,4 +1,7 @@
-"""Spreads a run over xdist's workers, each of which keeps to one replica."""
+"""Spreads a run over xdist's workers, each of which keeps to one replica.
+
+No other module touches private parts of xdist. They are why pyproject.toml bounds its version.
+"""
 
 import re
 from collections import Counter
@@ -6,11 +9,15 @@ from typing import Any
 
 import pytest
 from xdist.scheduler import LoadScopeScheduling
-from xdist.workermanage import WorkerController
+from xdist.workermanage import WorkerController, parse_tx_spec_config
 
 from pytest_shiftedx.plugin.controller import Controller
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.run.messages import WorkerInput
+
+
+def count_workers(config: pytest.Config) -> int:
+    return len(parse_tx_spec_config(config))
 
 
 class CaseScheduling(LoadScopeScheduling):  # type: ignore[misc]
@@ -40,6 +47,7 @@ class Distribution:
         self._recorded: set[str] = set()
         self._tokenizer: str | None = None
         controller.on_unreachable = self._give_up_replica
+        controller.on_stop = self._stop_workers
 
     # Before xdist starts the workers.
     @pytest.hookimpl(tryfirst=True)
@@ -50,30 +58,30 @@ class Distribution:
             each.lane.needs_tokenizer for each in controller.plan.lanes.values()
         )
         controller.open(wants_tokenizer=bool(may_count or controller.settings.tokenizer))
-        if controller.sitting and controller.sitting.tokenizer:
-            self._tokenizer = controller.sitting.tokenizer.dumps()
+        if controller.run and controller.run.tokenizer:
+            self._tokenizer = controller.run.tokenizer.dumps()
 
     def pytest_configure_node(self, node: WorkerController) -> None:
         controller, assignment = self.controller, None
-        if sitting := controller.sitting:
-            replicas = range(len(sitting.replicas))
+        if run := controller.run:
+            replicas = range(len(run.replicas))
             load = Counter(self._replica_of.values())
             replica = self._replica_of[node] = min(
                 replicas, key=lambda n: (n in self._dead_replicas, load[n])
             )
-            contended = controller.intent.workers > len(replicas) or load[replica] > 0
-            assignment = sitting.assignment(replica, contended)
+            contended = controller.invocation.workers > len(replicas) or load[replica] > 0
+            assignment = run.assignment(replica, contended)
             assignment.tokenizer = self._tokenizer
-        briefing = WorkerInput(
-            programme=controller.plan.programme,
+        worker_input = WorkerInput(
+            spec=controller.plan.spec,
             selectors=controller.arguments.selectors,
             assignment=assignment,
         )
-        node.workerinput["shiftedx"] = briefing.model_dump_json()
+        node.workerinput["shiftedx"] = worker_input.model_dump_json()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> CaseScheduling:
-        variants = self.controller.plan.programme.variants.variants
+        variants = self.controller.plan.spec.variants.variants
         return CaseScheduling(config, log, [variant.name for variant in variants], self._recorded)
 
     def pytest_shiftedx_row(self, row: Row) -> None:
@@ -87,8 +95,12 @@ class Distribution:
         report.longrepr = (crashitem, 0, f"{report.longrepr}; the case is handed out again")
         report.outcome, report.when = "skipped", "setup"
 
+    def _stop_workers(self, reason: str) -> None:
+        dsession: Any = self.controller.config.pluginmanager.get_plugin("dsession")
+        dsession.shouldstop = reason
+
     def _give_up_replica(self, report: pytest.TestReport) -> bool:
-        """Send the replica's workers home. Return whether any other is left to carry on."""
+        """Shut down the replica's workers. Return whether any other is left to carry on."""
         self._dead_replicas.add(self._replica_of[getattr(report, "node")])  # noqa: B009
         if set(self._replica_of.values()) <= self._dead_replicas:
             return False

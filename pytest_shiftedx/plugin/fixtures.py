@@ -13,13 +13,12 @@ if TYPE_CHECKING:
     from pytest_shiftedx.records.variants import Variant
     from pytest_shiftedx.sandbox import Sandbox
 
-RUNNER: pytest.StashKey[CaseRunner] = pytest.StashKey()
-
 
 def _runner(request: pytest.FixtureRequest) -> CaseRunner:
-    if RUNNER not in request.config.stash:
+    runner: CaseRunner | None = request.config.pluginmanager.get_plugin("shiftedx-runner")
+    if runner is None:
         pytest.skip("needs a model: pass --shiftedx-endpoint=URL")
-    return request.config.stash[RUNNER]
+    return runner
 
 
 @pytest.fixture

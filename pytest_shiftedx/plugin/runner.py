@@ -6,22 +6,25 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import pytest
 
 from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.endpoint.discovery import Deployment
+from pytest_shiftedx.endpoint.client import Client
+from pytest_shiftedx.endpoint.discovery import Deployment, find_dialect
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError, Skipped, Ungraded, Unreachable
-from pytest_shiftedx.plugin.attempt import XFAIL, Attempt, WatchedCase, is_miss
-from pytest_shiftedx.plugin.fixtures import RUNNER
-from pytest_shiftedx.plugin.slots import SLOT, CaseItem, FunctionCase
+from pytest_shiftedx.lanes.case import Case, Grade
+from pytest_shiftedx.plugin.collection import CASE
+from pytest_shiftedx.plugin.command_line import usage_errors
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.manifest import Finding, PlannedCase
 from pytest_shiftedx.records.row import GRADED, SETTLED, Outcome
 from pytest_shiftedx.records.variants import Variant
-from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, Assignment, Dispatch, Result, Selection
+from pytest_shiftedx.run.attempt import Attempt, CaseItem, FunctionCase
+from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, Assignment, CaseMessage, Result, Selection
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:
     from pytest_shiftedx.sandbox import Sandbox
 
+XFAIL = pytest.xfail.Exception
 UNTRUSTED: tuple[Outcome, ...] = ("error", "invalid")
 
 
@@ -38,24 +41,24 @@ class CaseRunner:
         self._settled = dict(assignment.settled)
         self._findings: dict[str, Finding] = {}
         self._attempt: Attempt | None = None
-        self._dispatch: dict[str, Any] = {}
+        self._message: dict[str, Any] = {}
         self._server_is_down = False
 
     def variant(self, item: pytest.Item) -> Variant:
         """A test that is no case runs once, and gets the first."""
-        slot = item.stash.get(SLOT, None)
-        return self._variants[slot.repeat.variant] if slot else next(iter(self._variants.values()))
+        each = item.stash.get(CASE, None)
+        return self._variants[each.repeat.variant] if each else next(iter(self._variants.values()))
 
     def endpoint(self, item: pytest.Item) -> Endpoint:
         if self._attempt is None:
             pytest.fail(
                 "name shiftedx_endpoint as an argument, so that the test is known as a case", pytrace=False
             )
-        manifest, slot = self.assignment.manifest, self._attempt.slot
+        manifest, each = self.assignment.manifest, self._attempt.item
         request = dict(manifest.request)
         self._attempt.endpoint = Endpoint(
             self.deployment,
-            seed=sampling_seed(slot, request.pop("seed", 0)),
+            seed=sampling_seed(each, request.pop("seed", 0)),
             request=request,
             variant=self.variant(item),
             stream=bool(manifest.stream),
@@ -78,43 +81,42 @@ class CaseRunner:
         self._sandbox = Sandbox(allow_unisolated=self.assignment.allow_unisolated)
         return self._sandbox
 
-    def take_on(self, session: pytest.Session) -> None:
+    def start(self, session: pytest.Session) -> None:
         """Refuse a selection that cannot run, and have the first report announce one that can."""
-        session.config.stash[RUNNER] = self
         session.config.pluginmanager.register(self, "shiftedx-runner")
         items = session.items
         if self.assignment.no_tokenizer and needs_tokenizer(items):
             raise pytest.UsageError(self.assignment.no_tokenizer)
-        slots = [item.stash[SLOT] for item in items if SLOT in item.stash]
-        for slot in slots:
-            if slot.key in self._settled and self._settled[slot.key].case_hash != slot.case.hash:
+        cases = [item.stash[CASE] for item in items if CASE in item.stash]
+        for each in cases:
+            if each.key in self._settled and self._settled[each.key].case_hash != each.case.hash:
                 raise pytest.UsageError(
-                    f"{slot.case_nodeid} has changed since this run graded it; name a new output"
+                    f"{each.case_nodeid} has changed since this run graded it; name a new output"
                 )
-        functions = {slot.case.id: slot for slot in slots if isinstance(slot.case, FunctionCase)}
-        self._dispatch["selection"] = Selection(
-            tokens=[(slot.key, slot.case.tokens) for slot in slots if slot.key not in self._settled],
+        functions = {each.case.id: each for each in cases if isinstance(each.case, FunctionCase)}
+        self._message["selection"] = Selection(
+            tokens=[(each.key, each.case.tokens) for each in cases if each.key not in self._settled],
             function_cases=[
                 PlannedCase(
-                    lane=slot.lane, case_id=name, case_hash=slot.case.hash, critical=slot.case.critical
+                    lane=each.lane, case_id=name, case_hash=each.case.hash, critical=each.case.critical
                 )
-                for name, slot in functions.items()
+                for name, each in functions.items()
             ],
         )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         self._attempt = None
-        if SLOT not in item.stash:
+        if CASE not in item.stash:
             return (yield)
-        slot = item.stash[SLOT]
+        each = item.stash[CASE]
         if self._server_is_down:
             pytest.skip("left for a resumed run, since the server is down")
-        self._attempt = Attempt(slot)
+        self._attempt = Attempt(each)
         try:
             return (yield)
         except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
-            if slot.key not in self._settled:
+            if each.key not in self._settled:
                 # A fixture that asserts has not graded an answer.
                 is_fault = is_miss(error) and not isinstance(error, XFAIL)
                 self._record(item, RuntimeError(f"in set-up: {error}") if is_fault else error)
@@ -126,13 +128,13 @@ class CaseRunner:
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
         if self._attempt is None:
             return None
-        slot = self._attempt.slot
-        if slot.key in self._settled:
+        each = self._attempt.item
+        if each.key in self._settled:
             return True
-        if reason := self.variant(pyfuncitem).skip_lanes.get(slot.lane):
+        if reason := self.variant(pyfuncitem).skip_lanes.get(each.lane):
             raise Skipped(reason)
-        if not isinstance(slot.case, FunctionCase):
-            pyfuncitem.funcargs[f"{slot.lane}_case"] = WatchedCase(slot.case, self._attempt)
+        if not isinstance(each.case, FunctionCase):
+            pyfuncitem.funcargs[f"{each.lane}_case"] = WatchedCase(each.case, self._attempt)
         return None
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -146,37 +148,34 @@ class CaseRunner:
             if result.outcome == "error" and not (isinstance(error, Ungraded | InputError) or is_miss(error)):
                 raise  # a fault in the test's own code, which a traceback helps to find
         else:
-            result = self._settled.get(self._attempt.slot.key) or self._record(item, None)
+            result = self._settled.get(self._attempt.item.key) or self._record(item, None)
         if result.outcome not in ("pass", "measured"):
             self._show(result)
         return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
+        self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if (raised := call.excinfo) and self._attempt and getattr(raised.value, "pytrace", True) is False:
-            # No frame will be shown, and pytest would spend longer on them than on the whole case.
-            raised.traceback = raised.traceback[-2:]  # pytest.fail, which hides itself, and its caller
         report = yield
-        row = self._dispatch.get("row")
+        row = self._message.get("row")
         if row and row.passed and report.failed and not item.get_closest_marker("xfail"):
             # A plugin for soft assertions fails the report, and raises nothing.
             self._record(item, AssertionError(report.longreprtext))
-        if self._dispatch:
-            dispatch, self._dispatch = Dispatch(**self._dispatch), {}
-            if dispatch.row and dispatch.row.outcome in UNTRUSTED:
+        if self._message:
+            message, self._message = CaseMessage(**self._message), {}
+            if message.row and message.row.outcome in UNTRUSTED:
                 # The terminal and JUnit XML both call a failure outside the call phase an error.
                 report.when, report.outcome = "setup", "failed"
                 vars(report).pop("wasxfail", None)
-            setattr(report, REPORT_ATTRIBUTE, dispatch.model_dump_json())
+            setattr(report, REPORT_ATTRIBUTE, message.model_dump_json())
         return report
 
     def _record(self, item: pytest.Item, error: BaseException | None) -> Result:
         assert self._attempt is not None
-        row = self._attempt.row(item.nodeid, error, self.assignment)
+        row = self._attempt.row(item.nodeid, _translated(error, self._attempt), self.assignment)
         self._server_is_down = isinstance(error, Unreachable)
-        self._dispatch |= {
+        self._message |= {
             "row": row,
             "findings": self._findings,
             "sandbox": self._sandbox.isolation if self._sandbox else None,
@@ -200,16 +199,61 @@ class CaseRunner:
         pytest.fail("\n".join([headline, *shown]), pytrace=False)
 
 
+class Worker:
+    """An xdist worker's side of a run: it connects to the replica that it was given."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment = assignment
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        assignment, manifest = self.assignment, self.assignment.manifest
+        with usage_errors("on a worker: "):
+            client = Client(manifest.endpoints[assignment.replica], assignment.api_key_env)
+            dialect = find_dialect(str(manifest.dialect), session.config.hook)
+        session.config.add_cleanup(client.close)
+        deployment = Deployment(client, dialect, manifest.model, manifest.server)
+        CaseRunner(assignment, deployment, tokenizer=None).start(session)
+
+
+class WatchedCase:
+    """Stands in for a case during its test, to hear the grade."""
+
+    def __init__(self, case: Case, attempt: Attempt) -> None:
+        self._case: Any = case
+        self._attempt = attempt
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._case, name)
+
+    def grade(self, *args: Any, **kwargs: Any) -> Grade:
+        grade: Grade = self._case.grade(*args, **kwargs)
+        self._attempt.grade = grade
+        return grade
+
+
+def is_miss(error: BaseException) -> bool:
+    return isinstance(error, AssertionError | pytest.fail.Exception)
+
+
 def _for_template(variant: Variant, request: dict[str, Any]) -> Variant:
     """The tokenizer sees only the variant, but must render with the run's template settings too."""
     shared = {key: request[key] for key in ["chat_template_kwargs"] if key in request}
     return variant.model_copy(update={"request": shared | variant.request})
 
 
+def _translated(error: BaseException | None, attempt: Attempt) -> BaseException | None:
+    """Turn pytest's own ways of ending a test into the exceptions that an attempt knows."""
+    answered = bool(attempt.endpoint and attempt.endpoint.replies)
+    if isinstance(error, pytest.skip.Exception) or (isinstance(error, XFAIL) and not answered):
+        return Skipped(str(error))
+    return AssertionError(str(error)) if isinstance(error, pytest.fail.Exception) else error
+
+
 def needs_tokenizer(items: list[pytest.Item]) -> bool:
     return any("shiftedx_tokenizer" in getattr(item, "fixturenames", ()) for item in items)
 
 
-def sampling_seed(slot: CaseItem, salt: int) -> int:
+def sampling_seed(each: CaseItem, salt: int) -> int:
     """The same in every arm, so that a pair differs by the deployment and not by the draw."""
-    return int(fingerprint([slot.case.id, slot.repeat.trial, salt])[:7], 16)
+    return int(fingerprint([each.case.id, each.repeat.trial, salt])[:7], 16)

@@ -1,4 +1,4 @@
-"""Draws up a run's manifest, and holds a resumed run to the one that it began with."""
+"""Builds a run's manifest, and checks that a resumed run matches the one that it began with."""
 
 import json
 import platform
@@ -8,15 +8,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import pytest
-
 from pytest_shiftedx import __version__
 from pytest_shiftedx.endpoint.discovery import Deployment
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.plugin.settings import Settings
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.manifest import Manifest, ServerFacts
 from pytest_shiftedx.run.plan import Plan
+from pytest_shiftedx.run.settings import Settings
 
 # Thresholds that could be tuned to a result, once it is known.
 FIXED_LIMITS = ("margin", "min_speedup", "max_drift")
@@ -37,8 +35,8 @@ def build_manifest(settings: Settings, plan: Plan, replicas: list[Deployment]) -
         endpoints=[replica.client.url for replica in replicas],
         server=facts,
         declared=settings.declare,
-        request=plan.programme.workload.request,
-        variants=plan.programme.variants,
+        request=plan.spec.workload.request,
+        variants=plan.spec.variants,
         trials=settings.trials,
         profile=settings.profile,
         agentic_set=workload.lanes.get("agentic", {}).get("set", settings.agentic_set),
@@ -46,7 +44,7 @@ def build_manifest(settings: Settings, plan: Plan, replicas: list[Deployment]) -
         limits=settings.limits,
         versions={
             "pytest-shiftedx": __version__,
-            "pytest": pytest.__version__,
+            "pytest": version("pytest"),
             "python": platform.python_version(),
         },
         rerun_options=[first.client.redact(option) for option in settings.rerun_options],
@@ -148,7 +146,7 @@ def _terms(manifest: Manifest) -> dict[str, Any]:
 
 
 def _evidence(manifest: Manifest) -> dict[str, Any]:
-    """What not every sitting gets to know."""
+    """What not every session gets to know."""
     tokenizer, server = manifest.tokenizer, manifest.server
     evidence = {
         "tokenizer": tokenizer and tokenizer.sha256,

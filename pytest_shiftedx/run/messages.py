@@ -3,7 +3,7 @@
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.manifest import Finding, Manifest, PlannedCase
 from pytest_shiftedx.records.row import Outcome, Row, RowKey
-from pytest_shiftedx.run.plan import Programme
+from pytest_shiftedx.run.plan import PlanSpec
 
 REPORT_ATTRIBUTE = "shiftedx"
 
@@ -23,7 +23,7 @@ class Result(Record):
 
 
 class Assignment(Record):
-    """A worker needs no file of the controller's."""
+    """All that a process needs in order to run cases, so that a worker reads no file of the controller's."""
 
     manifest: Manifest
     replica: int
@@ -39,7 +39,7 @@ class Assignment(Record):
 
 
 class WorkerInput(Record):
-    programme: Programme
+    spec: PlanSpec
     selectors: list[str]
     assignment: Assignment | None
     """None if the run was stopped before its first case."""
@@ -53,8 +53,8 @@ class Selection(Record):
     function_cases: list[PlannedCase]
 
 
-class Dispatch(Record):
-    """Comes up, on a test report."""
+class CaseMessage(Record):
+    """What a test tells the controller, on its test report."""
 
     selection: Selection | None = None
     row: Row | None = None

@@ -9,19 +9,19 @@ from pluggy import HookRelay
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import LANES
 from pytest_shiftedx.lanes.registry import LanePlan, plan_lane
-from pytest_shiftedx.plugin.settings import SWITCH_STATE, Settings, flag
 from pytest_shiftedx.records.base import Record, fingerprint
 from pytest_shiftedx.records.files import load
 from pytest_shiftedx.records.manifest import PlannedCase, WorkloadFacts
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload, find_config
+from pytest_shiftedx.run.settings import SWITCH_STATE, Settings, flag
 
 DEFAULT_CONFIG = "quant-gate-v1"
 DEFAULT_EFFORT = "medium"
 
 
-class Programme(Record):
-    """Self-contained, so that a worker on another machine can collect the same cases."""
+class PlanSpec(Record):
+    """What a plan is made from. It names no file, so a worker on another machine makes the same plan."""
 
     source: str
     workload: Workload
@@ -32,7 +32,7 @@ class Programme(Record):
 
 @dataclass(frozen=True)
 class Plan:
-    programme: Programme
+    spec: PlanSpec
     lanes: dict[str, LanePlan]
 
     def planned_cases(self) -> list[PlannedCase]:
@@ -45,21 +45,19 @@ class Plan:
         ]
 
     def workload_facts(self) -> WorkloadFacts:
-        workload = self.programme.workload
+        workload = self.spec.workload
         lanes = {name: lane.settings.model_dump(mode="json") for name, lane in self.lanes.items()}
         sha256 = fingerprint([workload.seed, lanes])
         lanes.get("custom", {}).pop("cases", None)  # prompts are not stored
         return WorkloadFacts(name=workload.name, sha256=sha256, lanes=lanes)
 
 
-def make_plan(programme: Programme, hooks: HookRelay) -> Plan:
-    workload = programme.workload
-    return Plan(
-        programme, {name: plan_lane(workload, name, programme.source, hooks) for name in workload.lanes}
-    )
+def make_plan(spec: PlanSpec, hooks: HookRelay) -> Plan:
+    workload = spec.workload
+    return Plan(spec, {name: plan_lane(workload, name, spec.source, hooks) for name in workload.lanes})
 
 
-def read_programme(settings: Settings, with_lanes: bool) -> Programme:
+def read_spec(settings: Settings, with_lanes: bool) -> PlanSpec:
     """Without lanes, only the user's own test functions run, under the config's request fields."""
     if settings.config or (with_lanes and not settings.cases):
         path = find_config(settings.config or DEFAULT_CONFIG)
@@ -72,7 +70,7 @@ def read_programme(settings: Settings, with_lanes: bool) -> Programme:
     variants = _variants(settings)
     _refuse_misspelt_lanes(variants, [*LANES, *workload.lanes], settings.variants)
     workload.lanes = _lanes(workload, settings) if with_lanes else {}
-    return Programme(
+    return PlanSpec(
         source=source,
         workload=workload,
         variants=variants,

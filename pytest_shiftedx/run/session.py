@@ -7,21 +7,22 @@ from typing import Any
 
 from pluggy import HookRelay
 
+from pytest_shiftedx.analysis.early_stop import EarlyStop
 from pytest_shiftedx.analysis.rules import check_before_run
 from pytest_shiftedx.endpoint.discovery import Deployment
 from pytest_shiftedx.endpoint.preflight import run_preflight
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.plugin.settings import SWITCH_STATE, Settings
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.protocol import Protocol, load_protocol
 from pytest_shiftedx.records.row import SETTLED, Row, RowKey
 from pytest_shiftedx.records.runs import Run, RunFiles, RunWriter, load_runs
 from pytest_shiftedx.records.summary import Violation
 from pytest_shiftedx.run.manifest import build_manifest, resumed, tokenizer_versions
-from pytest_shiftedx.run.messages import Assignment, Dispatch, Result
+from pytest_shiftedx.run.messages import Assignment, CaseMessage, Result
 from pytest_shiftedx.run.plan import Plan, with_default_thinking
 from pytest_shiftedx.run.servers import Servers, tokenizer_of
+from pytest_shiftedx.run.settings import SWITCH_STATE, Settings
 
 
 class ProtocolError(Exception):
@@ -32,21 +33,27 @@ class ProtocolError(Exception):
 
 
 @dataclass(frozen=True)
-class Intent:
-    """What pytest's own command line says about the run."""
+class Invocation:
+    """How the cases were chosen and will be run, beyond what the options say."""
 
-    picked_by_id: bool
-    last_failed: bool
-    chosen_lanes: list[str] | None
-    workers: int
     folder: Path
+    """The working directory."""
+    picked_by_id: bool = False
+    last_failed: bool = False
+    chosen_lanes: list[str] | None = None
+    workers: int = 1
+
+    @property
+    def diagnostic(self) -> bool:
+        return self.picked_by_id or self.last_failed
 
 
 @dataclass
-class Sitting:
-    """One pytest invocation's part in a run."""
+class Session:
+    """An open run. A run that is resumed takes several sessions."""
 
     settings: Settings
+    invocation: Invocation
     manifest: Manifest
     writer: RunWriter
     replicas: list[Deployment]
@@ -58,21 +65,35 @@ class Sitting:
     def __post_init__(self) -> None:
         self._standing = {row.key: row for row in self.writer.rows}
         self.replayed = sum(row.outcome in SETTLED for row in self._standing.values())
+        self.stop_reason: str | None = None
+        """Set once no further case should be asked."""
+        self._early_stop: EarlyStop | None = None
+        if self.baseline and self.settings.limits.stop_early:
+            parent = self.baseline.manifest.variants.parent if self.baseline.manifest else None
+            variants = len(self.manifest.variants.variants)
+            self._early_stop = EarlyStop(
+                self.baseline.standing_rows(), self.manifest.trials, variants, parent
+            )
+            for row in self._standing.values():
+                self._early_stop.observe(row)
 
-    def record(self, dispatch: Dispatch) -> None:
-        row, manifest = dispatch.row, self.manifest
+    def record(self, message: CaseMessage) -> None:
+        row, manifest = message.row, self.manifest
         if row and self._is_news(row):
             self.writer.append(row)
             self._standing[row.key] = row
-        news: dict[str, Any] = {"probes": manifest.probes | dispatch.findings}
-        if dispatch.sandbox and manifest.sandbox != "none":  # one unisolated worker marks the run
-            news["sandbox"] = dispatch.sandbox
-        if dispatch.selection:
-            cases = [*manifest.plan, *dispatch.selection.function_cases]
+        news: dict[str, Any] = {"probes": manifest.probes | message.findings}
+        if message.sandbox and manifest.sandbox != "none":  # one unisolated worker marks the run
+            news["sandbox"] = message.sandbox
+        if message.selection:
+            cases = [*manifest.plan, *message.selection.function_cases]
             news["plan"] = list({(case.lane, case.case_id): case for case in cases}.values())
         if any(getattr(manifest, key) != value for key, value in news.items()):
             self.manifest = manifest.model_copy(update=news)
             self.writer.save(self.manifest)
+        if row and self._early_stop and self._early_stop.observe(row):
+            self.manifest.stopped_early = True
+            self.stop_reason = "stopping early: the candidate has regressed"
 
     def _is_news(self, row: Row) -> bool:
         """The first grade stands, and skipping a case again for the same reason is no retry."""
@@ -101,20 +122,20 @@ class Sitting:
         )
 
 
-def open_sitting(
+def open_session(
     settings: Settings,
     plan: Plan,
-    intent: Intent,
+    invocation: Invocation,
     *,
     wants_tokenizer: bool,
     servers: Servers,
     hooks: HookRelay,
     cleanup: ExitStack,
-) -> Sitting:
+) -> Session:
     # The user's files come first, since a server can take minutes to start.
     protocol = load_protocol(settings.protocol)
     baseline = _load_baseline(settings.baseline) if settings.baseline else None
-    writer = _open_output(settings.output, intent, cleanup) if settings.output else None
+    writer = _open_output(settings.output, invocation, cleanup) if settings.output else None
     earlier = writer.earlier if writer else None
     if baseline and earlier and baseline.rows[0].run_id == earlier.run_id:
         raise InputError(f"{settings.baseline}: this run is both the baseline and the output")
@@ -122,11 +143,11 @@ def open_sitting(
     replicas = servers.connect(hooks)
 
     manifest = build_manifest(settings, plan, replicas)
-    manifest.diagnostic = intent.picked_by_id or intent.last_failed
-    manifest.chosen_lanes = intent.chosen_lanes and [
-        lane for lane in plan.lanes if lane in intent.chosen_lanes
+    manifest.diagnostic = invocation.diagnostic
+    manifest.chosen_lanes = invocation.chosen_lanes and [
+        lane for lane in plan.lanes if lane in invocation.chosen_lanes
     ]
-    manifest.concurrency = intent.workers
+    manifest.concurrency = invocation.workers
     if earlier:
         manifest.declared = earlier.declared | manifest.declared  # before the protocol asks for them
     manifest.protocol = protocol.model_dump(mode="json")
@@ -146,20 +167,22 @@ def open_sitting(
     # It may take a request to learn of a thinking switch. Until then, take the baseline's word for it.
     assumed = baseline.manifest.server.thinking_switch if baseline and baseline.manifest else None
     _check_protocol(_with_thinking(manifest, replicas[0], assumed), baseline, protocol, hooks)
-    replicas[0] = _settle(manifest, replicas[0], settings, earlier)
+    replicas[0] = _run_preflight(manifest, replicas[0], settings, earlier)
     manifest = _with_thinking(manifest, replicas[0], None)
     _check_protocol(manifest, baseline, protocol, hooks)
 
     if writer is None:
         writer = RunWriter.in_new_place(
-            intent.folder / "results", manifest.label + "-rerun" * manifest.diagnostic
+            invocation.folder / "results", manifest.label + "-rerun" * manifest.diagnostic
         )
         cleanup.callback(writer.close)
     if earlier:
         manifest = resumed(earlier, manifest, writer.files.path)
     writer.save(manifest)
     replicas = [replace(replica, facts=manifest.server) for replica in replicas]
-    return Sitting(settings, manifest, writer, replicas, baseline, protocol, tokenizer, no_tokenizer)
+    return Session(
+        settings, invocation, manifest, writer, replicas, baseline, protocol, tokenizer, no_tokenizer
+    )
 
 
 def _load_baseline(path: Path) -> Run:
@@ -180,9 +203,9 @@ def _told_apart(baseline: Run, label: str) -> Run:
     return Run(rows, baseline.manifest and baseline.manifest.model_copy(update=renamed))
 
 
-def _open_output(path: Path, intent: Intent, cleanup: ExitStack) -> RunWriter:
-    files = RunFiles(intent.folder / path)
-    if intent.picked_by_id and files.manifest.exists():
+def _open_output(path: Path, invocation: Invocation, cleanup: ExitStack) -> RunWriter:
+    files = RunFiles(invocation.folder / path)
+    if invocation.picked_by_id and files.manifest.exists():
         name, suffix = (path.stem, ".jsonl") if files.is_single_file else (files.path.resolve().name, "")
         writer = RunWriter.in_new_place(files.path.resolve().parent, f"{name}-rerun", suffix)
     else:
@@ -191,7 +214,7 @@ def _open_output(path: Path, intent: Intent, cleanup: ExitStack) -> RunWriter:
     return writer
 
 
-def _settle(
+def _run_preflight(
     manifest: Manifest, replica: Deployment, settings: Settings, earlier: Manifest | None
 ) -> Deployment:
     stream = SWITCH_STATE[settings.stream]

@@ -1,16 +1,21 @@
-"""Grafts the lanes' files onto the session, under node ids that ignore where the files lie."""
+"""Reads pytest's command line and ini file: the options, and the paths and node ids that were typed."""
 
 import os
 import re
 import shlex
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from pytest_shiftedx.records.workload import shipped_folder
-from pytest_shiftedx.run.plan import Plan
+from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.options import OPTIONS, SERVER_OPTIONS, Option
+from pytest_shiftedx.records.files import from_home
+from pytest_shiftedx.run.settings import Settings, make_settings
+from pytest_shiftedx.text import printable_lines
 
 ROOT = "cases"
 
@@ -61,33 +66,35 @@ def _as_selector(argument: str, config: pytest.Config) -> str | None:
     return None
 
 
-class LaneModule(pytest.Module):
-    def funcnamefilter(self, name: str) -> bool:
-        return name.startswith("test_")  # whatever the host's python_functions says
+def read_settings(config: pytest.Config) -> Settings:
+    """A typed option outranks its ini key, and a typed server outranks all three server keys."""
+    values = {option.key: config.getoption(option.ini_key) for option in OPTIONS}
+    typed_server = any(values[option.key] for option in SERVER_OPTIONS)
+    for option in OPTIONS:
+        if values[option.key] in (None, False) and not (typed_server and option in SERVER_OPTIONS):
+            values[option.key] = _from_ini(config, option) or None
+    return make_settings(values)
 
 
-class Suite(pytest.Collector):
-    plan: Plan
+def _from_ini(config: pytest.Config, option: Option) -> Any:
+    try:
+        value = config.getini(option.ini_key)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{option.ini_key}: {error}") from None
+    if isinstance(value, list) and option.kind != "list":
+        raise InputError(f"{config.inipath}: {option.ini_key} takes one value, not a list")
+    if value and option.kind == "path" and config.inipath:
+        beside = config.inipath.parent / from_home(value)
+        # Anything else may be the name of a shipped config or a hub model.
+        return str(beside) if option.name == "output" or beside.exists() else value
+    return value
 
-    def collect(self) -> Iterator[LaneModule]:
-        for name, planned in self.plan.lanes.items():
-            path = planned.lane.module or self.path / f"test_{name}.py"
-            if planned.cases:
-                yield LaneModule.from_parent(self, path=path, nodeid=f"{ROOT}/test_{name}.py")
 
-
-class Grafter:
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-
-    # As the innermost wrapper, so that --lf sees the grafted node.
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_make_collect_report(
-        self, collector: pytest.Collector
-    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        report = yield
-        if isinstance(collector, pytest.Session):
-            suite = Suite.from_parent(collector, name=ROOT, nodeid=ROOT, path=shipped_folder(ROOT))
-            suite.plan = self.plan
-            report.result.append(suite)
-        return report
+@contextmanager
+def usage_errors(where: str = "") -> Iterator[None]:
+    """End pytest with a message and status 4, and no traceback, if the user's input is at fault."""
+    try:
+        yield
+    # Merely asking whether a path exists can fail, as in a folder that may not be entered.
+    except (InputError, OSError) as error:
+        raise pytest.UsageError(printable_lines(f"{where}{error}")) from None

@@ -1,16 +1,16 @@
-"""Reads the options from the command line and the ini file, and checks them."""
+"""The options of a run, checked and typed."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import pytest
 from pydantic import Field, PositiveFloat, ValidationError, field_validator, model_validator
 from pydantic_core import from_json
 
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.options import OPTIONS, SERVER_OPTIONS, Option
+from pytest_shiftedx.options import OPTIONS, SERVER_OPTIONS
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.files import from_home
 from pytest_shiftedx.records.manifest import (
@@ -101,16 +101,15 @@ def flag(key: str) -> str:
     return f"--shiftedx-{key.replace('_', '-')}"
 
 
-def read_settings(config: pytest.Config) -> Settings:
-    typed_server = any(config.getoption(option.ini_key) for option in SERVER_OPTIONS)
-    given: dict[Option, Any] = {}
+def make_settings(options: Mapping[str, Any]) -> Settings:
+    """Check option values, given as on a command line and keyed like `min_accuracy`. Other keys are ignored.
+
+    A value is text, a list of texts for an option that repeats, or a boolean for a flag.
+    """
     for option in OPTIONS:
-        typed = config.getoption(option.ini_key)
-        if isinstance(typed, str) and not typed.strip():
+        if isinstance(value := options.get(option.key), str) and not value.strip():
             raise InputError(f"{option.flag}: is empty")
-        overridden = typed_server and option in SERVER_OPTIONS
-        if value := typed or (not overridden and _from_ini(config, option)):
-            given[option] = value
+    given = {option: value for option in OPTIONS if (value := options.get(option.key))}
     values = {option.key: value for option, value in given.items()}
     limits = {
         key: values.pop(key).lower() if key == "gate" else values.pop(key)
@@ -128,20 +127,6 @@ def read_settings(config: pytest.Config) -> Settings:
         return Settings.model_validate(values | {"limits": limits, "rerun_options": rerun})
     except ValidationError as error:
         raise InputError("\n".join(map(_describe, error.errors()))) from None
-
-
-def _from_ini(config: pytest.Config, option: Option) -> Any:
-    try:
-        value = config.getini(option.ini_key)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{option.ini_key}: {error}") from None
-    if isinstance(value, list) and option.kind != "list":
-        raise InputError(f"{config.inipath}: {option.ini_key} takes one value, not a list")
-    if value and option.kind == "path" and config.inipath:
-        beside = config.inipath.parent / from_home(value)
-        # Anything else may be the name of a shipped config or a hub model.
-        return str(beside) if option.name == "output" or beside.exists() else value
-    return value
 
 
 def _describe(fault: Any) -> str:

@@ -2,46 +2,78 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
-
-import pytest
+from typing import Any, NamedTuple
 
 from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.timing import total
 from pytest_shiftedx.errors import InputError, Invalid, Skipped, Ungraded
 from pytest_shiftedx.lanes.case import Case, Grade
-from pytest_shiftedx.plugin.slots import CaseItem, FunctionCase
 from pytest_shiftedx.records.base import now
-from pytest_shiftedx.records.row import Response, Row, Telemetry
+from pytest_shiftedx.records.row import Response, Row, RowKey, Telemetry
 from pytest_shiftedx.run.messages import Assignment
 
 MAX_REASON = 2000
-XFAIL = pytest.xfail.Exception
+
+
+class Repeat(NamedTuple):
+    """One of the times that a case is asked."""
+
+    variant: str
+    trial: int
+    suffix: str
+    """What the repeat adds to a node id."""
+
+
+@dataclass(frozen=True)
+class CaseItem:
+    """The case, variant and trial that one test stands for."""
+
+    lane: str
+    case: Case
+    repeat: Repeat
+    case_nodeid: str
+    """The node id without the variant and the trial."""
+
+    @property
+    def key(self) -> RowKey:
+        return self.lane, self.case.id, self.repeat.variant, self.repeat.trial
+
+
+@dataclass(frozen=True, kw_only=True)
+class FunctionCase(Case):
+    """One of the user's own test functions. Its source and its parameters are the task."""
+
+    source: str
+    parameters: str
+
+    def task(self) -> Any:
+        return [self.id, self.source, self.parameters]
 
 
 @dataclass
 class Attempt:
-    slot: CaseItem
+    item: CaseItem
     started_at: datetime = field(default_factory=now)
     endpoint: Endpoint | None = None
     grade: Grade | None = None
 
     def row(self, nodeid: str, error: BaseException | None, assignment: Assignment) -> Row:
-        manifest, case = assignment.manifest, self.slot.case
+        """`error` is what ended the test. An AssertionError is a miss."""
+        manifest, case = assignment.manifest, self.item.case
         grade = self._final_grade(error)
         replies = self.endpoint.replies if self.endpoint else []
         telemetry = total([reply.telemetry for reply in replies]) if replies else Telemetry()
         metadata = {**case.metadata, **grade.metadata}
-        if self.slot.lane == "agentic":
+        if self.item.lane == "agentic":
             metadata["agentic_control_profile"] = manifest.agentic_profile
         return Row(
             run_id=manifest.run_id,
             label=manifest.label,
-            variant=self.slot.repeat.variant,
-            trial=self.slot.repeat.trial,
+            variant=self.item.repeat.variant,
+            trial=self.item.repeat.trial,
             case_id=case.id,
             nodeid=nodeid,
-            lane=self.slot.lane,
+            lane=self.item.lane,
             family=case.family,
             group=case.group,
             critical=case.critical,
@@ -73,41 +105,19 @@ class Attempt:
         if isinstance(error, InputError):
             return Grade("error", str(error))
         replies = self.endpoint.replies if self.endpoint else []
-        if isinstance(error, pytest.skip.Exception) or (isinstance(error, XFAIL) and not replies):
-            return Grade("skipped", str(error))
-        if error is not None and not is_miss(error):
+        if error is not None and not isinstance(error, AssertionError):
             return Grade("error", f"the test raised {type(error).__name__}: {error}")
         if self.grade is not None and not (self.grade and error):
             return self.grade
         if not replies:
             # Neither a pass nor a miss says anything about a model that did not answer.
             return Grade("error", "the test ended without a reply from the model")
-        if not isinstance(self.slot.case, FunctionCase) and self.grade is None:
+        if not isinstance(self.item.case, FunctionCase) and self.grade is None:
             # As under python -O, or when another plugin's time limit cuts in between two turns.
             return Grade("error", "the test ended without grading its case" + (f": {error}" if error else ""))
         if error is None:
             return Grade("pass")
         return Grade("truncated" if replies[-1].truncated else "wrong", str(error) or "assertion failed")
-
-
-class WatchedCase:
-    """Stands in for a case during its test, to hear the grade."""
-
-    def __init__(self, case: Case, attempt: Attempt) -> None:
-        self._case: Any = case
-        self._attempt = attempt
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._case, name)
-
-    def grade(self, *args: Any, **kwargs: Any) -> Grade:
-        grade: Grade = self._case.grade(*args, **kwargs)
-        self._attempt.grade = grade
-        return grade
-
-
-def is_miss(error: BaseException) -> bool:
-    return isinstance(error, AssertionError | pytest.fail.Exception)
 
 
 def _bounded(text: str | None) -> str | None:
