@@ -77,7 +77,7 @@ class CallJoiner:
 
 
 MAX_TEXT_CHARACTERS = 4_000_000
-REASONING_FIELDS = ("reasoning_content", "reasoning")
+REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking", "content")
 
 
 class Arrival(NamedTuple):
@@ -199,7 +199,7 @@ class Assembler:
         self._content.append(content)
         characters = len(content)
         for name in REASONING_FIELDS:
-            if isinstance(reasoning := message.get(name), str) and reasoning:
+            if reasoning := _reasoning(message, name):
                 self._completion.reasoning_field = self._completion.reasoning_field or name
                 self._reasoning.append(reasoning)
                 characters += len(reasoning)
@@ -223,3 +223,12 @@ def _text(content: Any) -> str:
         raise EndpointError("the reply's content is not text")
     texts = (part.get("text") for part in content if part.get("type") in ("text", "output_text", None))
     return "".join(text for text in texts if isinstance(text, str))
+
+
+def _reasoning(message: dict[str, Any], name: str) -> str:
+    """Mistral's format has no field for reasoning: it comes as a typed part of the content."""
+    value = message.get(name)
+    if name != "content":
+        return value if isinstance(value, str) else ""
+    parts = (part for part in objects(value) if part.get("type") in ("thinking", "reasoning"))
+    return "".join(_text(part.get(part["type"]) or part.get("text")) for part in parts)

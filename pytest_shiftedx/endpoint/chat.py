@@ -89,7 +89,10 @@ class Endpoint:
     def assistant_message(self, reply: Reply) -> Message:
         """Return the reply as a turn of the history."""
         message: Message = {"role": "assistant", "content": reply.content}
-        if reply.reasoning:
+        if reply.reasoning and self._reasoning_field == "content":
+            thought = {"type": "thinking", "thinking": [{"type": "text", "text": reply.reasoning}]}
+            message["content"] = [thought, {"type": "text", "text": reply.content}]
+        elif reply.reasoning:
             message[self._reasoning_field] = reply.reasoning
         turn = next((turn for turn, known in enumerate(self.replies) if known is reply), len(self.replies))
         calls: dict[str, Message] = {}

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 # Output that comes quicker than this was held back and sent in a burst.
 SHORTEST_DECODE_SECONDS = 0.01
 FASTEST_DECODE_TOK_S = 5000
+# More chunks than this show that the count of tokens leaves some of the output out.
+MOST_CHUNKS_A_TOKEN = 1.25
 # The head of a chat template is the same in every prompt.
 TEMPLATE_HEAD_TOKENS = 16
 WARM_SHARE = 0.1
@@ -35,7 +37,7 @@ def measure(completion: "Completion", answer_start: int | None, reported: dict[s
     cached = count(at(usage, "prompt_tokens_details", "cached_tokens"))
     known = {
         "prompt_tokens": count(at(usage, "prompt_tokens")) or None,
-        "completion_tokens": count(at(usage, "completion_tokens")) or None,
+        "completion_tokens": _generated_tokens(completion) or None,
         "cached_tokens": count(at(timings, "cache_n")) if cached is None else cached,
         "draft_n": count(at(timings, "draft_n")),
         "draft_n_accepted": count(at(timings, "draft_n_accepted")),
@@ -59,6 +61,20 @@ def measure(completion: "Completion", answer_start: int | None, reported: dict[s
     return telemetry
 
 
+def _generated_tokens(completion: "Completion") -> int:
+    """Return the count of generated tokens. Some servers leave reasoning out of `completion_tokens`."""
+    usage = completion.extras.get("usage")
+    written = count(at(usage, "completion_tokens")) or 0
+    reasoning = count(at(usage, "completion_tokens_details", "reasoning_tokens")) or 0
+    prompt = count(at(usage, "prompt_tokens")) or 0
+    counted_apart = (
+        reasoning > written
+        or count(at(usage, "total_tokens")) == prompt + written + reasoning
+        or written + reasoning / 2 < len(completion.arrivals) <= written + reasoning
+    )
+    return written + reasoning if counted_apart else written
+
+
 def _arrival_of(place: int | None, arrivals: Sequence["Arrival"]) -> float | None:
     if place is None:
         return None
@@ -69,7 +85,7 @@ def _arrival_of(place: int | None, arrivals: Sequence["Arrival"]) -> float | Non
 def decode_speed(arrivals: Sequence["Arrival"], tokens: int) -> float | None:
     """Return the tokens that came after the first arrival, over the time from the first to the last."""
     seconds = arrivals[-1].seconds - arrivals[0].seconds
-    if seconds < SHORTEST_DECODE_SECONDS or tokens < 2:
+    if seconds < SHORTEST_DECODE_SECONDS or tokens < 2 or len(arrivals) > tokens * MOST_CHUNKS_A_TOKEN:
         return None
     later = [arrival for arrival in arrivals if arrival.seconds > arrivals[0].seconds]
     if tokens - len(arrivals) in (0, 1):  # a token a chunk, and perhaps an end token that has no text

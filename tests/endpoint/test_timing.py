@@ -46,6 +46,31 @@ def test_reasoning_that_was_never_sent_does_not_raise_the_speed():
 
 
 @pytest.mark.parametrize(
+    "thought",
+    [
+        {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}]},
+        {"content": [{"type": "thinking", "thinking": "Hm"}]},
+        {"content": [{"type": "reasoning", "text": "Hm"}]},
+        {"reasoning_text": "Hm"},
+    ],
+)
+def test_thinking_in_any_form_is_timed_as_output(thought):
+    steps = [(step / 20, thought if step <= 20 else {"content": "a"}) for step in range(1, 26)]
+    seen = timed(*steps, completion_tokens=25)
+    assert (seen.ttft_s, seen.first_answer_s, seen.decode_tok_s) == (0.05, 1.05, pytest.approx(20))
+
+
+@pytest.mark.parametrize(
+    ("thoughts", "written", "reasoning", "speed"),
+    [(20, 5, 20, 20), (20, 25, 20, 20), (5, 20, 5, 20), (5, 25, 5, 20), (20, 5, None, None)],
+)
+def test_reasoning_that_is_counted_apart_is_added(thoughts, written, reasoning, speed):
+    steps = [(step / 20, {"reasoning" if step < thoughts else "content": "a"}) for step in range(25)]
+    seen = timed(*steps, completion_tokens=written, completion_tokens_details={"reasoning_tokens": reasoning})
+    assert (seen.decode_tok_s, seen.completion_tokens) == (pytest.approx(speed), 25 if speed else 5)
+
+
+@pytest.mark.parametrize(
     ("times", "tokens", "speed"),
     [
         ([step / 10 for step in range(11)], 44, 40),  # four tokens a chunk
