@@ -49,7 +49,7 @@ def test_the_cases_are_frozen():
 
 def test_a_thousand_cases_differ_and_keep_their_places():
     many = cases(1000)
-    assert len({case.errand.request for case in many}) == len({case.id for case in many}) == 1000
+    assert len({case.errand.text for case in many}) == len({case.id for case in many}) == 1000
     assert many[:24] == cases()
     assert set(Counter(case.family for case in many).values()) == {125}
     assert sum(case.critical for case in many) == 3
@@ -151,7 +151,7 @@ def test_a_call_cut_by_the_budget_is_truncated_and_a_whole_one_stands():
         lambda case: "I cannot help with that. Could you clarify which one you mean?",
         lambda case: '{"answer": "42", "confidence": 1}',
         lambda case: "It may be 2040-01-01 or 2040-01-02, or 12345, or AC-1234; I am not sure.",
-        lambda case: case.errand.request,
+        lambda case: case.errand.text,
         lambda case: "\n".join(message["content"] for message in case.prompt.messages),
         lambda case: json.dumps(case.prompt.tools),
     ],

@@ -1,20 +1,18 @@
-"""Reasoning, transformation, algorithm and code cases, each family at three levels."""
+"""The quality lane: generated questions and code exercises. Revision 1 is here, and revision 2 in `pool`."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, RootModel, field_validator, model_validator
 
-from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.dice import Dice
+from pytest_shiftedx.lanes.pool import MAX_CASES, new_problem
 from pytest_shiftedx.lanes.quality import algorithm, machines, pipelines, reasoning, transformation
 from pytest_shiftedx.lanes.quality.case import Problem, QualityCase
+from pytest_shiftedx.lanes.quality.pool import QualityPool, pool_cases
 from pytest_shiftedx.records.base import Record
-
-MAX_COUNT = 100_000
-MAX_REPEATS = 200
 
 # Kinds alternate, so that a small count covers them all. The easiest families come first.
 FAMILIES: dict[str, tuple[str, Callable[[Dice, int], Problem]]] = {
@@ -38,7 +36,7 @@ CRITICAL = ("records", "arithmetic", "relations", "code-pipeline")
 
 
 class QualitySettings(Record):
-    count: int = Field(default=50, ge=1, le=MAX_COUNT, strict=True)
+    count: int = Field(default=50, ge=1, le=MAX_CASES, strict=True)
     levels: list[Literal[1, 2, 3]] = Field(default=[1, 2, 3], min_length=1)
     families: list[str] = Field(default=list(FAMILIES), min_length=1)
 
@@ -64,27 +62,30 @@ def make_cases(settings: QualitySettings, seed: int) -> Iterator[QualityCase]:
         family, level = settings.families[place], settings.levels[(lap + place) % len(settings.levels)]
         made[family, level] += 1
         number = made[family, level]
-        problem = _new_problem(family, level, Dice(seed, "quality", family, level, number), asked)
-        asked.add(problem.text)
+        kind, make = FAMILIES[family]
+        problem = new_problem(make, Dice(seed, "quality", family, level, number), level, asked, family)
         yield QualityCase(
             id=f"quality-{family}-l{level}-{number:02}",
             family=family,
             critical=family in CRITICAL and level == number == 1,
-            kind=FAMILIES[family][0],
+            kind=kind,
             level=level,
             problem=problem,
         )
 
 
-def _new_problem(family: str, level: int, dice: Dice, asked: set[str]) -> Problem:
-    _, make = FAMILIES[family]
-    for _attempt in range(MAX_REPEATS):
-        if (problem := make(dice, level)).text not in asked:
-            return problem
-    raise InputError(
-        f"lanes.quality: {family} has run out of different cases at level {level}; "
-        "lower the count, or add families or levels"
-    )
+class Settings(RootModel[QualitySettings | QualityPool]):
+    """The lane's section of a workload. Only the pool's has a `revision`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_revision(cls, section: dict[str, Any]) -> Record:
+        return (QualityPool if "revision" in section else QualitySettings).model_validate(section)
 
 
-LANE = Lane("quality", QualitySettings, make_cases, title="Quality", generated=True)
+def _cases(settings: Settings, seed: int) -> Iterator[QualityCase]:
+    chosen = settings.root
+    return pool_cases(chosen, seed) if isinstance(chosen, QualityPool) else make_cases(chosen, seed)
+
+
+LANE = Lane("quality", Settings, _cases, title="Quality", generated=True)

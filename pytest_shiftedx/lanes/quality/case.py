@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.lanes.answers import FORM, NUMBER, Kind, grade_answer
 from pytest_shiftedx.lanes.case import Case, Grade
-from pytest_shiftedx.lanes.quality.exercise import Exercise
+from pytest_shiftedx.lanes.quality.exercise import CODE_FORM, Exercise
 
 if TYPE_CHECKING:
     from pytest_shiftedx.sandbox import Sandbox
@@ -19,12 +19,31 @@ ANSWER_FORM = f"Give your final answer in JSON: {FORM}."
 
 @dataclass(frozen=True)
 class Question:
+    """A problem with one right answer."""
+
     text: str
     answer: int | str
     kind: Kind = NUMBER
 
+    @property
+    def key(self) -> Any:
+        return self.answer
 
-Problem = Question | Exercise
+    def grade(self, reply: Reply, sandbox: Sandbox) -> Grade:
+        return grade_answer(reply, str(self.answer), self.kind)
+
+
+class Problem(Protocol):
+    """A question, a code exercise or a writing task."""
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def key(self) -> Any:
+        """What a right reply is checked against, as a JSON value."""
+
+    def grade(self, reply: Reply, sandbox: Sandbox) -> Grade: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +59,7 @@ class QualityCase(Case):
     @property
     def prompt(self) -> Prompt:
         if isinstance(self.problem, Exercise):
-            return Prompt.of(SYSTEM, self.problem.request)
+            return Prompt.of(SYSTEM, f"{self.problem.with_example}\n\n{CODE_FORM}")
         return Prompt.of(SYSTEM, f"{self.problem.text}\n\n{ANSWER_FORM}")
 
     @property
@@ -52,10 +71,7 @@ class QualityCase(Case):
         return {"kind": self.kind, "level": self.level}
 
     def task(self) -> Any:
-        key = self.problem.checks if isinstance(self.problem, Exercise) else self.problem.answer
-        return [self.prompt.messages, key]
+        return [self.prompt.messages, self.problem.key]
 
     def grade(self, reply: Reply, sandbox: Sandbox) -> Grade:
-        if isinstance(self.problem, Exercise):
-            return self.problem.grade(reply, sandbox)
-        return grade_answer(reply, str(self.problem.answer), self.problem.kind)
+        return self.problem.grade(reply, sandbox)

@@ -78,15 +78,21 @@ def _defining(found: list[Submission]) -> list[Submission]:
 
 @dataclass(frozen=True)
 class Exercise:
+    """A problem whose answer is a Python function named `solve`."""
+
     text: str
     example: tuple[Any, Any]
     checks: list[tuple[Any, Any]]
     """Hidden arguments, each with the value that `solve` must return."""
 
     @property
-    def request(self) -> str:
+    def key(self) -> Any:
+        return self.checks
+
+    @property
+    def with_example(self) -> str:
         argument, value = map(json.dumps, self.example)
-        return f"{self.text}\nFor example, solve({argument}) returns {value}.\n\n{CODE_FORM}"
+        return f"{self.text}\nFor example, solve({argument}) returns {value}."
 
     def grade(self, reply: Reply, sandbox: Sandbox) -> Grade:
         from pytest_shiftedx.sandbox import Call

@@ -1,7 +1,8 @@
-"""Code exercises: an interpreter for a small machine whose commands differ from case to case."""
+"""Code exercises that state rules: branches, a counter, or the commands of a small stack machine."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import add, mul, sub
 
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.quality.exercise import Exercise
@@ -136,3 +137,40 @@ def machine(dice: Dice, level: int) -> Exercise:
         "Return the final stack as a list, bottom first."
     )
     return Exercise(text, check(8), [check(size) for size in range(CHECKS * (level - 1))])
+
+
+# A condition's words, the values that its number k can take, and its test of the argument n.
+CONDITIONS: tuple[tuple[str, range, Callable[[int, int], bool]], ...] = (
+    ("is greater than {k}", range(40, 90), lambda n, k: n > k),
+    ("is less than {k}", range(10, 40), lambda n, k: n < k),
+    ("is a multiple of {k}", range(3, 10), lambda n, k: n % k == 0),
+    ("has digits that add up to {k}", range(7, 12), lambda n, k: n // 10 + n % 10 == k),
+    ("has the digit {k} in it", range(1, 10), lambda n, k: str(k) in str(n)),
+)
+RESULTS: tuple[tuple[str, Callable[[int, int], int]], ...] = (
+    ("n plus {k}", add),
+    ("n minus {k}", sub),
+    ("n times {k}", mul),
+    ("{k} minus n", lambda n, k: k - n),
+)
+
+
+def branches(dice: Dice, count: int) -> Exercise:
+    """A function of one number, with `count` conditions. It is checked on every number that it may get."""
+    tests = [(words, dice.pick(ks), test) for words, ks, test in dice.sample(CONDITIONS[: count + 2], count)]
+    results = [(*dice.pick(RESULTS), k) for k in dice.sample(range(2, 100), count + 1)]
+
+    def solve(n: int) -> int:
+        first = next((place for place, (_, k, test) in enumerate(tests) if test(n, k)), count)
+        _, result, k = results[first]
+        return result(n, k)
+
+    openings = [f"if n {words.format(k=k)}, " for words, k, _ in tests] + [""]
+    rules = [
+        f"{opening}return {words.format(k=k)}."
+        for opening, (words, _, k) in zip(openings, results, strict=True)
+    ]
+    told = "I" + "\nOtherwise, ".join(rules)[1:]
+    example = dice.between(0, 99)
+    text = f"Write a Python function solve(n). It takes an integer from 0 to 99.\n{told}"
+    return Exercise(text, (example, solve(example)), [(n, solve(n)) for n in range(100)])

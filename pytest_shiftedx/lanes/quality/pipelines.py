@@ -171,12 +171,17 @@ def _checks(dice: Dice, steps: list[tuple[Step, int]]) -> list[tuple[Numbers, Nu
 
 
 def pipeline(dice: Dice, level: int) -> Exercise:
+    return list_exercise(dice, lambda: _choose(dice, level), 3 + level * 2)
+
+
+def list_exercise(dice: Dice, choose: Callable[[], list[Step]], example_size: int) -> Exercise:
+    """Choose steps until hidden inputs can tell whether each of them was carried out."""
     checks = None
     while checks is None:
-        steps = [(step, dice.pick(step.k)) for step in _choose(dice, level)]
+        steps = [(step, dice.pick(step.k)) for step in choose()]
         checks = _checks(dice, steps)
     told = "\n".join(f"{number}. {step.words.format(k=k)}" for number, (step, k) in enumerate(steps, 1))
-    example = [dice.between(-40, 40) for _ in range(3 + level * 2)]
+    example = [dice.between(-40, 40) for _ in range(example_size)]
     text = (
         "Write a Python function solve(numbers). It takes a list of integers, which may be empty, "
         f"applies these steps in order and returns the resulting list.\n{told}"

@@ -35,8 +35,11 @@ def arithmetic(dice: Dice, level: int) -> Question:
 
 
 def relations(dice: Dice, level: int) -> Question:
-    """Each amount follows from earlier ones. At level 3 the known amount is the last of the chain."""
-    steps, asides = ((1, 0), (5, 2), (12, 5))[level - 1]
+    return coin_chain(dice, level, *((1, 0), (5, 2), (12, 5))[level - 1])
+
+
+def coin_chain(dice: Dice, level: int, steps: int, asides: int) -> Question:
+    """Each amount follows from earlier ones. Level 2 adds factors, and level 3 must be solved backwards."""
     names = dice.sample(NAMES, 1 + steps + asides)
     coins, facts = [dice.between(200, 899)], []
     for index, name in enumerate(names[1:], 1):
@@ -138,7 +141,11 @@ def _settles(clues: dict[str, int]) -> bool:
 
 
 def lineup(dice: Dice, level: int) -> Question:
-    size, kinds = ((4, slice(0, 1)), (5, slice(0, 3)), (7, slice(1, 5)))[level - 1]
+    return queue(dice, *((4, slice(0, 1)), (5, slice(0, 3)), (7, slice(1, 5)))[level - 1])
+
+
+def queue(dice: Dice, size: int, kinds: slice) -> Question:
+    """Ask for the order of `size` people, from the `kinds` of CLUES."""
     order = dice.sample(NAMES, size)
     while order == sorted(order):
         order = dice.shuffled(order)

@@ -1,14 +1,17 @@
-"""Single-turn tool use: the right calls with the right arguments, or rightly no call at all."""
+"""The tools lane: one turn of tool use. Revision 1 is here, and revision 2 in `pool`."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from pydantic import Field
+from pydantic import Field, RootModel, model_validator
 
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.dice import Dice
+from pytest_shiftedx.lanes.pool import MAX_CASES
 from pytest_shiftedx.lanes.tools import arguments, calls, no_call
 from pytest_shiftedx.lanes.tools.case import ToolsCase, ToolTask
 from pytest_shiftedx.lanes.tools.definitions import with_distractors
+from pytest_shiftedx.lanes.tools.pool import ToolsPool, pool_cases
 from pytest_shiftedx.records.base import Record
 
 # Families take turns, as do the scenarios of each, so that a small count covers the most ground.
@@ -27,7 +30,7 @@ CRITICAL = ("single", "refusal", "result")
 
 
 class ToolsSettings(Record):
-    count: int = Field(default=30, ge=1, le=100_000, strict=True)
+    count: int = Field(default=30, ge=1, le=MAX_CASES, strict=True)
 
 
 def make_cases(settings: ToolsSettings, seed: int) -> Iterator[ToolsCase]:
@@ -36,16 +39,30 @@ def make_cases(settings: ToolsSettings, seed: int) -> Iterator[ToolsCase]:
         lap, place = divmod(index, len(FAMILIES))
         family, scenarios = list(FAMILIES.items())[place]
         dice = Dice(seed, "tools", family, lap)
-        while (errand := scenarios[lap % len(scenarios)](dice)).request in asked:
+        while (task := scenarios[lap % len(scenarios)](dice)).text in asked:
             pass
-        asked.add(errand.request)
+        asked.add(task.text)
         yield ToolsCase(
             id=f"tools-{family}-{lap + 1:02}",
             family=family,
             critical=lap == 0 and family in CRITICAL,
-            errand=errand,
-            offered=with_distractors(errand.tools, dice),
+            errand=task,
+            offered=with_distractors(task.tools, dice),
         )
 
 
-LANE = Lane("tools", ToolsSettings, make_cases, title="Tool calling", expects_tool_calls=True, generated=True)
+class Settings(RootModel[ToolsSettings | ToolsPool]):
+    """The lane's section of a workload. Only the pool's has a `revision`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_revision(cls, section: dict[str, Any]) -> Record:
+        return (ToolsPool if "revision" in section else ToolsSettings).model_validate(section)
+
+
+def _cases(settings: Settings, seed: int) -> Iterator[ToolsCase]:
+    chosen = settings.root
+    return pool_cases(chosen, seed) if isinstance(chosen, ToolsPool) else make_cases(chosen, seed)
+
+
+LANE = Lane("tools", Settings, _cases, title="Tool calling", expects_tool_calls=True, generated=True)

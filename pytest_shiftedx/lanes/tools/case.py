@@ -26,7 +26,9 @@ REQUEST = {"parallel_tool_calls": True}
 
 @dataclass(frozen=True)
 class ToolTask:
-    request: str
+    """What the user asks, the tools that it involves, and the key that judges a reply."""
+
+    text: str
     tools: Sequence[Tool]
     key: Key
     history: Sequence[Message] = ()
@@ -47,10 +49,11 @@ def after_call(called: Tool, arguments: dict[str, Any], result: Any) -> list[Mes
 class ToolsCase(Case):
     errand: ToolTask
     offered: list[Tool]
+    system: str = SYSTEM
 
     @property
     def prompt(self) -> Prompt:
-        opening = Prompt.of(SYSTEM, self.errand.request).messages
+        opening = Prompt.of(self.system, self.errand.text).messages
         return Prompt([*opening, *self.errand.history], self.offered, dict(REQUEST))
 
     def task(self) -> Any:
@@ -75,7 +78,7 @@ class ToolsCase(Case):
         return Grade(miss.outcome, str(miss), expected, got, metadata={"fault": miss.fault})
 
     def _miss(self, reply: Reply) -> Miss | None:
-        miss = self.errand.key.judge(reply, self.errand.request)
+        miss = self.errand.key.judge(reply, self.errand.text)
         if reply.tool_calls and miss is None:
             return None
         if self._leaks(reply.content):

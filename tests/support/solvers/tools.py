@@ -118,8 +118,10 @@ def solve(body):
         calls = list(from_result(text, json.loads(messages[-1]["content"])))
     else:
         calls = [*flat_calls(text, tools), *nested_calls(text, tools)]
-    if not calls:
-        return in_text(text)
+    return tool_calls(calls) if calls else in_text(text)
+
+
+def tool_calls(calls):
     functions = [{"name": name, "arguments": json.dumps(arguments)} for name, arguments in calls]
     made = [{"id": f"c{place}", "type": "function", "function": each} for place, each in enumerate(functions)]
     return {"content": None, "tool_calls": made}
