@@ -169,6 +169,9 @@ def test_empty_constant_hedging_and_echoing_models_score_nothing(model):
         "{{'action': '{name}'}}",
         '[{name}(id="P7")]',
         '{name}{{"id": "P7"}}',
+        "[TOOL_CALLS]{name}[ARGS]",
+        "<tool_call>{name}\n<arg_key>id</arg_key>",
+        '<minimax:tool_call><invoke name="{name}">',
     ],
 )
 def test_a_leaked_call_is_named_and_is_never_a_refusal(leak):
@@ -176,6 +179,15 @@ def test_a_leaked_call_is_named_and_is_never_a_refusal(leak):
         text = solved(case).content + " " + leak.format(name=case.prompt.tools[0]["function"]["name"])
         grade = case.grade(Reply(content=text))
         assert (grade.outcome, grade.metadata["fault"]) == ("unparsed", "call leaked as text")
+
+
+@pytest.mark.parametrize(
+    "text", ["<tool_call>I'm sorry, but I can't use {name}. Which snapshot?", "<tool_call><tool_call>"]
+)
+def test_call_markup_with_no_call_in_it_is_the_fault_of_the_model(text):
+    for case in CASES.values():
+        grade = case.grade(Reply(content=text.format(name=case.prompt.tools[0]["function"]["name"])))
+        assert grade.outcome == "unparsed" and grade.reason.startswith("broken call: the model wrote")
 
 
 @pytest.mark.parametrize(

@@ -81,13 +81,18 @@ class ToolsCase(Case):
         miss = self.errand.key.judge(reply, self.errand.text)
         if reply.tool_calls and miss is None:
             return None
-        if self._leaks(reply.content):
-            return Miss("call leaked as text", "the server did not return it as a tool call")
+        if self._writes_call(reply.content):
+            return Miss("call leaked as text", "the model wrote it in a form that the server did not parse")
+        if leaked_call(reply.content):
+            return Miss("broken call", "the model wrote call markup, but no call to any of the tools")
         return miss if reply.tool_calls or reply.content.strip() else Miss("empty reply")
 
-    def _leaks(self, text: str) -> bool:
-        """Whether `text` holds call markup, or a call to an offered tool written as code or JSON."""
-        names = "|".join(map(name_of, self.offered))
+    def _writes_call(self, text: str) -> bool:
+        """Whether `text` holds a call to an offered tool, as code, as JSON or in a template's markup."""
+        names = "|".join(re.escape(name_of(each)) for each in self.offered)
         as_code = rf"""(?:{names})(?:\(\s*+(?:["'{{]|\w++\s*+[=:])|["']?\s*+:?\s*+\{{)"""
         as_json = rf"""["']:\s*+["'](?:{names})["']"""
-        return leaked_call(text) or re.search(f"{as_code}|{as_json}", text) is not None
+        in_markup = leaked_call(text) and re.search(
+            rf"""(?:[=>\]]\s*+["']?|functions\.|call:)(?:{names})\b""", text
+        )
+        return bool(in_markup or re.search(f"{as_code}|{as_json}", text))

@@ -13,7 +13,7 @@ from pytest_shiftedx.records.row import Outcome
 from pytest_shiftedx.text import excerpt
 
 Call = tuple[str, dict[str, Any]]
-UNREADABLE = ("invalid JSON", "call leaked as text", "empty reply", "no answer")
+UNREADABLE = ("invalid JSON", "call leaked as text", "broken call", "empty reply", "no answer")
 JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 
 
