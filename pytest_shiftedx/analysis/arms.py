@@ -197,6 +197,7 @@ def _terms(arm: Arm) -> Iterator[tuple[str, str, Any, str]]:
             "the runtime": manifest.dialect,
             "the server's build": manifest.server.build,
             "the weights": manifest.server.weights,
+            "the weights' type": manifest.server.weights_type,
             "the chat template": manifest.server.template_sha256,
             "the KV cache": manifest.server.kv_cache,
         } | {f"the declared {key}": value for key, value in manifest.declared.items()}

@@ -87,6 +87,7 @@ class Key:
 
 
 PAGE_SECONDS = 10.0
+LOADING_SECONDS = 900.0
 MAX_PAGE_BYTES = 8 << 20
 # How long a finished reply may take to end its stream, so that the connection can serve again.
 CLOSING_SECONDS = 0.25
@@ -121,17 +122,18 @@ class Client:
     def redact(self, text: str) -> str:
         return self._key.redact(text)
 
-    def page(self, path: str, query: dict[str, Any] | None = None) -> Page:
-        """GET a route, or POST `query` to it. Any HTTP status is an answer."""
+    def page(self, path: str, query: dict[str, Any] | None = None, *, loads: bool = False) -> Page:
+        """GET a route, or POST `query` to it. Any HTTP status is an answer. One that `loads` gets longer."""
         body = None if query is None else json.dumps(query).encode()
         headers = self._headers | {"Connection": "close"}
-        with self._safe_errors(), self._transport.request(path, body, headers, PAGE_SECONDS) as (response, _):
+        seconds = LOADING_SECONDS if loads else PAGE_SECONDS
+        with self._safe_errors(), self._transport.request(path, body, headers, seconds) as (response, _):
             return Page(response.status_code, response.headers, self._read(response))
 
-    def look_up(self, path: str, query: dict[str, Any] | None = None) -> Any:
+    def look_up(self, path: str, query: dict[str, Any] | None = None, *, loads: bool = False) -> Any:
         """Return what an optional route says, or None if it is missing or fails."""
         with suppress(EndpointError):
-            page = self.page(path, query)
+            page = self.page(path, query, loads=loads)
             if page.status == httpx.codes.OK:
                 return page.body
         return None

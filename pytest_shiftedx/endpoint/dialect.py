@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 Fields = dict[str, Any]
 COMMON_FIELDS = frozenset({"temperature", "top_p", "max_tokens", "seed", "stop", "frequency_penalty"})
+PENALTIES_OFF: Fields = {"presence_penalty": 0, "frequency_penalty": 0}
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Listing:
 class Dialect:
     name: ClassVar[str] = "openai"
     headers: ClassVar[dict[str, str]] = {}
-    defaults: ClassVar[Fields] = {}
+    defaults: ClassVar[Fields] = PENALTIES_OFF
     """Sent unless the run says otherwise: they turn off the runtime's own samplers."""
     cache_bypass_headers: ClassVar[dict[str, str]] = {}
     spellings: ClassVar[dict[str, str]] = {}
@@ -75,10 +76,9 @@ class Dialect:
         return None
 
     def sampler_is_neutral(self, client: Client, model: str) -> Finding | None:
-        """Tell whether the server applies a repetition penalty that the run did not ask for."""
-        for name in ("repeat_penalty", "repetition_penalty"):
-            if name in self.defaults:
-                return Finding(answer="yes", evidence=f"every request sets {name}")
+        """Tell whether the server applies a penalty that the run did not ask for."""
+        if self.defaults.keys() & {"repeat_penalty", "repetition_penalty"}:
+            return Finding(answer="yes", evidence=f"every request sets {', '.join(self.defaults)}")
         return None
 
     def cannot_take(self, field: str) -> str | None:

@@ -72,12 +72,28 @@ class ServerFacts(Record):
     template_sha256: str | None = None
     weights: str | None = None
     """A digest or description that changes with the loaded weights."""
+    weights_path: str | None = None
+    """The file or folder that the server loaded, as it names it. A public export leaves it out."""
+    weights_type: str | None = None
+    """The weights' type in the server's words, such as BF16 or Q4_K - Medium."""
+    adapters: list[str] | None = None
+    """The adapters that are applied, each with its scale."""
+    penalties: dict[str, float] | None = None
+    """The penalties that the server applies unless a request turns them off."""
     thinking_switch: bool | None = None
     effort_levels: list[str] | None = None
     """The reasoning efforts that the model's template takes, lowest first."""
     default_effort: str | None = None
     vision: bool | None = None
     kv_cache: str | None = None
+
+
+def same_path(one: str, other: str) -> bool:
+    """Whether two paths can name one file, as when a server is started again from another folder."""
+    shorter, longer = sorted(
+        ([part for part in re.split(r"[/\\]", path) if part.strip(".")] for path in (one, other)), key=len
+    )
+    return longer[len(longer) - len(shorter) :] == shorter
 
 
 class TokenizerFacts(Record):

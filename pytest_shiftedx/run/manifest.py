@@ -12,7 +12,7 @@ from pytest_shiftedx import __version__
 from pytest_shiftedx.endpoint.discovery import Deployment
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.base import now
-from pytest_shiftedx.records.manifest import Manifest, ServerFacts
+from pytest_shiftedx.records.manifest import Manifest, ServerFacts, same_path
 from pytest_shiftedx.run.plan import Plan
 from pytest_shiftedx.run.settings import Settings
 
@@ -64,7 +64,13 @@ def short_name(model: str) -> str:
 
 def require_identical(replicas: list[Deployment]) -> None:
     def identity(replica: Deployment) -> dict[str, Any]:
-        return {"model": replica.model, "dialect": replica.dialect.name, **replica.facts.model_dump()}
+        """Each host may keep the files in a folder of its own."""
+        facts = replica.facts
+        files = {
+            "weights_path": facts.weights_path and short_name(facts.weights_path),
+            "adapters": facts.adapters and [short_name(adapter) for adapter in facts.adapters],
+        }
+        return {"model": replica.model, "dialect": replica.dialect.name, **facts.model_dump(), **files}
 
     first = replicas[0]
     for other in replicas[1:]:
@@ -117,7 +123,10 @@ def resumed(earlier: Manifest, current: Manifest, path: Path) -> Manifest:
 
 
 def _filled_in(facts: ServerFacts, earlier: ServerFacts) -> ServerFacts:
-    return earlier.model_copy(update=facts.model_dump(exclude_none=True))
+    known = {name: value for name, value in facts if value is not None}
+    if facts.weights_path and earlier.weights_path and same_path(facts.weights_path, earlier.weights_path):
+        del known["weights_path"]
+    return earlier.model_copy(update=known)
 
 
 def _terms(manifest: Manifest) -> dict[str, Any]:
@@ -154,6 +163,9 @@ def _evidence(manifest: Manifest) -> dict[str, Any]:
         "the server's chat template": server.template_sha256,
         "the server's build": server.build,
         "the server's weights": server.weights,
+        "the server's weights file": server.weights_path,
+        "the type of the server's weights": server.weights_type,
+        "the server's adapters": server.adapters,
         "the server's KV cache": server.kv_cache,
     }
     return {key: value for key, value in evidence.items() if value is not None}

@@ -31,6 +31,8 @@ def test_the_sampler_is_explicit_and_the_hash_names_the_first_request(serve, str
         "top_p": 0.9,
         "max_tokens": 4096,
         "seed": 7,
+        "presence_penalty": 0,
+        "frequency_penalty": 0,
         "stream": stream,
     }
     assert endpoint.replies == replies

@@ -198,23 +198,29 @@ def test_same_model(asked, served, same):
 
 TEMPLATE = {"chat_template_kwargs": {"enable_thinking": True, "reasoning_effort": "xhigh"}}
 EFFORT = {"reasoning_effort": "xhigh"}
+OFF = {"presence_penalty": 0, "frequency_penalty": 0}
 
 
 @pytest.mark.parametrize(
     ("dialect", "extra"),
     [
-        ("openai", TEMPLATE | EFFORT),
+        ("openai", TEMPLATE | EFFORT | OFF),
         (
             "llama.cpp",
-            TEMPLATE | EFFORT | {"top_k": 0, "min_p": 0, "repeat_penalty": 1, "cache_prompt": False},
+            TEMPLATE
+            | EFFORT
+            | OFF
+            | {"top_k": 0, "min_p": 0, "repeat_penalty": 1, "cache_prompt": False}
+            | {"dry_multiplier": 0, "xtc_probability": 0, "typical_p": 1, "top_n_sigma": -1}
+            | {"dynatemp_range": 0, "mirostat": 0},
         ),
-        ("vllm", TEMPLATE | {"top_k": -1, "min_p": 0, "repetition_penalty": 1}),
-        ("mlx-lm", TEMPLATE | EFFORT | {"top_k": 0, "min_p": 0, "repetition_penalty": 0}),
+        ("vllm", TEMPLATE | OFF | {"top_k": -1, "min_p": 0, "repetition_penalty": 1}),
+        ("mlx-lm", TEMPLATE | OFF | EFFORT | {"top_k": 0, "min_p": 0, "repetition_penalty": 0}),
         (
             "transformers",
             TEMPLATE | EFFORT | {"generation_config": '{"do_sample": false, "repetition_penalty": 1.0}'},
         ),
-        ("ollama", {"reasoning_effort": "high"}),
+        ("ollama", OFF | {"reasoning_effort": "high"}),
     ],
 )
 def test_each_runtime_is_sent_its_own_fields(serve, dialect, extra):
@@ -328,3 +334,20 @@ def test_a_case_that_needs_a_field_the_runtime_ignores_is_skipped(serve):
 def test_drift_can_be_measured_on_every_runtime(serve, dialect):
     case = DriftCase(id="one", family="prose", text="Go on.")
     assert case.grade(case.ask(endpoint_of(serve(), dialect=dialect.name))).outcome == "measured"
+
+
+@pytest.mark.parametrize(
+    ("version", "parameters", "answer"),
+    [
+        ("0.24.0", "", "no"),
+        ("0.32.10", "presence_penalty 1.5", "yes"),
+        ("0.33.0-rc1", "repeat_penalty 1.1", "no"),
+        ("0.0.0", "", "unknown"),
+    ],
+)
+def test_ollama_s_own_penalty_depends_on_its_release(serve, version, parameters, answer):
+    routes = OLLAMA | {"/api/version": {"version": version}, "/api/show": {"parameters": parameters}}
+    server = serve(kind=RoutedServer, routes=routes, name="smollm2")
+    settled, _, findings = run_preflight(deployment_of(server, "smollm2"), {}, None)
+    assert (findings["sampler"].answer, server.requests[0]["presence_penalty"]) == (answer, 0)
+    assert settled.facts.penalties == ({"presence_penalty": 1.5} if "presence" in parameters else {})

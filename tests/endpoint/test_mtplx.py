@@ -118,4 +118,5 @@ def test_parity_run(serve, run, switches):
     assert depths == {"ar": 0, "d1": 1, "d2": 2, "d3": switches.get("depth_cap", 3)}
     assert [row["variant"] for row in done.rows if row["violation"]] == (["d3"] if switches else [])
     assert (done.status == 10) == bool(switches)
-    assert "private" not in str([done.rows, done.manifest["server"], done.manifest["probes"]])
+    assert done.manifest["server"]["weights_path"] == "/models/private"
+    assert "private" not in str([done.rows, done.manifest["probes"]])

@@ -55,7 +55,9 @@ def heading(report: DoctorReport) -> str:
     facts = {
         "Endpoint": report.endpoint,
         "Runtime": " ".join(filter(None, [report.dialect, server.build])),
-        "Model": report.model + (f" ({server.weights})" if server.weights else ""),
+        "Model": report.model,
+        "Weights": ", ".join(filter(None, [server.weights_path, server.weights_type, server.weights]))
+        or "not reported",
         "Window": f"{server.context_window:,} tokens" if server.context_window else "not reported",
     }
     return "".join(f"{name:<10}{printable(value)}\n" for name, value in facts.items())

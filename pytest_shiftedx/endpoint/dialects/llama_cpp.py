@@ -3,19 +3,30 @@
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
 
-from pytest_shiftedx.endpoint.dialect import Dialect, Fields, Listing, template_hash
-from pytest_shiftedx.endpoint.values import at, count, flag, label, rate
+from pytest_shiftedx.endpoint.dialect import PENALTIES_OFF, Dialect, Fields, Listing, template_hash
+from pytest_shiftedx.endpoint.values import at, count, flag, label, number, objects, rate
 from pytest_shiftedx.records.manifest import ServerFacts
 
 if TYPE_CHECKING:
     from pytest_shiftedx.endpoint.assembly import Completion
     from pytest_shiftedx.endpoint.client import Client
 
+# A flag at start-up can turn on any of these.
+_OTHER_SAMPLERS_OFF = PENALTIES_OFF | {
+    "dry_multiplier": 0,
+    "xtc_probability": 0,
+    "typical_p": 1,
+    "top_n_sigma": -1,
+    "dynatemp_range": 0,
+    "mirostat": 0,
+}
+
 
 class LlamaCpp(Dialect):
     name = "llama.cpp"
-    defaults = {"top_k": 0, "min_p": 0, "repeat_penalty": 1}
+    defaults = {"top_k": 0, "min_p": 0, "repeat_penalty": 1} | _OTHER_SAMPLERS_OFF
     reports_drafts = True
     spellings = {"repetition_penalty": "repeat_penalty"}
 
@@ -24,7 +35,15 @@ class LlamaCpp(Dialect):
         return listing.is_owned_by("llamacpp") or listing.headers.get("server") == "llama.cpp"
 
     def facts(self, client: Client, model: str, entry: dict[str, Any]) -> ServerFacts:
-        props = client.look_up("/props")
+        # A router tells of a model only when asked by name, which loads it. A lone server ignores the name.
+        named = "?" + urlencode({"model": model}) if "status" in entry else ""
+        props = client.look_up(f"/props{named}", loads=bool(named))
+        if named:
+            listed = objects(at(client.look_up("/v1/models"), "data"))
+            entry = next((each for each in listed if each.get("id") == entry.get("id")), entry)
+        return self._described(props, entry, client.look_up(f"/lora-adapters{named}"))
+
+    def _described(self, props: Any, entry: dict[str, Any], adapters: Any) -> ServerFacts:
         template = at(props, "chat_template")
         parameters, size = (
             count(at(entry, "meta", "n_params"), 10**15),
@@ -37,6 +56,10 @@ class LlamaCpp(Dialect):
             context_window=window or None,
             template_sha256=template_hash(template),
             weights=f"{parameters} parameters in {size} bytes" if parameters and size else None,
+            weights_path=label(at(props, "model_path")),
+            weights_type=label(at(props, "model_ftype")) or label(at(entry, "meta", "ftype")),
+            adapters=_applied(adapters),
+            penalties=_penalties(at(props, "default_generation_settings", "params")),
             thinking_switch="enable_thinking" in template if template_hash(template) else None,
             vision=flag(at(props, "modalities", "vision")),
         )
@@ -51,3 +74,21 @@ class LlamaCpp(Dialect):
 
     def read(self, completion: Completion) -> Fields:
         return {"server_prefill_tok_s": rate(at(completion.extras, "timings", "prompt_per_second"))}
+
+
+def _applied(adapters: Any) -> list[str] | None:
+    if not isinstance(adapters, list):
+        return None
+    scales = ((label(each.get("path")), number(each.get("scale"), -1e6, 1e6)) for each in objects(adapters))
+    return [f"{path} at {scale:g}" for path, scale in scales if scale]
+
+
+def _penalties(defaults: Any) -> dict[str, float] | None:
+    if not isinstance(defaults, dict):
+        return None
+    found = {name: number(defaults.get(name), -1e6, 1e6) for name in _OTHER_SAMPLERS_OFF}
+    return {
+        name: round(value, 4)
+        for name, value in found.items()
+        if value is not None and value != _OTHER_SAMPLERS_OFF[name]
+    }

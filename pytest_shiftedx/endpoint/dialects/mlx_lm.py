@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pytest_shiftedx.endpoint.dialect import Dialect, Fields, Listing
+from pytest_shiftedx.endpoint.dialect import PENALTIES_OFF, Dialect, Fields, Listing
 from pytest_shiftedx.endpoint.logprobs import piece_text, read_logprobs
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ MOST_TOP_LOGPROBS = 11
 
 class MlxLm(Dialect):
     name = "mlx-lm"
-    defaults = {"top_k": 0, "min_p": 0.0, "repetition_penalty": 0.0}  # 0 is off
+    defaults = {"top_k": 0, "min_p": 0.0, "repetition_penalty": 0.0} | PENALTIES_OFF  # 0 is off
     spellings = {"repeat_penalty": "repetition_penalty"}
     streams_logprobs = False
     loads_any_name = True

@@ -38,6 +38,7 @@ class Mtplx(Dialect):
         reasoning = at(health, "startup", "model_controls", "reasoning")
         levels = at(reasoning, "effort_levels")
         facts.context_window = count(at(health, "context_window")) or facts.context_window
+        facts.weights_path = label(at(health, "model_path"))
         facts.kv_cache = label(at(health, "paged_kv_quantization"))
         facts.vision = flag(entry.get("supports_vision", at(health, "vision", "enabled")))
         if isinstance(levels, list):

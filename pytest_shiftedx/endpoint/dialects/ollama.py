@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from pytest_shiftedx.endpoint.dialect import COMMON_FIELDS, Dialect, Fields, Listing, template_hash
+from pytest_shiftedx.endpoint.dialect import (
+    COMMON_FIELDS,
+    PENALTIES_OFF,
+    Dialect,
+    Fields,
+    Listing,
+    template_hash,
+)
 from pytest_shiftedx.endpoint.values import at, count, label, objects
 from pytest_shiftedx.errors import Invalid
 from pytest_shiftedx.records.manifest import Finding, ServerFacts
@@ -17,6 +24,7 @@ if TYPE_CHECKING:
 
 
 _TAKEN = COMMON_FIELDS | {"presence_penalty", "response_format", "logprobs", "top_logprobs"}
+_NO_DEFAULT_PENALTY_SINCE = (0, 32, 10)
 
 
 class Ollama(Dialect):
@@ -37,6 +45,10 @@ class Ollama(Dialect):
             build=label(at(client.look_up("/api/version"), "version")),
             template_sha256=template_hash(at(shown, "template")),
             weights=label(self._entry(client, "/api/tags", model).get("digest")),
+            weights_type=label(at(shown, "details", "quantization_level")),
+            penalties=None
+            if shown is None
+            else {name: value for name in PENALTIES_OFF if (value := _parameter(shown, name))},
             thinking_switch="thinking" in capabilities if known else None,
             vision="vision" in capabilities if known else None,
         )
@@ -46,17 +58,21 @@ class Ollama(Dialect):
         return count(self._entry(client, "/api/ps", model).get("context_length")) or None
 
     def sampler_is_neutral(self, client: Client, model: str) -> Finding | None:
-        """No request to the OpenAI route can change the penalty."""
+        """Requests turn the other penalties off, but none to the OpenAI route can change this one."""
         shown = client.look_up("/api/show", {"model": model})
         if not isinstance(shown, dict):
             return None
-        found = re.search(r"(?m)^repeat_penalty +(\d{1,9}(?:\.\d{1,9})?)", str(shown.get("parameters")))
-        if found is None:
-            return Finding(
-                answer="no", evidence="the Modelfile sets no repeat_penalty, so Ollama's own applies"
-            )
-        answer: Literal["yes", "no"] = "yes" if float(found[1]) == 1 else "no"
-        return Finding(answer=answer, evidence=f"the Modelfile sets repeat_penalty {found[1]}")
+        if (penalty := _parameter(shown, "repeat_penalty")) is not None:
+            evidence = f"the Modelfile sets repeat_penalty {penalty:g}"
+            return Finding(answer="yes" if penalty == 1 else "no", evidence=evidence)
+        version = label(at(client.look_up("/api/version"), "version")) or ""
+        release = tuple(map(int, re.findall(r"\d{1,6}", version)[:3]))
+        evidence = "the Modelfile sets no repeat_penalty, so Ollama's own applies"
+        if not any(release):  # a build from source says 0.0.0
+            return Finding(answer="unknown", evidence=f"{evidence}, which is 1.1 before 0.32.10")
+        if release >= _NO_DEFAULT_PENALTY_SINCE:
+            return Finding(answer="yes", evidence=f"{evidence}, which is off in {version}")
+        return Finding(answer="no", evidence=f"{evidence}, which is 1.1 in {version}")
 
     def _entry(self, client: Client, path: str, model: str) -> dict[str, Any]:
         entries = objects(at(client.look_up(path), "models"))
@@ -84,3 +100,8 @@ class Ollama(Dialect):
         if facts.thinking_switch is False:
             raise Invalid("variant-not-applied", "Ollama says that this model cannot be asked to think")
         return {"reasoning_effort": variant.reasoning_effort or "medium"}
+
+
+def _parameter(shown: Any, name: str) -> float | None:
+    found = re.search(rf"(?m)^{name} +(-?\d{{1,9}}(?:\.\d{{1,9}})?)", str(at(shown, "parameters")))
+    return float(found[1]) if found else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 from typing import TYPE_CHECKING, Any
 
-from pytest_shiftedx.endpoint.dialect import Dialect, Fields, Listing
+from pytest_shiftedx.endpoint.dialect import PENALTIES_OFF, Dialect, Fields, Listing
 from pytest_shiftedx.endpoint.values import at, label
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Vllm(Dialect):
     name = "vllm"
     # Whatever a request leaves out is taken from the model's generation_config.json.
-    defaults = {"top_k": -1, "min_p": 0, "repetition_penalty": 1}
+    defaults = {"top_k": -1, "min_p": 0, "repetition_penalty": 1} | PENALTIES_OFF
     spellings = {"repeat_penalty": "repetition_penalty"}
 
     @classmethod
@@ -27,6 +27,7 @@ class Vllm(Dialect):
     def facts(self, client: Client, model: str, entry: dict[str, Any]) -> ServerFacts:
         facts = super().facts(client, model, entry)
         facts.build = label(at(client.look_up("/version"), "version"))
+        facts.weights_path = label(entry.get("root"))
         return facts
 
     def thinking_fields(self, variant: Variant, facts: ServerFacts) -> Fields:

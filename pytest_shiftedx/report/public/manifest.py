@@ -228,6 +228,7 @@ def _server(facts: ServerFacts) -> ServerFacts:
     return ServerFacts(
         **facts.model_dump(include=SERVER_FACTS),
         build=facts.build and values.commit(facts.build),
+        weights_type=facts.weights_type and values.technical(facts.weights_type),
         kv_cache=facts.kv_cache and values.technical(facts.kv_cache),
         template_sha256=facts.template_sha256 and values.hexadecimal(facts.template_sha256),
     )

@@ -20,7 +20,7 @@ _REQUEST_FIELDS = """
 """
 # The words of quants, caches, settings, surfaces, backends and runtimes.
 _VOCABULARY = """
-    ud k s m l xl xs xxs nl bit bits bpw awq gptq gguf exl2 exl3 dwq mixed dynamic unquantized
+    ud k s m l small large xl xs xxs nl bit bits bpw awq gptq gguf exl2 exl3 dwq mixed dynamic unquantized
     on off none auto default minimal low medium high xhigh max ar mtp core expanded repo
     gpu npu cpu ane metal cuda rocm hip vulkan sycl opencl blas openblas accelerate mps coreml avx2 avx512
     mtplx mlx omlx lm studio llama llama.cpp server ollama vllm sglang transformers serve openai fastflowlm
