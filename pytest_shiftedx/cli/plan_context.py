@@ -7,6 +7,7 @@ from pathlib import Path
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.lanes.case import prefill_tokens
 from pytest_shiftedx.lanes.context import LANE
 from pytest_shiftedx.lanes.registry import plan_lane
 from pytest_shiftedx.records.command_results import ContextPlan, PlannedPrompt
@@ -40,14 +41,32 @@ def run(args: argparse.Namespace) -> int:
 def plan_of(workload: Workload, path: Path) -> ContextPlan:
     if LANE.name not in workload.lanes:
         raise InputError(f"{path}: lanes: has no context lane, only {', '.join(workload.lanes) or 'none'}")
-    cases = [
-        PlannedPrompt(
-            case_id=case.id, family=case.family, critical=case.critical, case_hash=case.hash, **case.metadata
-        )
-        for case in plan_lane(workload, LANE.name, path, standalone_hooks()).cases
-    ]
-    total = sum(case.tokens for case in cases)
-    return ContextPlan(workload=workload.name, case_count=len(cases), total_tokens=total, cases=cases)
+    cases = plan_lane(workload, LANE.name, path, standalone_hooks()).cases
+    return ContextPlan(
+        workload=workload.name,
+        case_count=len(cases),
+        total_tokens=sum(case.tokens for case in cases),
+        prefill_tokens=sum(prefill_tokens(cases)),
+        cases=[
+            PlannedPrompt(
+                case_id=case.id,
+                family=case.family,
+                critical=case.critical,
+                case_hash=case.hash,
+                group=case.group,
+                **case.metadata,
+            )
+            for case in cases
+        ],
+    )
+
+
+def _costs(plan: ContextPlan) -> list[str]:
+    """Say what the shared documents save, if there are any."""
+    groups = [case.group for case in plan.cases if case.group]
+    shared = f"{counted(len(groups), 'question')} on {counted(len(set(groups)), 'shared document')}"
+    both = f"about {plan.prefill_tokens:,} tokens if it reuses prefixes, and {plan.total_tokens:,} if not"
+    return [f"With {shared}, a server reads {both}."] if groups else []
 
 
 def _tally(label: str, counts: Counter[str]) -> str:
@@ -67,6 +86,7 @@ def table(plan: ContextPlan) -> str:
     cases = counted(plan.case_count, "context case")
     lines = [
         f"{printable(plan.workload)}: {cases}, {plan.total_tokens:,} prompt tokens a variant and trial",
+        *_costs(plan),
         "",
         *("  ".join(map(str.rjust, row, widths)) for row in rows),
         "",

@@ -14,6 +14,7 @@ from pytest_shiftedx.report.terminal import render_terminal
 from pytest_shiftedx.run.finish import RunReport, finish, violation_reports, worst
 from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, CaseMessage
 from pytest_shiftedx.run.plan import Plan
+from pytest_shiftedx.run.prefill import cost_notice, tokens_to_read
 from pytest_shiftedx.run.progress import Progress
 from pytest_shiftedx.run.servers import Servers
 from pytest_shiftedx.run.session import Invocation, ProtocolError, Session, open_session
@@ -103,8 +104,9 @@ class Controller:
             return
         message = CaseMessage.model_validate_json(text)
         if message.selection and self._progress is None:
-            self._progress = Progress(dict(message.selection.tokens))
+            self._progress = Progress(tokens_to_read(message.selection, self.run.manifest))
             self.config.pluginmanager.register(self._progress, "shiftedx-progress")
+            self._say(cost_notice(message.selection, self.run.manifest))
         try:
             self.run.record(message)
         except InputError as error:
@@ -123,8 +125,10 @@ class Controller:
             self._stop(f"the server is down; resume with --shiftedx-output={self._shown_path()}")
 
     def pytest_runtest_logfinish(self) -> None:
-        terminal = self.config.pluginmanager.get_plugin("terminalreporter")
-        if terminal and self._progress and (line := self._progress.line_if_due()):
+        self._say(self._progress.line_if_due() if self._progress else None)
+
+    def _say(self, line: str | None) -> None:
+        if line and (terminal := self.config.pluginmanager.get_plugin("terminalreporter")):
             terminal.write(f"  {line}\n", flush=True)
 
     def _stop(self, reason: str) -> None:

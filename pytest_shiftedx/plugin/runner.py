@@ -19,6 +19,7 @@ from pytest_shiftedx.records.row import GRADED, SETTLED, Outcome
 from pytest_shiftedx.records.variants import Variant
 from pytest_shiftedx.run.attempt import Attempt, CaseItem, FunctionCase
 from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, Assignment, CaseMessage, Result, Selection
+from pytest_shiftedx.run.prefill import tokens_with_reuse
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:
@@ -94,8 +95,10 @@ class CaseRunner:
                     f"{each.case_nodeid} has changed since this run graded it; name a new output"
                 )
         functions = {each.case.id: each for each in cases if isinstance(each.case, FunctionCase)}
+        to_ask = [each for each in cases if each.key not in self._settled]
         self._message["selection"] = Selection(
-            tokens=[(each.key, each.case.tokens) for each in cases if each.key not in self._settled],
+            tokens=[(each.key, each.case.tokens) for each in to_ask],
+            with_reuse=tokens_with_reuse(to_ask),
             function_cases=[
                 PlannedCase(
                     lane=each.lane, case_id=name, case_hash=each.case.hash, critical=each.case.critical

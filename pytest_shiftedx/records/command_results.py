@@ -19,6 +19,8 @@ class PlannedPrompt(Record):
     query: str
     critical: bool
     case_hash: str
+    group: str | None = None
+    """The document, if other cases ask about it too."""
 
 
 class ContextPlan(Record):
@@ -27,6 +29,8 @@ class ContextPlan(Record):
     case_count: int
     total_tokens: int
     """Prompt tokens, for one variant and one trial."""
+    prefill_tokens: int | None = None
+    """Roughly how many of them a server reads if it reuses prefixes."""
     cases: list[PlannedPrompt]
 
 
@@ -62,6 +66,7 @@ class Estimate(Record):
     workload: str
     cases: NonNegativeInt
     prompt_tokens: NonNegativeInt
+    """Those that this server must read: a shared prefix counts once, if the server reuses it."""
     seconds: NonNegativeFloat | None
     cases_past_window: NonNegativeInt | None
 

@@ -50,6 +50,8 @@ class Selection(Record):
 
     tokens: list[tuple[RowKey, int]]
     """The cases that are still to be asked, with their prompt tokens."""
+    with_reuse: list[tuple[RowKey, int]] = []
+    """Those of them that cost less if the server reuses prefixes, with that cost."""
     function_cases: list[PlannedCase]
 
 

@@ -21,6 +21,7 @@ from pytest_shiftedx.records.summary import Violation
 from pytest_shiftedx.run.manifest import build_manifest, resumed, tokenizer_versions
 from pytest_shiftedx.run.messages import Assignment, CaseMessage, Result
 from pytest_shiftedx.run.plan import Plan, with_default_thinking
+from pytest_shiftedx.run.prefill import probe_reuse
 from pytest_shiftedx.run.servers import Servers, tokenizer_of
 from pytest_shiftedx.run.settings import SWITCH_STATE, Settings
 
@@ -170,6 +171,9 @@ def open_session(
     replicas[0] = _run_preflight(manifest, replicas[0], settings, earlier)
     manifest = _with_thinking(manifest, replicas[0], None)
     _check_protocol(manifest, baseline, protocol, hooks)
+    if not invocation.diagnostic:
+        lanes = [plan.lanes[name] for name in manifest.chosen_lanes or plan.lanes]
+        manifest.probes |= probe_reuse(lanes, manifest, replicas[0], settings.timeout)
 
     if writer is None:
         writer = RunWriter.in_new_place(

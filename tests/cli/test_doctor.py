@@ -39,6 +39,7 @@ def test_a_sound_server(serve, doctor, folder):
     assert (status, len(answers)) == (0, 16)
     assert {name: answer for name, answer in answers.items() if answer != "yes"} == {
         "logprobs": "no",
+        "prefix-reuse": "no",
         "sampler": "unknown",
     }
     (estimate,) = report["estimates"]

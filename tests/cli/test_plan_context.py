@@ -23,3 +23,11 @@ def test_the_config_is_not_overwritten(bench, folder):
     (folder / "mine.json").write_text(text)
     assert bench("plan-context", "--config", "mine.json", "--output", "./mine.json")[0] == 4
     assert (folder / "mine.json").read_text() == text
+
+
+def test_shared_documents_get_both_costs(bench, folder):
+    _, printed = bench("plan-context", "--config", "context-smoke-v2", "--output", "plan.json")
+    plan = json.loads((folder / "plan.json").read_text())
+    assert "With 384 questions on 24 shared documents, a server reads about 1,366,528 tokens" in printed
+    assert "if it reuses prefixes, and 20,881,408 if not" in printed
+    assert (plan["prefill_tokens"], plan["cases"][0]["group"]) == (1_366_528, "4096-doc1")

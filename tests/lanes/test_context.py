@@ -56,6 +56,8 @@ def ask(serve, run, tmp_path):
         ("context-smoke-v1", 19, 1_511_424, "c4160a64f5bfb771"),
         ("context-release-v1", 312, 39_518_208, "ee7222786135d49a"),
         ("context-max-window-v1", 1, 260_096, "77c1bf89c2a278d1"),
+        ("context-smoke-v2", 388, 20_881_408, "d41e43886084032f"),
+        ("context-release-v2", 712, 53_286_912, "8044137ad3b10786"),
         ("demo-v1", 12, 9216, "ed36a32446107eaa"),
     ],
 )

@@ -6,6 +6,8 @@ import textwrap
 from pluggy import HookRelay
 
 from pytest_shiftedx.cli.doctor.checks import CHECKS
+from pytest_shiftedx.endpoint.prefix_reuse import PREFIX_REUSE
+from pytest_shiftedx.lanes.case import Case, prefill_tokens
 from pytest_shiftedx.lanes.registry import plan_lane
 from pytest_shiftedx.records.command_results import Diagnosis, DoctorReport, Estimate
 from pytest_shiftedx.records.files import read_json, validate
@@ -28,20 +30,20 @@ def estimate_workloads(report: DoctorReport, hooks: HookRelay) -> list[Estimate]
         plans = [plan_lane(workload, lane, path, hooks) for lane in workload.lanes]
         # A lane that checks the server sizes its prompts by the window, whatever that is.
         if all(plan.lane.in_verdict for plan in plans):
-            estimates.append(
-                _estimate(workload, [case.tokens for plan in plans for case in plan.cases], report)
-            )
+            estimates.append(_estimate(workload, [case for plan in plans for case in plan.cases], report))
     return sorted(estimates, key=lambda estimate: (estimate.seconds or 0, estimate.prompt_tokens))
 
 
-def _estimate(workload: Workload, prompts: list[int], report: DoctorReport) -> Estimate:
+def _estimate(workload: Workload, cases: list[Case], report: DoctorReport) -> Estimate:
+    prompts, reuse = [case.tokens for case in cases], report.probes.get(PREFIX_REUSE)
+    read = sum(prefill_tokens(cases) if reuse and reuse.answer == "yes" else prompts)
     written = len(prompts) * min(reply_tokens(report), (DEFAULT_REQUEST | workload.request)["max_tokens"])
     prefill, decode, window = report.prefill_tok_s, report.decode_tok_s, report.server.context_window
     return Estimate(
         workload=workload.name,
         cases=len(prompts),
-        prompt_tokens=sum(prompts),
-        seconds=sum(prompts) / prefill + written / decode if prefill and decode else None,
+        prompt_tokens=read,
+        seconds=read / prefill + written / decode if prefill and decode else None,
         cases_past_window=sum(tokens >= window for tokens in prompts) if window else None,
     )
 

@@ -38,7 +38,7 @@ def answer(question, notes):
 
 
 def solve(body):
-    text = body["messages"][-1]["content"]
-    if not isinstance(text, str) or "Here are the notes.\n" not in text:
+    text = "\n".join(str(message.get("content")) for message in body["messages"])
+    if "Here are the notes.\n" not in text:
         return None
     return answer(only(re.findall("^Question: (.+)$", text, re.MULTILINE)), text)
