@@ -1,9 +1,9 @@
 """Greedy tokens and their probabilities, recorded for comparison with a baseline. No answer is wrong."""
 
 from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.lanes.drift import DriftCase
+from pytest_shiftedx.lanes.drift import DriftCase, ForcedCase
 
 
-def test_drift(drift_case: DriftCase, shiftedx_endpoint: Endpoint) -> None:
+def test_drift(drift_case: DriftCase | ForcedCase, shiftedx_endpoint: Endpoint) -> None:
     reply = drift_case.ask(shiftedx_endpoint)
     assert drift_case.grade(reply)

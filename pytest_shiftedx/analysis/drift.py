@@ -1,18 +1,17 @@
 """How far one arm's greedy output lies from another's, token by token."""
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
 from pytest_shiftedx.analysis.arms import case_key
+from pytest_shiftedx.analysis.divergence import least_kl, set_agreement, set_kl
+from pytest_shiftedx.analysis.forced_drift import HIGHEST_KL, TracePair, add_forced
 from pytest_shiftedx.analysis.pairs import Pair
-from pytest_shiftedx.analysis.statistics import bootstrap, wilson
+from pytest_shiftedx.analysis.statistics import wilson
+from pytest_shiftedx.endpoint.logprobs import placed_tokens
 from pytest_shiftedx.records.row import Response, Row, TokenLogprobs
 from pytest_shiftedx.records.summary import Comparison, Drift, LaneComparison
-
-# Servers round their logprobs, so a rest smaller than this is not known.
-LEAST_REST = 1e-6
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,17 @@ class Walk:
 
 
 def replies_of(pairs: Iterable[Pair]) -> dict[str, tuple[Response, Response]]:
-    """Return each case's first trial under both arms, where its responses were kept."""
+    """Return each case's first trial under both arms, where both wrote a response and it was kept."""
     firsts = ((pair.case_id, pair.baseline[0].response, pair.candidate[0].response) for pair in pairs)
-    return {case_id: (before, after) for case_id, before, after in firsts if before and after}
+    return {
+        case_id: (before, after)
+        for case_id, before, after in firsts
+        if before and after and _has_text(before) and _has_text(after)
+    }
+
+
+def _has_text(response: Response) -> bool:
+    return not (response.trace and (response.trace.forced or response.trace.hashed))
 
 
 def same_output(before: Response, after: Response) -> bool:
@@ -51,34 +58,47 @@ def drift_of(baseline: Sequence[Row], candidate: Sequence[Row]) -> Drift | None:
     replies = {
         row.case_id: (row.response, reply)
         for key, row in sorted(before.items())
-        if row.response and (reply := after.get((key, row.trial)))
+        if row.response and (reply := after.get((key, row.trial))) and _are_comparable(row.response, reply)
     }
-    identical = sum(same_output(*both) for both in replies.values())
+    kinds = {row.case_id: row.family or "" for row in before.values()}
+    traces = [
+        TracePair(case_id, kinds[case_id], one.trace, other.trace, same_output(one, other))
+        for case_id, (one, other) in replies.items()
+        if one.trace and other.trace
+    ]
+    alike = (
+        (pair.is_identical for pair in traces)
+        if traces
+        else (same_output(*both) for both in replies.values())
+    )
+    identical = sum(alike)
     drift = Drift(
         prompts=len(replies),
         identical=identical,
         identical_ci=wilson(identical / len(replies), len(replies)) if replies else (0, 1),
         missing_prompts=len(before) - len(replies),
     )
+    if traces:
+        add_forced(drift, traces)
+        return drift
     walks = {case_id: _walk(*both) for case_id, both in replies.items()}
     drift.cut_short = sum(walk.cut_short for walk in walks.values())
     drift.missing_positions = sum(walk.missing for walk in walks.values())
     walks = {case_id: walk for case_id, walk in walks.items() if walk.positions}
     if not walks:
         return drift
-    drift.positions = sum(len(walk.divergences) for walk in walks.values())
     drift.first_divergence = {case_id: walk.positions for case_id, walk in walks.items() if walk.diverged}
     if drift.first_divergence:
         drift.median_first_divergence = median(drift.first_divergence.values())
-    drift.top1_agreement = 1 - len(drift.first_divergence) / sum(walk.positions for walk in walks.values())
-    drift.top1_ci = _agreement_interval(list(walks.values()), drift.top1_agreement)
-    clusters = [
-        (math.fsum(walk.divergences), len(walk.divergences)) for walk in walks.values() if walk.divergences
-    ]
-    if clusters:
-        drift.kl = math.fsum(total for total, _ in clusters) / sum(size for _, size in clusters)
-        drift.kl_ci = bootstrap(clusters)
+    set_agreement(drift, [(walk.positions - walk.diverged, walk.positions) for walk in walks.values()])
+    set_kl(drift, [walk.divergences for walk in walks.values()])
     return drift
+
+
+def _are_comparable(baseline: Response, candidate: Response) -> bool:
+    """Hashed tokens match only those that were hashed with the same salt."""
+    one, other = baseline.trace, candidate.trace
+    return not (one and other and (one.hashed or other.hashed)) or one.salt == other.salt
 
 
 def _last_trial_first(rows: Iterable[Row]) -> list[Row]:
@@ -86,17 +106,10 @@ def _last_trial_first(rows: Iterable[Row]) -> list[Row]:
     return sorted(measured, key=lambda row: (row.trial, row.run_id), reverse=True)
 
 
-def _agreement_interval(walks: list[Walk], agreement: float) -> tuple[float, float]:
-    """Resampling prompts gives no width when none diverged, so it is never let below Wilson's."""
-    low, high = wilson(agreement, sum(walk.positions for walk in walks))
-    ends = bootstrap([(walk.positions - walk.diverged, walk.positions) for walk in walks]) or (low, high)
-    return min(low, ends[0]), max(high, ends[1])
-
-
 def _walk(baseline: Response, candidate: Response) -> Walk:
     if not baseline.logprobs:
         return Walk([], 0, diverged=False)
-    (before, whole_before), (after, whole_after) = _placed(baseline), _placed(candidate)
+    (before, whole_before), (after, whole_after) = placed_tokens(baseline), placed_tokens(candidate)
     divergences, missing = [], 0
     for position, (one, other) in enumerate(zip(before, after, strict=False), 1):
         if one.top and len(other.top) >= min(len(one.top), 2):  # a token with no rival says nothing
@@ -114,53 +127,15 @@ def _walk(baseline: Response, candidate: Response) -> Walk:
     return Walk(divergences, positions + one_stopped, diverged=one_stopped, missing=missing)
 
 
-def _placed(response: Response) -> tuple[list[TokenLogprobs], bool]:
-    """Return the tokens whose place in the reply is certain, and whether that is all of them.
-
-    llama.cpp lists no drafted token. Repeated words hide where such a gap lies, so only the first is certain.
-    """
-    tokens, text = response.logprobs or [], (response.reasoning or "") + (response.content or "")
-    spelt = "".join(each.token for each in tokens)
-    if "\\x" in spelt:  # parts of characters are written as escapes
-        text = text.encode("ascii", "ignore").decode()
-    # The tokens may hold more than the text does, such as think tags.
-    remaining = iter(spelt)
-    if all(character in remaining for character in text.replace("\ufffd", "")):
-        return tokens, True
-    return [each for each in tokens[:1] if text.startswith(each.token)], False
-
-
 def divergence(baseline: TokenLogprobs, candidate: TokenLogprobs) -> float:
-    """Return the least KL(baseline, candidate) that the two lists of top tokens allow.
-
-    A token that the candidate does not list has at most the smallest probability that it does list. What the
-    candidate has left is shared among such tokens, and all that the baseline does not list, as the baseline
-    shares its own, as far as that cap allows.
-    """
-    p, q = _chances(baseline.top), _chances(candidate.top)
-    shared = [(chance, q[token]) for token, chance in p.items() if token in q]
-    rest = max(1 - math.fsum(p.values()), LEAST_REST)
-    left = max(1 - math.fsum(q.values()), LEAST_REST) + math.fsum(q[token] for token in q if token not in p)
-    missing = sorted(chance for token, chance in p.items() if token not in q)
-    rest, cap = rest + math.fsum(missing), min(q.values())
-    while missing and missing[-1] * left > cap * rest:
-        shared.append((missing[-1], cap))
-        rest, left = max(rest - missing.pop(), LEAST_REST), left - cap
-    shared.append((rest, left))
-    totals = [math.fsum(side) for side in zip(*shared, strict=True)]
-    terms = math.fsum(one * math.log(one / other) for one, other in shared)
-    return max(terms / totals[0] + math.log(totals[1] / totals[0]), 0.0)
-
-
-def _chances(top: dict[str, float]) -> dict[str, float]:
-    return {token: math.exp(min(max(logprob, -100), 0)) for token, logprob in top.items()}
+    return least_kl(baseline.top, candidate.top)
 
 
 def check_drift(comparison: Comparison, most: float) -> tuple[bool, str]:
     """Say whether the candidate's drift is within the limit, and why or why not.
 
-    The limit is met only if the candidate was measured wherever the baseline was. So taking evidence away
-    can make it fail, and can never make it pass.
+    The candidate must have been measured wherever the baseline was, except that a forced position which is
+    missing counts as the worst there can be. So taking evidence away can never make it pass.
     """
     lanes = [(lane, lane.drift) for lane in comparison.lanes.values() if lane.drift]
     if not lanes:
@@ -172,13 +147,19 @@ def check_drift(comparison: Comparison, most: float) -> tuple[bool, str]:
         return False, f"cannot be checked: {gap}"
     if kl is None:
         return False, "cannot be checked: the arms do not both have logprobs"
+    for _, drift in lanes:
+        if drift.missing_positions and (drift.kl_with_missing or 0) > most:
+            return False, (
+                f"cannot be checked: KL is {drift.kl:.4g}, but {drift.missing_positions:,} tokens "
+                f"were not compared, and at {HIGHEST_KL:g} nats each they make it {drift.kl_with_missing:.4g}"
+            )
     return True, f"KL {kl:.4g} is within {most:g}"
 
 
 def _gap(lane: LaneComparison, drift: Drift) -> str | None:
     if drift.missing_prompts:
         return f"the candidate has no reply to {drift.missing_prompts:,} of the baseline's prompts"
-    if drift.missing_positions:
+    if drift.missing_positions and drift.kl_with_missing is None:
         return f"logprobs are missing at {drift.missing_positions:,} of the baseline's tokens"
     if drift.cut_short * 2 > drift.prompts:
         return "most prompts were compared on their first token only"

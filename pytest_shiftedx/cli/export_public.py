@@ -132,5 +132,5 @@ def _account(public: Run, ledger: Path, manifest: Path) -> Iterator[str]:
     declared = public.manifest.declared if public.manifest else {}
     if hidden := [key for key, value in declared.items() if values.is_withheld(value)]:
         yield f"Declarations that are free text became digests: {', '.join(hidden)}."
-    if any(row.outcome == "measured" for row in public.rows):
-        yield "Drift needs response text, so this export gives no drift figures and meets no drift limit."
+    if any(row.outcome == "measured" and not row.response for row in public.rows):
+        yield "Drift that is not forced needs text, so this export gives no drift figures and meets no limit."

@@ -41,6 +41,7 @@ class Endpoint:
         seed: int | None = None,
         profile: Profile = "auto",
         findings: dict[str, Finding] | None = None,
+        tracer: Callable[[Requester, Prompt], Reply] | None = None,
     ) -> None:
         self.replies: list[Reply] = []
         self.request_hash: str | None = None
@@ -48,6 +49,7 @@ class Endpoint:
         self._requester = Requester(deployment, request, variant, stream, timeout, seed)
         self._profile = profile
         self._findings = {} if findings is None else findings
+        self._tracer = tracer
         self._reasoning_field = "reasoning_content"
 
     @property
@@ -80,6 +82,13 @@ class Endpoint:
         if fault := exchange.fault or length_fault(self._requester, prompt, exchange.reply.telemetry):
             raise fault
         return exchange.reply
+
+    def trace(self, prompt: Prompt) -> Reply:
+        """Return the logprobs along the baseline's reply to the prompt, or along a new one if this is it."""
+        if self._tracer is None:
+            raise Skipped("forced tokens need a run")
+        self.replies.append(self._tracer(self._requester, prompt))
+        return self.replies[-1]
 
     def require_tokenizer(self, tokenizer: Tokenizer) -> None:
         finding = self._find("token-counts", lambda requester: counts_match_tokenizer(requester, tokenizer))

@@ -89,6 +89,8 @@ class Key:
 PAGE_SECONDS = 10.0
 LOADING_SECONDS = 900.0
 MAX_PAGE_BYTES = 8 << 20
+# A hundred logprobs for each token of a long prompt.
+MAX_LOGPROBS_BYTES = 256 << 20
 # How long a finished reply may take to end its stream, so that the connection can serve again.
 CLOSING_SECONDS = 0.25
 
@@ -155,12 +157,22 @@ class Client:
                     raise
             return self._without_key(assembler.finish())
 
-    def _read(self, response: httpx.Response) -> Any:
+    def post(self, path: str, query: dict[str, Any], headers: Mapping[str, str], seconds: float) -> Any:
+        """Return the answer of a runtime's own route, which may run the model. Only HTTP 200 is one."""
+        request = self._transport.request(
+            path, json.dumps(query).encode(), {**self._headers, **headers}, seconds
+        )
+        with self._safe_errors(), request as (response, _):
+            if response.status_code != httpx.codes.OK:
+                raise self._refusal(response)
+            return self._read(response, MAX_LOGPROBS_BYTES)
+
+    def _read(self, response: httpx.Response, most: int = MAX_PAGE_BYTES) -> Any:
         data = bytearray()
         for piece in response.iter_raw():
             data += piece
-            if len(data) > MAX_PAGE_BYTES:
-                raise EndpointError(f"the reply is larger than the limit of {MAX_PAGE_BYTES >> 20} MiB")
+            if len(data) > most:
+                raise EndpointError(f"the reply is larger than the limit of {most >> 20} MiB")
         text = self._key.redact_output(data.decode("utf-8-sig", "replace"))
         try:
             return parse(text)

@@ -140,6 +140,14 @@ class Tokenizer:
         """Return the length of the rendered prompt, up to where the model starts to write."""
         return self.lengths([self.render(messages, variant, tools)])[0]
 
+    def encode(self, text: str) -> list[int]:
+        return list(self._backend.encode(text, add_special_tokens=False).ids)
+
+    def without_start_token(self, text: str) -> str:
+        """Return the text without a first token that encoding it in the default way would add again."""
+        added = self._backend.encode("").ids[:1]
+        return text.removeprefix(self._backend.decode(added, skip_special_tokens=False))
+
     def lengths(self, texts: list[str]) -> list[int]:
         """No start token is added: a template writes its own."""
         return [len(ids) for ids in self._backend.encode_batch_fast(texts, add_special_tokens=False)]

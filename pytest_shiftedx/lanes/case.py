@@ -102,6 +102,8 @@ class Lane(Generic[Settings]):
     """Request fields that the lane's cases set, whatever the run's. Reports say so."""
     options: Mapping[str, str] = field(default_factory=dict)
     """For each run option that overrides a setting of the lane, the name of that setting."""
+    own_cases: str | None = None
+    """The setting that receives the entries of the user's case file, if the lane uses their prompts."""
     private_settings: tuple[str, ...] = ()
     """Settings that the manifest leaves out, such as prompts. The workload's hash still covers them."""
     grader_version: int = 1

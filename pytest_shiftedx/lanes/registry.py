@@ -78,7 +78,10 @@ class LanePlan:
 def plan_lane(workload: Workload, name: str, source: object, hooks: HookRelay) -> LanePlan:
     """Make the cases of one lane of a workload. `source` names the workload's file in errors."""
     lane = find_lane(name, f"{source}: lanes.{name}", hooks)
-    settings = validate(lane.settings, workload.lanes[name], source, within=f"lanes.{name}")
+    given = workload.lanes[name]
+    if lane.own_cases:
+        given = given | {lane.own_cases: workload.lanes.get(OWN_LANE, {}).get("cases", [])}
+    settings = validate(lane.settings, given, source, within=f"lanes.{name}")
     cases: dict[str, Case] = {}
     for case in lane.cases(settings, workload.seed):
         if cases.setdefault(case.id, case) is not case:

@@ -8,6 +8,7 @@ import pytest
 from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.discovery import Deployment, find_dialect
+from pytest_shiftedx.endpoint.forcing.tracer import Tracer
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError, Skipped, Ungraded, Unreachable
 from pytest_shiftedx.lanes.case import Case, Grade
@@ -20,6 +21,7 @@ from pytest_shiftedx.records.variants import Variant
 from pytest_shiftedx.run.attempt import Attempt, CaseItem, FunctionCase
 from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, Assignment, CaseMessage, Result, Selection
 from pytest_shiftedx.run.prefill import tokens_with_reuse
+from pytest_shiftedx.run.servers import tokenizer_of
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:
@@ -41,6 +43,8 @@ class CaseRunner:
         }
         self._settled = dict(assignment.settled)
         self._findings: dict[str, Finding] = {}
+        has_baseline = manifest.baseline_run_id is not None
+        self._tracer = Tracer(assignment.references, has_baseline, self._find_tokenizer, self._findings)
         self._attempt: Attempt | None = None
         self._message: dict[str, Any] = {}
         self._server_is_down = False
@@ -66,8 +70,20 @@ class CaseRunner:
             timeout=self.assignment.timeout,
             profile=manifest.profile,
             findings=self._findings,
+            tracer=lambda *asked: self._tracer.trace(self._parent(each), each.case.hash, *asked),
         )
         return self._attempt.endpoint
+
+    def _parent(self, each: CaseItem) -> Variant:
+        variants = self.assignment.manifest.variants
+        return self._variants[variants.lane_parents.get(each.lane) or variants.parent or each.repeat.variant]
+
+    def _find_tokenizer(self) -> Tokenizer:
+        """Load a tokenizer that no fixture asked for, since only some servers turn out to need one."""
+        if self._tokenizer is None and self.assignment.tokenizer is None:
+            source = self.assignment.tokenizer_source
+            self._tokenizer = Tokenizer.load(source) if source else tokenizer_of(self.deployment.model)
+        return self.tokenizer()
 
     def tokenizer(self) -> Tokenizer:
         if self._tokenizer is None:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, PositiveInt, model_validator
 
 from pytest_shiftedx.records.base import Name, Record, Share, Timestamp
+from pytest_shiftedx.records.trace import Trace
 
 Outcome = Literal["pass", "wrong", "unparsed", "truncated", "measured", "skipped", "error", "invalid"]
 GRADED: frozenset[Outcome] = frozenset({"pass", "wrong", "unparsed", "truncated"})
@@ -39,6 +40,7 @@ class Response(Record):
     tool_calls: list[ToolCall] = []
     finish_reason: str | None = None
     logprobs: list[TokenLogprobs] | None = None
+    trace: Trace | None = Field(default=None, exclude_if=lambda trace: trace is None)
 
 
 class Telemetry(Record):

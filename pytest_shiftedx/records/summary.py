@@ -168,28 +168,62 @@ class ArmSummary(Record):
     energy: Energy | None = None
 
 
-class Drift(Record):
-    """How far the candidate's greedy output is from the baseline's. Without logprobs, text alone."""
+class Divergence(Record):
+    """How far the candidate's token probabilities are from the baseline's, over some prompts."""
 
     prompts: int
-    identical: int
-    identical_ci: Interval
     positions: int = 0
-    """Tokens compared: those up to and including each prompt's first divergence."""
-    missing_prompts: int = 0
-    """Prompts that the baseline measured and the candidate did not."""
+    """Tokens compared. Unless they were forced, those up to and including each prompt's first divergence."""
     missing_positions: int = 0
     """Tokens that should have been compared, but for which an arm gave no logprobs."""
-    cut_short: int = 0
-    """Prompts compared on their first token at most, since a server did not list all of their tokens."""
-    first_divergence: dict[str, int] = {}
-    """For each prompt that diverged, the number of the token, from 1."""
-    median_first_divergence: float | None = None
     top1_agreement: float | None = None
     top1_ci: Interval | None = None
     kl: float | None = None
     """Mean KL(baseline, candidate) in nats a token, from the top tokens of each arm: a lower bound."""
     kl_ci: Interval | None = None
+    kl_median: float | None = None
+    kl_p99: float | None = None
+
+
+class WorstPosition(Record):
+    """One position and its text. A public export has no text."""
+
+    case_id: str
+    position: int
+    """The number of the token, from 1."""
+    kl: float
+    context: str | None = None
+    """The end of the reply before it."""
+    baseline_token: str | None = None
+    candidate_token: str | None = None
+    baseline_probability: float
+    """Of the baseline's likeliest token."""
+    candidate_probability: float | None = None
+    """Of that same token. Null if the candidate does not list it."""
+
+
+class Drift(Divergence):
+    """How far the candidate's greedy output is from the baseline's. Without logprobs, text alone."""
+
+    identical: int
+    identical_ci: Interval
+    baseline_tokens: int | None = None
+    """The tokens of the baseline's replies. Null unless the workload is a forced one."""
+    forced_prompts: int = 0
+    """Prompts on which both arms were on the same tokens throughout."""
+    kl_with_missing: float | None = None
+    """The mean if each missing position had the highest KL that one can. A limit is held against this."""
+    kinds: dict[str, Divergence] = {}
+    worst: list[WorstPosition] = []
+    notes: list[str] = []
+    """What kept prompts from being forced, and other causes of drift than the weights."""
+    missing_prompts: int = 0
+    """Prompts that the baseline measured and the candidate did not."""
+    cut_short: int = 0
+    """Prompts compared on their first token at most, since a server did not list all of their tokens."""
+    first_divergence: dict[str, int] = {}
+    """For each prompt that diverged, the number of the token, from 1."""
+    median_first_divergence: float | None = None
 
 
 class Paired(Record):

@@ -3,6 +3,7 @@
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.manifest import Finding, Manifest, PlannedCase
 from pytest_shiftedx.records.row import Outcome, Row, RowKey
+from pytest_shiftedx.records.trace import Trace
 from pytest_shiftedx.run.plan import PlanSpec
 
 REPORT_ATTRIBUTE = "shiftedx"
@@ -35,7 +36,10 @@ class Assignment(Record):
     tokenizer: str | None = None
     no_tokenizer: str | None
     """Why there is none."""
+    tokenizer_source: str | None = None
     settled: list[tuple[RowKey, Result]]
+    references: dict[str, Trace] = {}
+    """The tokens that forced cases are walked along, by case hash."""
 
 
 class WorkerInput(Record):

@@ -10,6 +10,7 @@ from pluggy import HookRelay
 from pytest_shiftedx.analysis.early_stop import EarlyStop
 from pytest_shiftedx.analysis.rules import check_before_run
 from pytest_shiftedx.endpoint.discovery import Deployment
+from pytest_shiftedx.endpoint.forcing.tracer import references_of
 from pytest_shiftedx.endpoint.preflight import run_preflight
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
@@ -117,6 +118,10 @@ class Session:
             api_key_env=settings.api_key_env,
             allow_unisolated=settings.allow_unisolated,
             no_tokenizer=self.no_tokenizer,
+            tokenizer_source=settings.tokenizer,
+            references=references_of(
+                self.baseline.standing_rows() if self.baseline else self._standing.values()
+            ),
             settled=[
                 (key, Result.of(row)) for key, row in self.standing_rows().items() if row.outcome in SETTLED
             ],

@@ -1,18 +1,22 @@
-"""Short prompts with no right answer. Their greedy tokens show how far two deployments lie apart."""
+"""Prompts with no right answer. Their greedy tokens show how far two deployments lie apart."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+import json
+from dataclasses import dataclass, replace
+from itertools import count, islice
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.errors import EndpointError
+from pytest_shiftedx.errors import EndpointError, Skipped
 from pytest_shiftedx.lanes.case import Case, Grade, Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.drift.prompts import PROMPTS, fill
-from pytest_shiftedx.records.base import Record
+from pytest_shiftedx.lanes.drift.texts import KINDS, long_prompt, own_prompt
+from pytest_shiftedx.records.base import Record, fingerprint
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -20,7 +24,8 @@ if TYPE_CHECKING:
     from pytest_shiftedx.endpoint.chat import Endpoint
 
 SYSTEM = "Answer directly, with no preamble."
-GREEDY = {"temperature": 0, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0, "max_tokens": 24}
+GREEDY = {"temperature": 0, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0}
+UNFORCED_LENGTH = {"max_tokens": 24}
 # mlx-lm gives at most 11.
 LOGPROBS = {"logprobs": True, "top_logprobs": 10}
 # Not every server knows these, so each is undone only if the run sets it. None leaves a field out.
@@ -42,12 +47,20 @@ NEUTRAL: dict[str, Any] = {
 }
 
 
+# The rounds of all kinds from one long prompt to the next.
+LONG_PROMPT_EVERY = 5
+
+
+def _greedy(endpoint: Endpoint) -> dict[str, Any]:
+    return {name: NEUTRAL[name] for name in endpoint.request if name in NEUTRAL} | GREEDY
+
+
 @dataclass(frozen=True, kw_only=True)
 class DriftCase(Case):
     text: str
 
     def task(self) -> Any:
-        return {"system": SYSTEM, "text": self.text, "request": GREEDY | LOGPROBS}
+        return {"system": SYSTEM, "text": self.text, "request": GREEDY | UNFORCED_LENGTH | LOGPROBS}
 
     @property
     def tokens(self) -> int:
@@ -55,7 +68,7 @@ class DriftCase(Case):
 
     def ask(self, endpoint: Endpoint) -> Reply:
         """Ask greedily, whatever the run's sampler, and with logprobs unless the server refuses them."""
-        greedy = {name: NEUTRAL[name] for name in endpoint.request if name in NEUTRAL} | GREEDY
+        greedy = _greedy(endpoint) | UNFORCED_LENGTH
         try:
             return endpoint.chat(Prompt.of(SYSTEM, self.text, request=greedy | LOGPROBS))
         except EndpointError as error:
@@ -67,11 +80,57 @@ class DriftCase(Case):
         return Grade("measured", None if reply.logprobs else "no logprobs: only the text can be compared")
 
 
+@dataclass(frozen=True, kw_only=True)
+class ForcedCase(Case):
+    """The baseline writes a reply, and every other arm gives its logprobs along those same tokens."""
+
+    prompt: Prompt
+    reply_tokens: int
+
+    def task(self) -> Any:
+        return {"messages": self.prompt.messages, "tools": self.prompt.tools, "forced": self.reply_tokens}
+
+    @property
+    def tokens(self) -> int:
+        return len(json.dumps([self.prompt.messages, self.prompt.tools], ensure_ascii=False)) // 3
+
+    def ask(self, endpoint: Endpoint) -> Reply:
+        window = endpoint.context_window
+        if window and self.tokens + self.reply_tokens > window:
+            raise Skipped(f"a prompt of about {self.tokens:,} tokens does not fit the window of {window:,}")
+        return endpoint.trace(
+            replace(self.prompt, request=_greedy(endpoint) | {"max_tokens": self.reply_tokens})
+        )
+
+    def grade(self, reply: Reply) -> Grade:
+        why = reply.trace and reply.trace.fallback
+        return Grade("measured", f"not forced: {why}" if why else None)
+
+
+class Forcing(Record):
+    reply_tokens: int = Field(default=64, ge=1, le=1024, strict=True)
+    """The most tokens that the baseline writes for one prompt."""
+    long_prompts: list[Annotated[int, Field(ge=64, le=1 << 17, strict=True)]] = Field(
+        default=[], max_length=64
+    )
+    """Roughly the tokens of each long prompt."""
+
+
 class DriftSettings(Record):
     count: int = Field(default=len(PROMPTS), ge=1, le=10_000, strict=True)
+    """How many prompts are generated. The user's own come on top."""
+    forced: Forcing | None = Field(default=None, exclude_if=lambda forced: forced is None)
+    """Without it, each arm writes its own reply, and they are compared until they differ."""
+    own: SkipJsonSchema[list[dict[str, Any]]] = Field(default=[], exclude=True)
 
 
-def make_cases(settings: DriftSettings, seed: int) -> Iterator[DriftCase]:
+def make_cases(settings: DriftSettings, seed: int) -> Iterator[Case]:
+    if settings.forced is None:
+        return _unforced_cases(settings, seed)
+    return _forced_cases(settings, settings.forced, seed)
+
+
+def _unforced_cases(settings: DriftSettings, seed: int) -> Iterator[DriftCase]:
     asked: set[str] = set()
     for index in range(settings.count):
         lap, place = divmod(index, len(PROMPTS))
@@ -83,4 +142,28 @@ def make_cases(settings: DriftSettings, seed: int) -> Iterator[DriftCase]:
         yield DriftCase(id=f"drift-{family}-{lap + 1:02}", family=family, text=text)
 
 
-LANE = Lane("drift", DriftSettings, make_cases, title="Drift", generated=True, request=GREEDY)
+def _forced_cases(settings: DriftSettings, forcing: Forcing, seed: int) -> Iterator[ForcedCase]:
+    """Yield the kinds in turn, so that the first few cases are a fair mix. Each round has one own prompt."""
+    own = iter(sorted(settings.own, key=lambda entry: fingerprint([seed, entry["id"]])))
+    for kind, turn, prompt in islice(_rounds(forcing, seed), settings.count):
+        chosen = [(kind, prompt)]
+        if kind == next(iter(KINDS)) and (entry := next(own, None)):
+            chosen.append(("own", own_prompt(entry)))
+        for family, each in chosen:
+            id = f"drift-{family}-{turn + 1:02}"
+            yield ForcedCase(id=id, family=family, prompt=each, reply_tokens=forcing.reply_tokens)
+
+
+def _rounds(forcing: Forcing, seed: int) -> Iterator[tuple[str, int, Prompt]]:
+    for turn in count():
+        for kind, make in KINDS.items():
+            yield kind, turn, make(Dice(seed, "drift", kind, turn), turn)
+        place, since = divmod(turn, LONG_PROMPT_EVERY)
+        if not since and place < len(forcing.long_prompts):
+            dice = Dice(seed, "drift", "long-prompt", place)
+            yield "long-prompt", place, long_prompt(dice, forcing.long_prompts[place])
+
+
+LANE = Lane(
+    "drift", DriftSettings, make_cases, title="Drift", generated=True, request=GREEDY, own_cases="own"
+)

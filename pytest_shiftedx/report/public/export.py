@@ -14,6 +14,7 @@ from pytest_shiftedx.records.row import Row, Telemetry
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.report.public import values
 from pytest_shiftedx.report.public.manifest import public_manifest
+from pytest_shiftedx.report.public.traces import public_response
 
 TELEMETRY = {
     "wall_s",
@@ -78,6 +79,7 @@ def public_row(row: Row, label: str, multi_turn: bool = False) -> Row:
         case_hash=values.hexadecimal(row.case_hash),
         started_at=row.started_at,
         ended_at=row.ended_at,
+        response=public_response(row.response),
         telemetry=Telemetry(**row.telemetry.model_dump(include=TELEMETRY)),
         metadata=_metadata(row, multi_turn),
     )

@@ -1,0 +1,248 @@
+"""Each runtime's route, by the name of its dialect."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+from pytest_shiftedx.endpoint.forcing.routes import (
+    Generated,
+    NoRoute,
+    PrefillRoute,
+    Route,
+    StepRoute,
+    TextRoute,
+    Top,
+    distinct,
+    likeliest,
+)
+from pytest_shiftedx.endpoint.forcing.spelling import spell_bytes, spell_from
+from pytest_shiftedx.endpoint.logprobs import piece_text, read_entry, read_logprobs, summed
+from pytest_shiftedx.endpoint.values import at, count, objects, well_formed
+from pytest_shiftedx.records.trace import TracedToken
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from pytest_shiftedx.endpoint.dialect import Fields
+
+
+class LlamaCppRoute(StepRoute):
+    def prompt_ids(self) -> list[int]:
+        text = _text(at(self.post("/apply-template", self.chat), "prompt"), "a rendered prompt")
+        return self._tokenize(text, add_special=True)
+
+    def encode(self, text: str) -> list[int]:
+        return self._tokenize(text, add_special=False)
+
+    def step(self, ids: list[int]) -> tuple[int, str, Top]:
+        # Half a character gets no logprobs, or HTTP 500. Forcing a letter avoids both, and moves none.
+        reply = self._complete(ids, {"n_probs": self.most_top, "logit_bias": [["a", 1000]]})
+        entries = objects(at(_first(at(reply, "completion_probabilities")), "top_logprobs"))
+        listed = [(entry.get("id"), *found) for entry in entries if (found := read_entry(entry))]
+        if not listed:
+            raise NoRoute("/completion gives no logprobs")
+        id, name, _ = max(listed, key=lambda each: each[2])
+        return _ids([id])[0], name, summed((distinct(name, id), logprob) for id, name, logprob in listed)
+
+    def ends(self, ids: list[int]) -> bool:
+        return bool(at(self._complete(ids, {}), "stop_type") == "eos")
+
+    def _tokenize(self, text: str, add_special: bool) -> list[int]:
+        body = {"model": self.chat["model"], "content": text, "add_special": add_special}
+        return _ids(at(self.post("/tokenize", body), "tokens"))
+
+    def _complete(self, ids: list[int], fields: Fields) -> Any:
+        prompt = self.prompt + ids
+        kept = ["completion_probabilities", "stop_type", "tokens_evaluated"]
+        step = {"prompt": prompt, "n_predict": 1, "cache_prompt": True, "backend_sampling": False}
+        reply = self.post("/completion", self.fields | step | fields | {"response_fields": kept})
+        if at(reply, "tokens_evaluated") != len(prompt):
+            raise NoRoute("/completion does not read token ids as they are given")
+        return reply
+
+
+class VllmRoute(PrefillRoute):
+    def prompt_ids(self) -> list[int]:
+        chat = _only(self.chat, "model", "messages", "tools", "chat_template_kwargs")
+        return _ids(at(self.post("/tokenize", chat), "tokens"))
+
+    def encode(self, text: str) -> list[int]:
+        body = {"model": self.chat["model"], "prompt": text, "add_special_tokens": False}
+        return _ids(at(self.post("/tokenize", body), "tokens"))
+
+    def generate(self, count: int) -> tuple[str, list[int] | None]:
+        wanted = {"max_tokens": count, "return_token_ids": True, "skip_special_tokens": False}
+        choice = _choice(self.post("/v1/completions", self.fields | wanted | {"prompt": self.prompt}))
+        ids = choice.get("token_ids")
+        return _text(choice.get("text"), "a completion"), _ids(ids) if ids else None
+
+    def score(self, ids: list[int]) -> list[tuple[str, Top]]:
+        body = {"prompt": self.prompt + ids, "max_tokens": 1, "prompt_logprobs": self.most_top}
+        listed = _choice(self.post("/v1/completions", self.fields | body)).get("prompt_logprobs")
+        positions = objects(_last(listed, len(ids), len(self.prompt)))
+        return [
+            _scored(id, [(at(each, "logprob"), key, at(each, "decoded_token")) for key, each in top.items()])
+            for id, top in zip(ids, positions, strict=False)
+        ]
+
+
+class SglangRoute(PrefillRoute):
+    def prompt_ids(self) -> list[int]:
+        chat = _only(self.chat, "model", "messages", "tools", "chat_template_kwargs")
+        return _ids(at(self.post("/v1/tokenize", chat), "tokens"))
+
+    def encode(self, text: str) -> list[int]:
+        body = {"model": self.chat["model"], "prompt": text, "add_special_tokens": False}
+        return _ids(at(self.post("/v1/tokenize", body), "tokens"))
+
+    def generate(self, count: int) -> tuple[str, list[int] | None]:
+        reply = self._generate(self.prompt, count, {})
+        written = at(reply, "meta_info", "output_token_logprobs")
+        ids = [id for _, id, _ in _triples(written)]
+        return _text(at(reply, "text"), "a completion"), _ids(ids) if ids else None
+
+    def score(self, ids: list[int]) -> list[tuple[str, Top]]:
+        # The first token from the start position on has no logprobs.
+        wanted = {"logprob_start_len": len(self.prompt) - 1, "top_logprobs_num": self.most_top}
+        info = at(self._generate(self.prompt + ids, 1, wanted), "meta_info")
+        own = _triples(_last(at(info, "input_token_logprobs"), len(ids), 1))
+        tops = _last(at(info, "input_top_logprobs"), len(ids), 1)
+        return [_scored(id, [given, *_triples(top)]) for id, given, top in zip(ids, own, tops, strict=False)]
+
+    def _generate(self, ids: list[int], count: int, fields: Fields) -> Any:
+        sampling = {"temperature": 0, "max_new_tokens": count, "skip_special_tokens": False}
+        body = {"input_ids": ids, "sampling_params": sampling, "return_text_in_logprobs": True}
+        return self.post(
+            "/generate", body | {"return_logprob": True} | _only(self.fields, "lora_path") | fields
+        )
+
+
+class MtplxRoute(PrefillRoute):
+    def prompt_ids(self) -> list[int]:
+        return self.encode(self.render_locally())
+
+    def encode(self, text: str) -> list[int]:
+        return self.tokenizer().encode(text)
+
+    def generate(self, count: int) -> tuple[str, list[int] | None]:
+        reply = self.post("/v1/completions", self.fields | {"prompt": self.prompt, "max_tokens": count})
+        return _text(_choice(reply).get("text"), "a completion"), None
+
+    def score(self, ids: list[int]) -> list[tuple[str, Top]]:
+        body = {"prompt": self.prompt + ids, "max_tokens": 0, "echo": True, "logprobs": self.most_top}
+        listed = _choice(self.post("/v1/completions", self.fields | body)).get("logprobs")
+        names, tops = (
+            _last(at(listed, key), len(ids), len(self.prompt)) for key in ("tokens", "top_logprobs")
+        )
+        return [
+            (_text(name, "a token"), _top({"token": key, "logprob": value} for key, value in top.items()))
+            for name, top in zip(names, objects(tops), strict=False)
+        ]
+
+
+class OllamaRoute(TextRoute):
+    most_top = 20
+
+    def prompt_text(self) -> str:
+        reply = self.post("/v1/chat/completions", self.chat | {"_debug_render_only": True})
+        return _text(at(reply, "_debug_info", "rendered_template"), "a rendered prompt")
+
+    def generate(self, text: str, count: int) -> Generated:
+        greedy = {"temperature": 0, "repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+        body = {"model": self.chat["model"], "prompt": text, "options": greedy | {"num_predict": count}}
+        raw = {"raw": True, "stream": False, "think": False, "truncate": False, "shift": False}
+        reply = self.post("/api/generate", body | raw | {"logprobs": True, "top_logprobs": self.most_top})
+        entries = read_logprobs(objects(at(reply, "logprobs"))) or []
+        # An entry that is not in its own list stands for several tokens, or for a drafted one.
+        entries = list(takewhile(lambda entry: entry.token in entry.top, entries))
+        texts = spell_from([entry.token for entry in entries], _text(at(reply, "response"), "a completion"))
+        tokens = [TracedToken(text=text, top=entry.top) for text, entry in zip(texts, entries, strict=False)]
+        whole = "".join(token.text for token in tokens) == reply["response"]
+        return Generated(
+            _count(reply, "prompt_eval_count"), tokens, whole and reply.get("done_reason") == "stop"
+        )
+
+
+class MlxLmRoute(TextRoute):
+    most_top = 11
+
+    def prompt_text(self) -> str:
+        """The server adds a start token to raw text, so one from the template would come twice."""
+        return self.tokenizer().without_start_token(self.render_locally())
+
+    def generate(self, text: str, count: int) -> Generated:
+        body = {"prompt": text, "max_tokens": count, "logprobs": True, "top_logprobs": self.most_top}
+        reply = self.post("/v1/completions", self.fields | body)
+        choice = _choice(reply)
+        entries = read_logprobs(objects(at(choice, "logprobs", "content")), piece_text) or []
+        # It names the first of its unsorted rivals as the token.
+        tops = list(takewhile(bool, (entry.top for entry in entries)))
+        texts = spell_bytes([likeliest(top) for top in tops])
+        tokens = [TracedToken(text=text, top=top) for text, top in zip(texts, tops, strict=True)]
+        return Generated(
+            _count(reply, "usage", "prompt_tokens"), tokens, choice.get("finish_reason") == "stop"
+        )
+
+
+ROUTES: dict[str, type[Route]] = {
+    "llama.cpp": LlamaCppRoute,
+    "vllm": VllmRoute,
+    "sglang": SglangRoute,
+    "mtplx": MtplxRoute,
+    "ollama": OllamaRoute,
+    "mlx-lm": MlxLmRoute,
+}
+
+
+def _scored(id: int, listed: list[tuple[Any, Any, Any]]) -> tuple[str, Top]:
+    """Return the name of the token `id` and the logprobs, from each listed token's logprob, id and text."""
+    by_id = {str(key): (logprob, text) for logprob, key, text in listed if isinstance(text, str)}
+    if str(id) not in by_id:
+        raise NoRoute("the server's prompt logprobs are not those of the tokens sent")
+    top = _top({"token": distinct(text, key), "logprob": logprob} for key, (logprob, text) in by_id.items())
+    return well_formed(by_id[str(id)][1]), top
+
+
+def _top(entries: Iterable[dict[str, Any]]) -> Top:
+    return summed(filter(None, map(read_entry, entries)))
+
+
+def _last(value: Any, wanted: int, before: int) -> list[Any]:
+    """Return the reply's part of a list that must have `before` entries ahead of it."""
+    return value[before:] if isinstance(value, list) and len(value) == before + wanted else []
+
+
+def _triples(value: Any) -> list[tuple[Any, Any, Any]]:
+    with suppress(TypeError, ValueError):
+        return [(logprob, id, text) for logprob, id, text in value]
+    return []
+
+
+def _first(value: Any) -> dict[str, Any]:
+    return next(iter(objects(value)), {})
+
+
+def _choice(reply: Any) -> dict[str, Any]:
+    return _first(at(reply, "choices"))
+
+
+def _count(reply: Any, *path: str) -> int | None:
+    return count(at(reply, *path))
+
+
+def _only(fields: Fields, *names: str) -> Fields:
+    return {name: fields[name] for name in names if name in fields}
+
+
+def _text(value: Any, what: str) -> str:
+    if not isinstance(value, str):
+        raise NoRoute(f"the server does not give {what}")
+    return well_formed(value)
+
+
+def _ids(value: Any) -> list[int]:
+    if not isinstance(value, list) or any(type(id) is not int for id in value):
+        raise NoRoute("the server does not give token ids")
+    return value

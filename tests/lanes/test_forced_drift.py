@@ -1,0 +1,246 @@
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.lanes.registry import LANES, plan_lane
+from pytest_shiftedx.records.base import fingerprint
+from pytest_shiftedx.records.files import load
+from pytest_shiftedx.records.workload import Workload, find_config
+from tests.support.forced_server import REPLY, ForcedServer, ToyModel
+from tests.support.tokenizers import PLAIN, THINKING, saved_tokenizer
+
+ONE, TWO = ({"drift": {"count": count, "forced": {}}} for count in (1, 2))
+BASELINE = "--shiftedx-baseline=base"
+ID_ROUTES = ["llama.cpp", "vllm", "mtplx"]
+TEXT_ROUTES = ["ollama", "mlx-lm"]
+
+
+def shipped(name="drift-v2", own=None):
+    workload = load(Workload, find_config(name))
+    workload.lanes |= {"custom": {"cases": own}} if own else {}
+    return plan_lane(workload, "drift", name, standalone_hooks())
+
+
+@pytest.fixture
+def arm(serve, run, folder):
+    """Run one arm on a toy model. The run keeps its server as `server`."""
+
+    def arm(label, *args, dialect="llama.cpp", lanes=ONE, toy=None, damage=0, **options):
+        server = serve(toy or ToyModel(damage), kind=ForcedServer, dialect=dialect, **options)
+        if dialect in ("mtplx", "mlx-lm") and toy is None:
+            args = (*args, f"--shiftedx-tokenizer={saved_tokenizer(folder)}")
+        named = f"--shiftedx-dialect={dialect}", f"--shiftedx-label={label}"
+        finished = run(server, *named, *args, lanes=lanes, output=label)
+        finished.server = server
+        return finished
+
+    return arm
+
+
+def drift(finished, place=0):
+    return finished.summary["comparisons"][place]["lanes"]["drift"]["drift"]
+
+
+def true_kl(damage):
+    """Return the full-vocabulary KL at each token of the reply to the first prompt, straight from the toy."""
+    toy = ToyModel()
+    prompt = toy.encode(toy.render({"messages": shipped("workload.json").cases[0].prompt.messages}))
+    ids = toy.greedy(prompt, 64)
+    both = ((toy.logprobs(prompt + ids[:n]), toy.logprobs(prompt + ids[:n], damage)) for n in range(len(ids)))
+    return [float(np.exp(p) @ (p - q)) for p, q in both]
+
+
+def test_the_cases_are_frozen():
+    assert fingerprint([(case.id, case.hash) for case in shipped().cases])[:16] == "4f56bf3e086cb499"
+
+
+def test_the_unforced_workload_keeps_its_settings():
+    assert shipped("drift-v1", [{"id": "a", "prompt": "Hello"}]).recorded_settings == {"count": 24}
+
+
+def test_any_first_cases_are_a_fair_mix():
+    cases = shipped().cases
+    families = [case.family for case in cases]
+    assert len(set(families[:6])) == len(set(families)) == 6
+    assert len({case.hash for case in cases}) == len(cases)
+    assert not any(lane in case.id.removeprefix("drift") for case in cases for lane in LANES)
+    for limit in range(6, len(cases)):
+        counts = Counter(families[:limit])
+        assert counts.pop("long-prompt") <= 1 + limit // 25
+        assert max(counts.values()) - min(counts.values()) <= 1
+
+
+def test_own_prompts_are_one_more_kind():
+    tools = [{"type": "function", "function": {"name": "f"}}]
+    messages = [{"role": "user", "content": "Call f."}]
+    own = [{"id": "a", "prompt": "Hello"}, {"id": "b", "messages": messages, "tools": tools}]
+    cases = shipped(own=own).cases
+    prompts = [case.prompt for case in cases[:9] if case.family == "own"]
+    assert sorted((each.messages[-1]["content"], each.tools) for each in prompts) == [
+        ("Call f.", tools),
+        ("Hello", []),
+    ]
+    assert [case for case in cases if case.family != "own"] == shipped().cases
+
+
+def test_own_prompts_are_walked_and_not_stored(arm, folder):
+    (folder / "own.csv").write_text("id,prompt,expected\na,Where is the secret door?,here\n")
+    options = "--shiftedx-cases=own.csv", "-k", "drift"
+    base = arm("base", *options)
+    assert set(drift(arm("q", BASELINE, *options, damage=1))["kinds"]) == {"chat", "own"}
+    assert "secret door" not in json.dumps([base.manifest, base.rows])
+
+
+@pytest.mark.parametrize("dialect", [*ID_ROUTES, *TEXT_ROUTES])
+def test_each_route_finds_the_true_divergence(arm, dialect):
+    base = arm("base", dialect=dialect)
+    assert (base.status, base.rows[0]["response"]["content"].removesuffix("<|im_end|>")) == (0, REPLY)
+    assert base.manifest["probes"]["forced-route"]["answer"] == "yes"
+    same = drift(arm("same", BASELINE, dialect=dialect))
+    assert (same["kl"], same["top1_agreement"], same["identical"], same["missing_positions"]) == (0, 1, 1, 0)
+
+    candidate = arm("q", BASELINE, dialect=dialect, damage=1.5)
+    found, truth = drift(candidate), true_kl(1.5)
+    compared = zip(
+        base.rows[0]["response"]["trace"]["tokens"],
+        candidate.rows[0]["response"]["trace"]["tokens"],
+        strict=True,
+    )
+    truth = [truth[place] for place, (one, other) in enumerate(compared) if one["top"] and other["top"]]
+    assert (candidate.status, found["forced_prompts"], found["positions"]) == (0, 1, len(truth))
+    assert found["top1_agreement"] < 1
+    assert 0.85 * np.mean(truth) < found["kl"] < 1.02 * np.mean(truth)
+    # Text cannot lead to the second or third byte of a character.
+    unreachable = 2 if dialect in TEXT_ROUTES else 0
+    assert found["positions"] + found["missing_positions"] == found["baseline_tokens"] - unreachable
+    assert found["missing_positions"] <= unreachable
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [("vllm", "llama.cpp"), ("llama.cpp", "ollama"), ("ollama", "llama.cpp"), ("mlx-lm", "mtplx")],
+)
+def test_one_model_does_not_drift_between_runtimes(arm, one, other):
+    arm("base", dialect=one)
+    found = drift(arm("q", BASELINE, dialect=other))
+    assert (found["forced_prompts"], found["top1_agreement"]) == (1, 1)
+    assert found["kl"] < 1e-4
+    assert found["positions"] >= found["baseline_tokens"] - 3
+
+
+def test_prompt_logprobs_take_one_request_and_as_many_tokens_as_the_server_allows(arm):
+    arm("base", dialect="vllm")
+    candidate = arm("q", BASELINE, dialect="vllm", most_top=30)
+    *_, rendering, (_, scoring) = candidate.server.raw
+    assert (rendering[0], scoring["prompt_logprobs"]) == ("/tokenize", 30)
+
+
+def test_thinking_is_off_and_the_sampler_is_greedy(arm):
+    options = "--shiftedx-thinking=on", "--shiftedx-request=temperature=1"
+    raw = arm("base", *options, toy=ToyModel(template=THINKING)).server.raw
+    switches = [body["chat_template_kwargs"] for path, body in raw if path == "/apply-template"]
+    assert switches == [{"enable_thinking": False}] * 2
+    assert {body["temperature"] for path, body in raw if path == "/completion"} == {0}
+
+
+@pytest.mark.parametrize("template", [PLAIN, PLAIN.replace("if tools", "if false")])
+def test_tools_are_in_the_prompt_whatever_the_template(arm, template):
+    base = arm("base", lanes=TWO, toy=ToyModel(template=template))
+    prompt = next(body["prompt"] for path, body in reversed(base.server.raw) if path == "/completion")
+    assert (base.status, "place_order" in base.server.toy.text(prompt)) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "why", "has_kl"),
+    [
+        ({"dialect": "openai"}, "has no route", True),
+        ({"dialect": "vllm", "shift": 1}, "does not find them the likeliest", True),
+        ({"dialect": "mtplx", "toy": ToyModel()}, "--shiftedx-tokenizer", False),
+        ({"toy": ToyModel(kind="superword")}, "different tokens", False),
+    ],
+)
+def test_without_a_route_it_falls_back_and_says_so(arm, options, why, has_kl):
+    arm("base")
+    candidate = arm("q", BASELINE, "--shiftedx-max-drift=1", damage=3, **options)
+    found = drift(candidate)
+    assert (found["forced_prompts"], found["kl"] is not None) == (0, has_kl)
+    assert why in found["notes"][0]
+    assert why in candidate.rows[0]["reason"]
+    assert "were not forced" in candidate.output
+    assert found["positions"] + found["missing_positions"] == found["baseline_tokens"] > found["positions"]
+
+
+def test_a_route_that_sees_another_prompt_than_chat_is_not_used(arm, folder):
+    other = saved_tokenizer(folder, template="Today is Monday." + PLAIN)
+    base = arm("base", f"--shiftedx-tokenizer={other}", dialect="mlx-lm", toy=ToyModel())
+    assert base.manifest["probes"]["forced-route"]["answer"] == "no"
+    assert "tokens through chat" in base.rows[0]["reason"]
+
+
+def test_text_that_is_split_otherwise_is_missing_and_not_compared(arm):
+    odd = ToyModel()
+    odd.script = [*odd.encode("T"), *odd.encode("he"), *odd.script[1:]]
+    arm("base", toy=odd)
+    found = drift(arm("q", BASELINE, dialect="ollama"))
+    assert (found["positions"], found["missing_positions"]) == (2, found["baseline_tokens"] - 2)
+
+
+def test_a_case_that_the_baseline_lacks_waits_for_it(arm):
+    arm("base", "-k", "chat", lanes=TWO)
+    assert [row["outcome"] for row in arm("q", BASELINE, lanes=TWO).rows] == ["measured", "skipped"]
+    arm("base", lanes=TWO)
+    assert drift(arm("q", BASELINE, lanes=TWO))["forced_prompts"] == 2
+
+
+def test_workers_get_the_baselines_tokens(arm):
+    arm("base", lanes=TWO)
+    alone, spread = (arm(f"q{n}", BASELINE, f"-n{n}", lanes=TWO, damage=1.5) for n in (0, 2))
+    assert drift(alone) == drift(spread)
+    assert drift(spread)["forced_prompts"] == 2
+
+
+def test_variants_follow_their_parent_whichever_goes_first(serve, run, folder):
+    class Damageable(ForcedServer):
+        def llama_cpp(self, path, body):
+            self.toy.damage = body.get("damage", 0)
+            return super().llama_cpp(path, body)
+
+    variants = [{"name": "sound"}, {"name": "damaged", "request": {"damage": 3}}]
+    (folder / "variants.json").write_text(json.dumps({"parent": "sound", "variants": variants}))
+    options = "--shiftedx-dialect=llama.cpp", "--shiftedx-variants=variants.json"
+    finished = run(serve(kind=Damageable), *options, lanes=TWO)
+    assert [row["variant"] for row in finished.rows] == ["sound", "damaged", "damaged", "sound"]
+    assert [row["response"]["content"] for row in finished.rows] == [REPLY, "", "", REPLY]
+    assert (drift(finished)["forced_prompts"], drift(finished)["missing_positions"]) == (2, 0)
+    assert drift(finished)["kl"] > 1
+
+
+def test_the_reports_show_it_and_an_export_keeps_the_figures_without_the_text(arm, bench, folder):
+    arm("base", lanes=TWO, dialect="vllm")
+    candidate = arm("q", BASELINE, lanes=TWO, damage=1.5)
+    private = drift(candidate)
+    assert bench("summarize", "base", "q", "--baseline=base", "--markdown=summary.md")[0] == 0
+    for shown in (
+        candidate.output,
+        (folder / "summary.md").read_text(),
+        (folder / "q/report.html").read_text(),
+    ):
+        assert all(
+            part in shown for part in ("Drift by kind of text", "tool-call", "Drift at its worst", "became")
+        )
+
+    for label in ("base", "q"):
+        status, printed = bench("export-public-results", label, "--output=public")
+        assert (status, "no drift figures" in printed) == (0, False), printed
+    published = "".join(path.read_text() for path in (folder / "public").iterdir())
+    salt = candidate.rows[0]["response"]["trace"]["salt"]
+    assert not any(secret in published for secret in ('" door"', "The code", '"The"', salt, '"id":1'))
+    ledgers = sorted(folder.glob("public/*.jsonl"))
+    assert bench("summarize", *ledgers, "--baseline=base", "--output=public.json")[0] == 0
+    public = json.loads((folder / "public.json").read_text())["comparisons"][0]["lanes"]["drift"]["drift"]
+    for worst in private["worst"]:
+        worst |= dict.fromkeys(["context", "baseline_token", "candidate_token"])
+    assert public == private
