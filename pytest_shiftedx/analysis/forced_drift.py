@@ -135,8 +135,8 @@ def _worst(pair: TracePair) -> WorstPosition:
         case_id=pair.case_id,
         position=position.place + 1,
         kl=position.kl,
-        baseline_probability=math.exp(p[wanted]),
-        candidate_probability=math.exp(q[wanted]) if wanted in q else None,
+        baseline_probability=math.exp(min(p[wanted], 0)),
+        candidate_probability=math.exp(min(q[wanted], 0)) if wanted in q else None,
     )
     if not pair.baseline.hashed:
         before = "".join(token.text for token in pair.baseline.tokens[: position.place])

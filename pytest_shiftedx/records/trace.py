@@ -1,9 +1,6 @@
 """A trace: the tokens of one greedy reply, with an arm's likeliest tokens at each position."""
 
 import re
-from typing import Annotated
-
-from pydantic import Field
 
 from pytest_shiftedx.records.base import Record
 
@@ -30,7 +27,7 @@ class TracedToken(Record):
     text: str
     """What the token adds to the reply. Parts of characters add nothing until the last of them."""
     id: int | None = None
-    top: dict[str, Annotated[float, Field(le=0)]] = {}
+    top: dict[str, float] = {}
     """This arm's logprobs, given the tokens before this one. Empty where they could not be had."""
 
 

@@ -1,4 +1,4 @@
-"""A toy language model, served through each runtime's routes for forced tokens, as its source describes them."""
+"""A toy language model, served through each runtime's routes for forced tokens."""
 
 import zlib
 from functools import cache

@@ -2,10 +2,14 @@
 
 import base64
 import hashlib
+import re
 
+from pytest_shiftedx.endpoint.forcing.runtimes import ROUTES
 from pytest_shiftedx.records.row import Response
-from pytest_shiftedx.records.trace import Trace, TracedToken, is_irregular
+from pytest_shiftedx.records.trace import CHAT_ROUTE, Trace, TracedToken, is_irregular
 from pytest_shiftedx.report.public import values
+
+_HASH = re.compile(r"[a-z2-7]{8}|<[a-z2-7]{8}>")
 
 
 def public_response(response: Response | None) -> Response | None:
@@ -15,29 +19,29 @@ def public_response(response: Response | None) -> Response | None:
     """
     if response is None or (trace := response.trace) is None:
         return None
-    if trace.hashed:
-        return response
-    output = [
-        response.reasoning or "",
-        response.content or "",
-        [(c.name, c.arguments) for c in response.tool_calls],
+    tokens = [
+        TracedToken(
+            text=token.text and _hashed(token.text, place, trace),
+            top={_hashed(name, place, trace): logprob for name, logprob in token.top.items()},
+        )
+        for place, token in enumerate(trace.tokens)
     ]
     public = Trace(
-        route=values.name(trace.route),
+        route=trace.route if trace.route in (CHAT_ROUTE, *ROUTES) else values.withheld(trace.route),
         forced=trace.forced,
         prompt_tokens=trace.prompt_tokens,
         salt=values.withheld(trace.salt),
         hashed=True,
-        tokens=[_token(token, f"{trace.salt} {place}") for place, token in enumerate(trace.tokens)],
+        tokens=tokens,
     )
-    return Response(content=values.withheld([trace.salt, output]), trace=public)
+    calls = [(call.name, call.arguments) for call in response.tool_calls]
+    output = [trace.salt, response.reasoning or "", response.content or "", calls]
+    return Response(content=values.withheld(response.content if trace.hashed else output), trace=public)
 
 
-def _token(token: TracedToken, salt: str) -> TracedToken:
-    top = {_hashed(name, salt): logprob for name, logprob in token.top.items()}
-    return TracedToken(text=token.text and _hashed(token.text, salt), top=top)
-
-
-def _hashed(name: str, salt: str) -> str:
-    digest = base64.b32encode(hashlib.sha256(f"{salt} {name}".encode()).digest()[:5]).decode().lower()
-    return f"<{digest}>" if is_irregular(name) else digest
+def _hashed(name: str, place: int, trace: Trace) -> str:
+    if trace.hashed and _HASH.fullmatch(name):
+        return name  # an export may be exported again
+    digest = hashlib.sha256(f"{trace.salt} {place} {name}".encode()).digest()
+    short = base64.b32encode(digest[:5]).decode().lower()
+    return f"<{short}>" if is_irregular(name) else short
