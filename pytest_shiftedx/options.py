@@ -46,7 +46,14 @@ OPTIONS = (
     ),
     Option("tokenizer", "DIR_OR_ID", "for exact-token cases (default: the model, if it resolves)", "path"),
     Option("config", "NAME_OR_PATH", "the workload (default: quant-gate-v1)", "path"),
-    Option("cases", "FILE", "your own id, prompt, expected cases, as JSON, JSONL or CSV", "path"),
+    Option("cases", "FILE", "your own cases, as JSON, JSONL, CSV or TSV", "path"),
+    Option(
+        "match",
+        "KIND",
+        "how they are graded where a row does not say: exact (the default), number, choice, contains, regex, "
+        "json or tool-call",
+    ),
+    Option("column", "FIELD=NAME", "which column or key of the case file holds a field", "list"),
     Option(
         "profile", "auto|text|vision", "text leaves the vision lane out; vision demands it (default: auto)"
     ),

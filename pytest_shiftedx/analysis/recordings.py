@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from pytest_shiftedx.analysis.calibration import calibrate
 from pytest_shiftedx.analysis.statistics import percentile
+from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.importers.recording import rows_of
-from pytest_shiftedx.lanes.answers import stated_answers
-from pytest_shiftedx.records.custom_cases import CustomCase
+from pytest_shiftedx.lanes.custom import UserCase
 from pytest_shiftedx.records.recording import (
     Omission,
     Prediction,
@@ -55,10 +55,10 @@ def compare(current: Scorecard, baseline: Scorecard) -> ScorecardComparison:
 
 
 def to_recording(
-    cases: Sequence[CustomCase], rows: Iterable[Row], manifest: RecordingManifest, source: str
+    cases: Sequence[UserCase], rows: Iterable[Row], manifest: RecordingManifest, source: str
 ) -> Recording:
     by_id = {row.case_id: row for row in rows}
-    results = [_prediction(case.id, by_id.get(case.id)) for case in cases]
+    results = [_prediction(case, by_id.get(case.id)) for case in cases]
     return Recording(
         manifest=manifest,
         source=source,
@@ -68,16 +68,16 @@ def to_recording(
     )
 
 
-def _prediction(id: str, row: Row | None) -> Prediction | Omission:
+def _prediction(case: UserCase, row: Row | None) -> Prediction | Omission:
     """The format has no place for a prediction without a confidence, and none is made up."""
+    id = case.id
     if row is None:
         return Omission(id=id, reason="the run ended before this case")
     if row.outcome not in ("pass", "wrong") or row.response is None or row.telemetry.wall_s is None:
         return Omission(id=id, reason=f"{row.outcome}: {row.reason}")
     # The row's `got` is only an excerpt.
-    content = row.response.content or ""
-    stated = stated_answers(content) if row.metadata["form_followed"] else []
-    answer = (stated[-1].answer if stated else content).encode(errors="backslashreplace").decode()
+    answer = case.exact_answer(Reply(content=row.response.content or ""))
+    answer = answer.encode(errors="backslashreplace").decode()
     if row.confidence is None:
         return Omission(id=id, reason="the answer came with no confidence from 0 to 1", answer=answer)
     latency = round(row.telemetry.wall_s * 1000, 3)

@@ -9,9 +9,9 @@ from pathlib import Path
 from pytest_shiftedx.analysis.recordings import to_recording
 from pytest_shiftedx.cli.front import add_run_options, run_pytest
 from pytest_shiftedx.cli.outputs import protect_inputs
-from pytest_shiftedx.errors import ExitStatus
-from pytest_shiftedx.lanes.custom import LANE, PROMPT_REVISION
-from pytest_shiftedx.records.custom_cases import read_custom_cases
+from pytest_shiftedx.errors import ExitStatus, InputError
+from pytest_shiftedx.lanes.custom import LANE, PROMPT_REVISION, CustomSettings, UserCase, make_cases
+from pytest_shiftedx.records.case_files import read_case_file
 from pytest_shiftedx.records.files import refuse_overwrite, validate, write_record
 from pytest_shiftedx.records.recording import Recording, RecordingManifest
 from pytest_shiftedx.records.runs import RunFiles, load_runs
@@ -40,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    cases, manifest = read_custom_cases(args.cases), _manifest(args)
+    cases, manifest = _cases(args.cases), _manifest(args)
     files = RunFiles(args.run_folder or _new_folder(args.output))
     kept = [files.path, files.manifest, files.summary, files.report, files.ledger(LANE.name)]
     refuse_overwrite([args.output, *dict.fromkeys(kept)], [args.cases])
@@ -58,6 +58,17 @@ def run(args: argparse.Namespace) -> int:
     if status != ExitStatus.OK:
         print(printable(f"to ask the missing cases, repeat this with --run={files.path}"), file=sys.stderr)
     return status
+
+
+def _cases(path: Path) -> list[UserCase]:
+    cases = list(make_cases(validate(CustomSettings, {"cases": read_case_file(path).cases}, path), 0))
+    for case in cases:
+        if case.row.match != "exact" or len(case.row.accepted) > 1 or case.as_written:
+            raise InputError(
+                f"{path}: {case.id}: a recording holds plain prompts with one exact answer each; "
+                "run other cases with --shiftedx-cases"
+            )
+    return cases
 
 
 def _manifest(args: argparse.Namespace) -> RecordingManifest:

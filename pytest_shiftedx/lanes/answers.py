@@ -1,121 +1,57 @@
-"""Asks for `{"answer", "confidence"}`, reads one answer from the reply and compares its value."""
+"""The one answer reader of all lanes: it takes the last answer that a reply commits to, in any wrapping.
 
-import json
+`final_answer` finds what a reply marks as its answer, and `conclusion` reads one that marks none.
+"""
+
 import re
-from collections.abc import Callable, Hashable
-from contextlib import suppress
-from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from pytest_shiftedx.endpoint.messages import Reply
+from pytest_shiftedx.endpoint.messages import Prompt, Reply
+from pytest_shiftedx.lanes.answer_kinds import AnswerKind, Found
 from pytest_shiftedx.lanes.case import Grade
-from pytest_shiftedx.lanes.final_answer import conclusion
-from pytest_shiftedx.lanes.json_text import fold, object_spans
+from pytest_shiftedx.lanes.final_answer import (
+    SECOND_THOUGHT,
+    Mark,
+    leads_in_with_doubt,
+    marks_in,
+    replaces,
+    share,
+    without_echo,
+)
+from pytest_shiftedx.lanes.json_text import fold
 from pytest_shiftedx.records.row import Outcome
 from pytest_shiftedx.text import excerpt
 
+T = TypeVar("T")
+# The version of every lane that reads its answers here.
+GRADER_VERSION = 2
 # Not valid JSON, so that a model which copies it has not answered.
 FORM = '{"answer": ..., "confidence": ...}, where confidence is a number from 0 to 1'
+# A model that is stuck in a loop can mark thousands of answers.
+MOST_MARKS = 50
 
-_SHARE = re.compile(r"(?:[0-9]++(?:\.[0-9]++)?|\.[0-9]++)(?:[eE]-?[0-9]++)?")
 _CONFIDENCE = re.compile(
-    r"""\bconfidence(?: level| score)?(?: is| of)?[\s"'*:=}]{1,12}+(-?[0-9.,]*[0-9](?: ?%| ?/ ?[0-9]+)?)""",
+    r"""\bconfidence(?: level| score)?(?: is| of)?[\s"'\u201d*:=}]{1,12}+"""
+    r"(-?[0-9.,]*[0-9](?: ?%| ?/ ?[0-9]+)?)",
     re.IGNORECASE,
 )
-_MARKUP = re.compile(r"</?[a-z_]{1,20}>|[-=]>|[*`]|\\(?:boxed|text)")
-_OPERAND = r"[ (]{0,4}+[0-9][0-9.,]{0,24}+[ )]{0,4}+"
-# What stands to the left of an equals sign is the sum, and not its result.
-_SUM = re.compile(rf"(?<![\w.,]){_OPERAND}(?:(?:[-+*/x\u00d7\u00f7]|\\times){_OPERAND}){{1,16}}+=")
-# A bound, a guess, a denial or an alternative is not an answer.
-_QUALIFIED_BEFORE = re.compile(
-    r"(?:[<>≤≥≈≠~±]=?|!=|-\$|n't(?: be)?|\b(?:not(?: be)?|or|than|least|most|up to|under|over|above|below"
-    r"|about|around|roughly|approximately|minus|negative))[\s\"'($]*$",
+_CONFIRMS = re.compile(
+    r"\b(?:yes|checks out|match(?:es)?|confirm\w*|consistent|(?:is|'s|was) (?:right|correct))\b",
     re.IGNORECASE,
 )
-_QUALIFIED_AFTER = re.compile(r"""[%+]|[\s"'),]*(?:or|is not|isn't|is wrong)\b""", re.IGNORECASE)
-_NEARBY = 24
 # Nothing, or an opening fence after at most one short sentence that introduces it.
-_PREAMBLE = re.compile(r"\s*+(?:(?:[^\n.?]{1,100}:\s*+)?```\w*+\s*+)?")
-
-
-def normalise(text: str) -> str:
-    """Ignore letter case, and surrounding and repeated whitespace."""
-    return " ".join(text.casefold().split())
-
-
-def plain(text: str) -> str:
-    """Fold typography, and LaTeX's ways of grouping digits."""
-    return fold(text).replace("{,}", ",").replace("\\,", "")
+_PREAMBLE = re.compile(r"[\s*#$]*+(?:(?:[^\n.?]{1,100}:\s*+)?```\w*+\s*+)?")
 
 
 @dataclass(frozen=True)
-class Kind:
-    """What an answer looks like, and which spellings of it mean the same."""
+class Reading:
+    """What a reply gives as its answer. `found` is empty if it gives none, and has several for a hedge."""
 
-    pattern: re.Pattern[str]
-    """Matches a candidate answer in prose."""
-    value: Callable[[str], Hashable] = normalise
-
-    def candidates(self, text: str) -> dict[Hashable, str]:
-        """Return the different answers that `text` holds, or none if it qualifies one of them."""
-        text = _MARKUP.sub(" ", plain(text))
-        found: dict[Hashable, str] = {}
-        for match in self.pattern.finditer(text):
-            start, end = match.span()
-            before, after = text[max(start - _NEARBY, 0) : start], text[end : end + _NEARBY]
-            if _QUALIFIED_BEFORE.search(before) or _QUALIFIED_AFTER.match(after):
-                return {}
-            found.setdefault(self.value(match[0]), match[0])
-            if len(found) > 1:
-                break
-        return found
-
-
-def matching(pattern: str, value: Callable[[str], Hashable] = normalise) -> Kind:
-    """Answers are whole words that match `pattern`, in either letter case."""
-    return Kind(re.compile(rf"(?<!\w)(?:{pattern})(?!\w)", re.IGNORECASE), value)
-
-
-NUMBER = matching(
-    r"(?<!\.)-?(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:\.[0-9]+)?(?!\.[0-9])",
-    lambda text: Decimal(text.replace(",", "")),
-)
-
-
-@dataclass(frozen=True)
-class Stated:
-    """An answer in the declared form."""
-
-    answer: str
-    """A string's text, or any other JSON value with its numbers spelt as the model spelt them."""
-    confidence: float | None
-
-
-class _Number(str):
-    pass
-
-
-class _Pairs(list[tuple[str, Any]]):
-    """An object that keeps a repeated key, since two answers are a hedge."""
-
-
-_DECODER = json.JSONDecoder(
-    object_pairs_hook=_Pairs, parse_int=_Number, parse_float=_Number, parse_constant=_Number, strict=False
-)
-
-
-def _spell(value: Any) -> str:
-    if isinstance(value, _Pairs):
-        return "{" + ", ".join(f"{_spell(key)}: {_spell(item)}" for key, item in value) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_spell, value)) + "]"
-    return str(value) if isinstance(value, _Number) else json.dumps(value, ensure_ascii=False)
-
-
-def _share(value: Any) -> float | None:
-    usable = isinstance(value, str) and _SHARE.fullmatch(value) and float(value) <= 1
-    return float(value) if usable else None
+    found: Found
+    confidence: float | None = None
+    form_followed: bool = False
 
 
 def is_preamble(text: str) -> bool:
@@ -123,25 +59,100 @@ def is_preamble(text: str) -> bool:
     return _PREAMBLE.fullmatch(text) is not None
 
 
-def stated_answers(text: str, truncated: bool = False) -> list[Stated]:
-    """Return each answer in the declared form."""
-    spans = object_spans(text)
-    if truncated and spans and not is_preamble(text[: spans[0][0]]):
-        return []
-    found = []
-    for start, end in spans:
-        with suppress(ValueError):
-            pairs = [(key.lower(), value) for key, value in _DECODER.decode(text[start:end])]
-            confidence = _share(dict(pairs).get("confidence"))
-            answers = [value for key, value in pairs if key == "answer" and value is not None]
-            found += [Stated(each if type(each) is str else _spell(each), confidence) for each in answers]
-    return found
-
-
 def stated_confidence(prose: str) -> float | None:
     """Read a labelled confidence, such as `Confidence: 0.9`."""
-    shares = {_share(text) for text in _CONFIDENCE.findall(prose)}
+    shares = {share(text) for text in _CONFIDENCE.findall(prose)}
     return shares.pop() if len(shares) == 1 else None
+
+
+def texts_of(prompt: Prompt) -> list[str]:
+    """Return what the system and the user said."""
+    contents = [each.get("content") for each in prompt.messages if each["role"] in ("system", "user")]
+    parts = [part for each in contents for part in (each if isinstance(each, list) else [{"text": each}])]
+    return [part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str)]
+
+
+def standing(text: str, offers: Sequence[tuple[int, int, T]]) -> list[T]:
+    """Return the offers that no later one replaced. Each comes with its start and end in the text."""
+    kept: list[T] = []
+    end = 0
+    for start, stop, value in offers[-MOST_MARKS:]:
+        kept = [value] if replaces(text[end:start]) else [*kept, value]
+        end = stop
+    return [] if _is_withdrawn(text[end:]) else kept
+
+
+def _is_withdrawn(after: str) -> bool:
+    return any(each["withdrawn"] for each in SECOND_THOUGHT.finditer(fold(after)))
+
+
+def read_answer(reply: Reply, kind: AnswerKind, asked: Sequence[str] = ()) -> Reading:
+    """Read the reply's content, and never its reasoning. `asked` has the texts of the prompt."""
+    text, given = without_echo(reply.content, asked), "".join(asked[-1:])
+    marks = marks_in(text)
+    if reply.truncated:
+        if not (marks and is_preamble(text[: marks[0].start]) and text[marks[0].end - 1 :].strip()):
+            return Reading({})
+        # The cut may have fallen inside the last answer, or just before a change of mind was spelt out.
+        marks = [mark for mark in marks if mark.style == "declared" or mark.end < len(text)]
+        if SECOND_THOUGHT.search(fold(text[marks[0].end :] if marks else "wait")):
+            return Reading({})
+    found, last = _marked(text, marks[-MOST_MARKS:], kind, given)
+    after = _CONFIDENCE.sub(" ", text[last.end if last else 0 :])
+    if reply.truncated and (
+        last is None or any(_differs(kind.in_mark(marks[0], given), found) for _ in marks[:1])
+    ):
+        return Reading({})
+    if (changed := _after_second_thought(after, kind, given)) is not None and (
+        not found or _differs(changed, found)
+    ):
+        return Reading(changed)
+    if last is None:
+        return Reading(kind.in_prose(after, given), stated_confidence(text))
+    declared = last.style == "declared"
+    confidence = last.confidence if declared else stated_confidence(text[last.start :])
+    return Reading(kind.alternatives(after) | found, confidence, declared)
+
+
+def _differs(a: Found, b: Found) -> bool:
+    return a.keys() != b.keys()
+
+
+def _marked(text: str, marks: list[Mark], kind: AnswerKind, given: str) -> tuple[Found, Mark | None]:
+    """Return the marked answers that stand, and the last mark that gave one."""
+    found: Found = {}
+    last = None
+    for mark in marks:
+        between = text[last.end if last else 0 : mark.start]
+        doubted = leads_in_with_doubt(between)
+        if mark.style == "label":
+            scope = SECOND_THOUGHT.split(mark.text, maxsplit=1)[0]
+            mark = replace(mark, text=_CONFIDENCE.sub(" ", scope))
+        read = kind.in_mark(mark, given)
+        # After a firm answer, "the answer is" may only open an explanation.
+        explains = last and last.final and not mark.final and (len(read) > 1 or not kind.stands_out)
+        if not read or (explains and not (doubted or SECOND_THOUGHT.search(between))):
+            continue
+        if doubted:
+            found = found | kind.in_prose(between, given) | read
+        elif last is None or replaces(between) or (mark.final and not last.final):
+            found = read
+        else:
+            found = found | read
+        last = mark
+    return found, last
+
+
+def _after_second_thought(text: str, kind: AnswerKind, given: str) -> Found | None:
+    """Return what a reply changes its answer to, which may be nothing. None means that it does not."""
+    turns = list(SECOND_THOUGHT.finditer(text := text.replace("\u2019", "'")))
+    if not turns:
+        return None
+    later = text[turns[-1].end() :]
+    found = kind.in_prose(later.lstrip(" ,.:;!-\n"), given)
+    if any(turn["withdrawn"] for turn in turns):
+        return found
+    return found if len(found) == 1 and not (_CONFIRMS.search(later) or kind.alternatives(later)) else None
 
 
 def unanswered(reply: Reply, expected: str, reason: str) -> Grade:
@@ -154,23 +165,20 @@ def unanswered(reply: Reply, expected: str, reason: str) -> Grade:
     return Grade(outcome, reason, expected, excerpt(reply.content), metadata={"form_followed": False})
 
 
-def grade_answer(reply: Reply, expected: str, kind: Kind) -> Grade:
-    """Grade the declared form, or else prose that holds exactly one candidate."""
-    found: dict[Hashable, str] = {}
-    confidence = None
-    if stated := stated_answers(reply.content, reply.truncated):
-        confidence = stated[-1].confidence
-        for answer in dict.fromkeys(each.answer for each in stated):
-            # An answer of another kind is still an answer, and a wrong one.
-            found |= kind.candidates(answer) or {(None, answer): answer}
-    elif not reply.truncated:
-        prose = plain(reply.content)
-        confidence = stated_confidence(prose)
-        found = kind.candidates(_SUM.sub(" ", conclusion(_CONFIDENCE.sub(" ", prose))))
-    if len(found) != 1:
-        return unanswered(reply, expected, f"the reply holds {'several answers' if found else 'no answer'}")
-    [(value, got)] = found.items()
-    metadata = {"form_followed": bool(stated)}
-    if value == kind.value(expected):
-        return Grade("pass", None, expected, excerpt(got), confidence, metadata)
-    return Grade("wrong", "the answer is not the expected one", expected, excerpt(got), confidence, metadata)
+def grade_answer(
+    reply: Reply, expected: str | Sequence[str], kind: AnswerKind, asked: Sequence[str] = ()
+) -> Grade:
+    """Grade the reply against the right answer, or against several that are all accepted."""
+    accepted = [expected] if isinstance(expected, str) else expected
+    reading, shown = read_answer(reply, kind, asked), excerpt(" or ".join(accepted))
+    right = set(map(kind.value, accepted))
+    if len(reading.found) != 1 and not (reading.found and reading.found.keys() <= right):
+        return unanswered(
+            reply, shown, f"the reply holds {'several answers' if reading.found else 'no answer'}"
+        )
+    *_, (value, got) = reading.found.items()
+    outcome: Outcome = "pass" if value in right else "wrong"
+    reason = None if value in right else "the answer is not the expected one"
+    return Grade(
+        outcome, reason, shown, excerpt(got), reading.confidence, {"form_followed": reading.form_followed}
+    )

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -15,8 +16,12 @@ _PLAIN = str.maketrans(
     | dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff", "")
     | {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}  # full-width forms
 )
-_OPENING = re.compile(r'\{\s*+["}]')
+_OBJECT = re.compile(r'\{\s*+["}]')
+_OBJECT_OR_ARRAY = re.compile(r'\{\s*+["}]|\[')
 _TOKEN = re.compile(r'[\s,:]*+(?:([{\[])|([}\]])|"(?:[^"\\]++|\\.)*+"|[-+.\w]++)', re.DOTALL)
+_LATEX_TEXT = re.compile(r"\\(?:text(?:bf|it|tt|rm)?|math(?:bf|rm|tt))\s?\{([^{}]*+)\}")
+_LATEX_SIGN = re.compile(r"\\(?:left|right)(?![a-z])|\\(?=[{}_%$&#])|\\[,;! ]")
+_PYTHON = re.compile(r""""(?:[^"\\\n]|\\.)*+"|(?<!\w)'([^'"\n]*+)'|\b(True|False)\b""")
 
 
 def fold(text: str) -> str:
@@ -24,17 +29,32 @@ def fold(text: str) -> str:
     return text.translate(_PLAIN)
 
 
-def object_spans(text: str) -> list[tuple[int, int]]:
-    """Return where the outermost runs of JSON tokens between matching braces start and end."""
+def without_latex(text: str) -> str:
+    r"""Remove LaTeX's fonts, spacing and escapes: `\{\text{"a"}: 1{,}000\}` becomes `{"a": 1,000}`."""
+    text = _LATEX_SIGN.sub(lambda sign: " " * (sign[0] == "\\ "), text.replace("{,}", ","))
+    return _LATEX_TEXT.sub(r"\1", text)
+
+
+def relaxed(text: str) -> str:
+    """Respell as JSON an object that is written in LaTeX, in Python or with curly quotes."""
+
+    def respell(token: re.Match[str]) -> str:
+        return token[2].lower() if token[2] else token[0] if token[1] is None else f'"{token[1]}"'
+
+    return _PYTHON.sub(respell, without_latex(fold(text)))
+
+
+def object_spans(text: str, arrays: bool = False) -> list[tuple[int, int]]:
+    """Return where the outermost runs of JSON tokens between matching braces, or brackets, start and end."""
     spans: list[tuple[int, int]] = []
     position = 0
-    while opening := _OPENING.search(text, position):
+    while opening := (_OBJECT_OR_ARRAY if arrays else _OBJECT).search(text, position):
         position, starts = opening.start(), list[int]()
         while len(starts) <= MAX_DEPTH and (token := _TOKEN.match(text, position)):
             position = token.end()
             if token[1]:
                 starts.append(position - 1)
-            elif token[2] and text[start := starts.pop()] == "{":
+            elif token[2] and (text[start := starts.pop()] == "{" or arrays):
                 while spans and spans[-1][0] > start:
                     spans.pop()
                 spans.append((start, position))
@@ -43,13 +63,15 @@ def object_spans(text: str) -> list[tuple[int, int]]:
     return spans
 
 
-def json_objects(text: str) -> list[dict[str, Any]]:
-    """Return the outermost JSON objects in `text`, whatever prose or fences surround them."""
-    found = []
-    for start, end in object_spans(text):
+def json_values(text: str, arrays: bool = False) -> Iterator[tuple[int, int, Any]]:
+    """Yield the outermost JSON objects, or arrays too, after their start and end. Prose may surround them."""
+    for start, end in object_spans(text, arrays):
         with suppress(ValueError):
-            found.append(json.loads(text[start:end], strict=False))
-    return found
+            yield start, end, json.loads(text[start:end], strict=False)
+
+
+def json_objects(text: str) -> list[dict[str, Any]]:
+    return [value for _, _, value in json_values(text)]
 
 
 def same_json(a: Any, b: Any) -> bool:

@@ -106,6 +106,8 @@ class Controller:
         if message.selection and self._progress is None:
             self._progress = Progress(tokens_to_read(message.selection, self.run.manifest))
             self.config.pluginmanager.register(self._progress, "shiftedx-progress")
+            for notice in self.plan.spec.notices:
+                self._say(f"shiftedx: {notice}")
             self._say(cost_notice(message.selection, self.run.manifest))
         try:
             self.run.record(message)

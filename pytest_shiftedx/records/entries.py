@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -11,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.files import parse_json, read_text, validate
-from pytest_shiftedx.records.table import read_table
+from pytest_shiftedx.records.table import MAX_ENTRIES, read_table, refuse_more_than
 from pytest_shiftedx.text import excerpt
 
 
@@ -22,7 +23,8 @@ class NumberLiteral(float):
         self.text = text
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
+    """Spell a number or a boolean as the file did. Anything else stays as it is."""
     if isinstance(value, NumberLiteral):
         return value.text
     return json.dumps(value, allow_nan=False) if isinstance(value, int | float) else value
@@ -35,7 +37,7 @@ def _filled(text: str) -> str:
 
 
 # People write 7 and true without quotes.
-SCALAR = BeforeValidator(_as_text, json_schema_input_type=str | float | bool)
+SCALAR = BeforeValidator(as_text, json_schema_input_type=str | float | bool)
 Text = Annotated[str, SCALAR]
 Filled = Annotated[str, AfterValidator(_filled), SCALAR]
 
@@ -52,16 +54,46 @@ E = TypeVar("E", bound=Entry)
 Placed = tuple[str, Any]
 
 
+def is_table(path: Path, text: str) -> bool:
+    """Whether a file is CSV or the like, and not JSON: by its name, or else by its first character."""
+    suffix = path.suffix.lower()
+    return suffix in (".csv", ".tsv") or not ("json" in suffix or text.lstrip()[:1] in ("[", "{"))
+
+
 def read_entries(model: type[E], path: Path) -> list[E]:
-    """Read a JSON list, JSON lines or a table, as the file's name or else its first character says."""
-    text, suffix = read_text(path), path.suffix.lower()
-    opening = text.lstrip()[:1]
-    if suffix in (".csv", ".tsv") or not ("json" in suffix or opening in ("[", "{")):
-        return validate_entries(model, _table_rows(path, list(model.model_fields)), path)
-    if opening == "[":
-        items = enumerate(parse_json(text, path, parse_float=NumberLiteral), 1)
-        return validate_entries(model, ((f"item {number}", item) for number, item in items), path)
-    return validate_entries(model, _json_lines(text, path), path)
+    """Read a JSON list, JSON lines or a table."""
+    text = read_text(path)
+    rows = _table_rows(path, list(model.model_fields)) if is_table(path, text) else read_objects(path, text)
+    return validate_entries(model, rows, path)
+
+
+def read_objects(
+    path: Path, text: str, most: int = MAX_ENTRIES, wrappers: Sequence[str] = ()
+) -> Iterator[Placed]:
+    """Yield the items of JSON lines or of a JSON list, which may lie under one of the keys `wrappers`."""
+    keys = "|".join(wrappers) or "(?!)"
+    wrapper = re.match(
+        rf'\s*+\{{(?:\s*+"[^"]*+"\s*+:\s*+(?:"[^"]*+"|[\w.]++),)*?\s*+"({keys})"\s*+:\s*+\[', text
+    )
+    # In JSON lines, such a key is one entry's own.
+    if wrapper and re.search(r"\}[ \t]*+[\r\n]\s*+\{", text):
+        wrapper = None
+    if opening := wrapper or re.match(r"\s*+\[", text):
+        refuse_more_than(most, _items(text, opening.end()), path)
+        whole = parse_json(text, path, parse_float=NumberLiteral)
+        items = enumerate(whole[wrapper[1]] if wrapper else whole, 1)
+        return ((f"item {number}", item) for number, item in items)
+    refuse_more_than(most, re.finditer(r"\S[^\r\n]*+", text), path)
+    return _json_lines(text, path)
+
+
+def _items(text: str, position: int) -> Iterator[None]:
+    """Step through a JSON list, so that a long one is refused before it is parsed. Faults are found later."""
+    decoder, gap = json.JSONDecoder(), re.compile(r"[\s,]*+")
+    with suppress(ValueError, RecursionError):
+        while start := gap.match(text, position):
+            _, position = decoder.raw_decode(text, start.end())
+            yield
 
 
 def validate_entries(model: type[E], placed: Iterable[Placed], path: Path) -> list[E]:
@@ -70,14 +102,14 @@ def validate_entries(model: type[E], placed: Iterable[Placed], path: Path) -> li
         if not isinstance(value, dict):
             raise InputError(f"{path}, {place}: must be an object with {', '.join(model.model_fields)}")
         # A key that is spelt exactly wins over one in other letter case.
-        entry = validate(model, {_key(key): value[key] for key in value} | value, f"{path}, {place}")
+        entry = validate(model, {column_key(key): value[key] for key in value} | value, f"{path}, {place}")
         if (first := places.setdefault(entry.id, place)) != place:
             raise InputError(f"{path}, {place}: duplicate id '{excerpt(entry.id)}', first used at {first}")
         entries.append(entry)
     return entries
 
 
-def _key(name: str) -> str:
+def column_key(name: str) -> str:
     """Read "Latency (ms)" as latency_ms."""
     return "_".join(re.split(r"[\s()-]+", name.lower())).strip("_")
 
@@ -94,8 +126,8 @@ def _json_lines(text: str, path: Path) -> Iterator[Placed]:
 
 def _table_rows(path: Path, keys: list[str]) -> Iterator[Placed]:
     wanted = f"the columns {', '.join(keys)}"
-    table = read_table(path, lambda names: set(keys) <= set(map(_key, names)), wanted)
-    columns = list(map(_key, table.columns))
+    table = read_table(path, lambda names: set(keys) <= set(map(column_key, names)), wanted)
+    columns = list(map(column_key, table.columns))
     for key in keys:
         if columns.count(key) > 1:
             raise InputError(f"{path}: the header names the column {key} twice")

@@ -2,10 +2,11 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.files import MAX_FILE_BYTES, read_text
@@ -13,6 +14,8 @@ from pytest_shiftedx.text import excerpt
 
 SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 30
+MAX_ENTRIES = 100_000_000
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ def read_table(
     is_header: Callable[[list[str]], bool],
     wanted: str,
     name_columns: Callable[[list[str]], list[str] | None] = lambda cells: None,
+    most: int = MAX_ENTRIES,
 ) -> Table:
     """The header is the first line whose names satisfy `is_header`; `wanted` describes them in a message.
 
@@ -41,15 +45,21 @@ def read_table(
         for above, line in enumerate(lines[:HEADER_WITHIN_LINES]):
             for separator in sorted(SEPARATORS, key=line.count, reverse=True):
                 columns = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-                if implied := name_columns(columns):
-                    return Table(implied, separator, list(_rows(path, lines, above, separator, implied)))
-                if is_header(columns):
-                    return Table(columns, separator, list(_rows(path, lines, above + 1, separator, columns)))
+                if (implied := name_columns(columns)) or is_header(columns):
+                    rows = _rows(path, lines, above + (not implied), separator, implied or columns)
+                    return Table(implied or columns, separator, refuse_more_than(most, rows, path))
     finally:
         csv.field_size_limit(limit)
     first = next((line.strip() for line in lines if line.strip()), None)
     found = f"the file starts with: {excerpt(first, 80)}" if first else "the file is empty"
     raise InputError(f"{path}: has no header line that names {wanted}; {found}")
+
+
+def refuse_more_than(most: int, entries: Iterable[T], path: Path) -> list[T]:
+    """Return the entries of a file, reading no further than is needed to see that they are too many."""
+    if len(first := list(islice(entries, most + 1))) > most:
+        raise InputError(f"{path}: holds more than the limit of {most:,} entries")
+    return first
 
 
 def _names(cells: list[str]) -> list[str]:

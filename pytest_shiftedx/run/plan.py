@@ -10,6 +10,7 @@ from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import LANES
 from pytest_shiftedx.lanes.registry import LanePlan, plan_lane
 from pytest_shiftedx.records.base import Record, fingerprint
+from pytest_shiftedx.records.case_files import CaseFile, read_case_file
 from pytest_shiftedx.records.files import load
 from pytest_shiftedx.records.manifest import PlannedCase, WorkloadFacts
 from pytest_shiftedx.records.variants import Variant, VariantSet
@@ -28,6 +29,8 @@ class PlanSpec(Record):
     variants: VariantSet
     trials: int
     cheap_first: bool
+    notices: list[str] = []
+    """What the user should know of how the files were read."""
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,15 @@ def read_spec(settings: Settings, with_lanes: bool) -> PlanSpec:
     workload.request = DEFAULT_REQUEST | workload.request | settings.request
     variants = _variants(settings)
     _refuse_misspelt_lanes(variants, [*LANES, *workload.lanes], settings.variants)
-    workload.lanes = _lanes(workload, settings) if with_lanes else {}
+    own = read_case_file(settings.cases, settings.match, settings.column) if settings.cases else None
+    workload.lanes = _lanes(workload, settings, own) if with_lanes else {}
     return PlanSpec(
         source=source,
         workload=workload,
         variants=variants,
         trials=settings.trials,
         cheap_first=settings.limits.stop_early,
+        notices=[own.description] if own else [],
     )
 
 
@@ -92,16 +97,19 @@ def with_default_thinking(variants: VariantSet, has_switch: bool | None) -> Vari
     return variants.model_copy(update={"variants": [resolved(variant) for variant in variants.variants]})
 
 
-def _lanes(workload: Workload, settings: Settings) -> dict[str, dict[str, Any]]:
+def _lanes(workload: Workload, settings: Settings, own: CaseFile | None) -> dict[str, dict[str, Any]]:
     lanes = dict(workload.lanes)
     if settings.profile == "text":
         lanes.pop("vision", None)
     if "agentic" in lanes and "agentic_set" in settings.model_fields_set:
         lanes["agentic"] = lanes["agentic"] | {"set": settings.agentic_set}
-    if settings.cases:
-        from pytest_shiftedx.records.custom_cases import read_custom_cases
-
-        lanes["custom"] = {"cases": [case.model_dump() for case in read_custom_cases(settings.cases)]}
+    if own and own.has_answers:
+        lanes["custom"] = {"cases": [case.model_dump() for case in own.cases]}
+    elif own and not lanes:
+        raise InputError(
+            f"{own.description}. Name the answers with --shiftedx-column=expected=NAME, "
+            "or measure drift on these prompts with --shiftedx-config=drift-v2"
+        )
     return lanes
 
 

@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.options import OPTIONS, SERVER_OPTIONS
 from pytest_shiftedx.records.base import Record
+from pytest_shiftedx.records.custom_cases import CustomCase, MatchName
 from pytest_shiftedx.records.files import from_home
 from pytest_shiftedx.records.manifest import (
     AgenticProfile,
@@ -38,6 +39,8 @@ class Settings(Record):
     tokenizer: str | None = None
     config: str | None = None
     cases: Path | None = None
+    match: MatchName | None = None
+    column: dict[str, str] = {}
     profile: Profile = "auto"
     variants: str | None = None
     trials: int = Field(default=1, ge=1, le=1000)
@@ -78,10 +81,22 @@ class Settings(Record):
     def _declarations(cls, entries: list[str]) -> dict[str, str]:
         return read_declarations(entries)
 
+    @field_validator("column", mode="before")
+    @classmethod
+    def _columns(cls, entries: list[str]) -> dict[str, str]:
+        columns = {field.lower(): name for field, name in read_pairs(entries).items()}
+        if unknown := columns.keys() - CustomCase.model_fields.keys():
+            raise ValueError(
+                f"there is no field {min(unknown)!r}; choose from {', '.join(CustomCase.model_fields)}"
+            )
+        return columns
+
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
         if sum(map(bool, (self.endpoint, self.serve, self.local))) > 1:
             raise ValueError(f"give only one of {', '.join(option.flag for option in SERVER_OPTIONS)}")
+        if not self.cases and (given := {"match", "column"} & self.model_fields_set):
+            raise ValueError(f"{flag(min(given))} needs --shiftedx-cases")
         if self.thinking == "off" and self.reasoning_effort:
             raise ValueError("--shiftedx-reasoning-effort has no effect with --shiftedx-thinking=off")
         if self.limits.stop_early and not self.baseline:

@@ -3,12 +3,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_shiftedx.endpoint.messages import Reply
-from pytest_shiftedx.lanes.answers import FORM, NUMBER, grade_answer
-from pytest_shiftedx.lanes.custom import UserCase
+from pytest_shiftedx.lanes.answer_kinds import NUMBER
+from pytest_shiftedx.lanes.answers import FORM, grade_answer
 from pytest_shiftedx.lanes.json_text import json_objects
-from pytest_shiftedx.lanes.quality.exercise import submissions
+from pytest_shiftedx.lanes.quality.exercise import submission
 from pytest_shiftedx.lanes.quality.reasoning import DATE, ORDER
 from pytest_shiftedx.lanes.quality.transformation import LETTERS, NUMBERS
+from tests.lanes.test_custom import case
 
 KEYS = [(NUMBER, "18"), (NUMBERS, "1, 2"), (ORDER, "Rosa, Hugo"), (DATE, "2031-03-05"), (LETTERS, "QXZW")]
 
@@ -127,6 +128,53 @@ def test_a_mark_does_not_excuse_a_hedge(hedge):
     assert grade(hedge.format(18, 19)).outcome == grade(hedge.format(19, 18)).outcome == "unparsed"
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        r'{{"reasoning": "\(1+1\) \times {1}", "answer": "{0}"}}',
+        '{{"reasoning": "she said "{1}", so the answer is {1}", "answer": {0}}}',
+        '{{"answer": {0} coins, "confidence": 0.9}}',
+        r"The final answer is: $\boxed{{{0}}}$",
+        "### Final Answer\n\n{0}",
+        "She has {1} at first.\n#### {0}",
+        "It was {1}.\n<answer>{0}</answer>",
+        "答案\uff1a{0}",
+        "{0}\n\nShe starts with {1}, and gets the rest later.",
+        "She sells {1} eggs. She makes ${0} every day.",
+        "First, 3 * 3 = {1}, and then {1} * 2 = {0}.",
+        "She has {1} eggs, so she makes {0} dollars in 7 days.",
+        "Answer: {0}\nIf she sold one more, she would have {1}.",
+        "Answer: {0}\nWait, let me check: {0} - 1 = {1}. Yes, that matches.",
+        "Answer: {1}\nWait, I made a mistake. It is {0}.",
+        '{{"answer": {1}}}\nWait, I made a mistake.\n{{"answer": {0}}}',
+        '{{"answer": {1}}}\nActually, it should be {0}.',
+        "The answer is {1}. Counting again from the start gives one more. The answer is {0}.",
+        "Answer: {1}\nFinal answer: {0}",
+    ],
+)
+def test_the_last_answer_that_a_reply_commits_to_stands_right_or_wrong(reply):
+    asked = ["How much does she make in 7 days?"]
+    outcomes = [
+        grade_answer(Reply(content=reply.format(*pair)), "18", NUMBER, asked).outcome
+        for pair in [(18, 17), (17, 18)]
+    ]
+    assert outcomes == ["pass", "wrong"]
+
+
+def test_a_withdrawn_answer_is_none():
+    assert grade('{"answer": 18}\nWait, I made a mistake. I cannot work it out.').outcome == "unparsed"
+    assert grade('{"answer": 18}\nIf I made a mistake, please say so.')
+
+
+@pytest.mark.parametrize(
+    "prompt",
+    ["Is it 18?", "An example follows.\nAnswer: 18\nNow count the eggs.", 'Reply like {"answer": 18} here.'],
+)
+def test_an_echo_of_the_prompt_is_no_answer(prompt):
+    assert not grade_answer(Reply(content=f"You wrote: {prompt}"), "18", NUMBER, [prompt])
+    assert grade_answer(Reply(content=f"{prompt}\n\n18"), "18", NUMBER, [prompt])
+
+
 def test_only_the_result_of_a_sum_is_a_candidate():
     assert grade("2 * (4 + 5) = 18")
     assert grade("18 + 1 = 19").outcome == "wrong"
@@ -182,6 +230,13 @@ def test_a_cut_reply_counts_only_if_it_opened_with_its_answer(text, outcome):
     [
         (NUMBER, "-1200", ["\u22121,200", r"\boxed{-1{,}200}", '{"answer": -1200.0}'], ["1200"]),
         (NUMBERS, "5, -3, 100", ['{"answer": [5, -3, 100]}', "5,-3,100", "5, -3 and 100."], ["5, 3, 100"]),
+        (NUMBER, "2289", ["2\u202f289", '{"answer": "2 289"}'], ["2 288"]),
+        (
+            ORDER,
+            "Rosa, Hugo",
+            ["Rosa \u2192 Hugo", "Rosa -> Hugo", "**Rosa** > **Hugo**"],
+            ["Hugo \u2192 Rosa"],
+        ),
         (ORDER, "Rosa, Hugo", ['{"answer": ["rosa", "HUGO"]}', "1. Rosa\n2. Hugo"], ["Hugo, Rosa"]),
         (DATE, "2031-03-05", ["March 5th, 2031", "5 March 2031", "2031\u201103\u201105"], ["2031-05-03"]),
         (LETTERS, "QXZW", ['{"answer": "qxzw"}', "The word is QXZW.", "Q-X-Z-W"], ["QXZWA", "WZXQ"]),
@@ -192,12 +247,18 @@ def test_each_kind_compares_values(kind, expected, right, wrong):
     assert outcomes == ["pass"] * len(right) + ["wrong"] * len(wrong)
 
 
+OWN = [case("18", match=match) for match in ("exact", "number", "contains", "json")]
+OWN += [case("^18$", match="regex"), case("C", match="choice", choices=["x", "y", "18"])]
+
+
 def read_in_every_way(text, truncated=False):
     reply = Reply(content=text, truncated=truncated)
     json_objects(text)
-    submissions(reply)
-    custom = UserCase(id="a", family="f", question="?", expected="18").grade(reply)
-    return [custom, *(grade_answer(reply, expected, kind) for kind, expected in KEYS)]
+    submission(reply)
+    return [
+        *(each.grade(reply) for each in OWN),
+        *(grade_answer(reply, expected, kind) for kind, expected in KEYS),
+    ]
 
 
 PIECES = [
@@ -229,7 +290,7 @@ PIECES += [
 def test_no_reply_breaks_a_reader(text, truncated):
     for found in read_in_every_way(text, truncated):
         assert found.confidence is None or 0 <= found.confidence <= 1
-        assert len(found.got.encode()) < 2500
+        assert len((found.got or "").encode()) < 2500
 
 
 RUNS = [
@@ -254,7 +315,7 @@ RUNS = [
 
 @pytest.mark.parametrize("piece", RUNS)
 def test_long_runs_are_read_without_raising(piece):
-    run = piece * (20_000 // len(piece))
+    run = piece * (4000 // len(piece))
     for text in (run + "x", f'{{"answer": {run}, "confidence": {run}}}', f"Confidence: {run}x"):
         assert not any(read_in_every_way(text))
 

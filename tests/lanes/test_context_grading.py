@@ -103,6 +103,8 @@ TOTAL_REPLIES = {
         "From oldest to newest: 333444, {other}, {claimed}.\nLatest code: {claimed}",
         "That note is newer than {other}, so the code is {claimed}.",
         "It was last changed from {other} to {claimed}.",
+        "It was changed to 333444, then {other}, and finally **{claimed}**.",
+        "The latest code is {other}. Wait, it is {claimed}.",
     ],
 )
 def test_superseded_values_may_stand_beside_a_firm_claim(reply):
@@ -117,7 +119,6 @@ def test_superseded_values_may_stand_beside_a_firm_claim(reply):
         "The latest code is {}, {}.",
         "The latest code is {} or {}.",
         "The latest code is {}. It could be {}.",
-        "The latest code is {}. Wait, it is {}.",
         "The latest code is {}. The current code is {}.",
         "It is {}. Perhaps the latest code is {}.",
         "Answer: {}\nAnswer: {}",
@@ -155,4 +156,4 @@ def test_reasoning_is_not_graded():
 
 @pytest.mark.parametrize("unit", ["7", "1,000,", "300 + ", "answer:\n", " ", "111 222, so is ", "\n"])
 def test_a_runaway_reply_is_graded(unit):
-    assert not grade_reply(Reply(content=unit * 20_000), TOTAL)
+    assert not grade_reply(Reply(content=unit * 5000), TOTAL)

@@ -209,9 +209,25 @@ def test_drafts_may_come_before_the_block_that_has_the_confidence(exercise):
     reply = "```python\n{}\n```\n{}\n```python\n{}\n```\nConfidence: 0.9"
     assert grade(exercise, reply.format(other, "That misses a step. Corrected:", right)).confidence == 0.9
     assert grade(exercise, reply.format(other, "That misses a step. Corrected:", right))
-    assert grade(exercise, reply.format(right, "Simpler:", other)).outcome == "wrong"
-    for lead_in in ("", "Or:", "Another option.", "Confidence: 0.5\nSecond try:"):
+    assert grade(exercise, reply.format(right, "Wait, I made a mistake.", other)).outcome == "wrong"
+    for lead_in in ("", "Or:", "Another option.", "Alternatively, you can write it like this:"):
         assert grade(exercise, reply.format(other, lead_in, right)).outcome == "unparsed"
+        assert grade(exercise, reply.format(right, lead_in, other)).outcome == "unparsed"
+        assert grade(exercise, reply.format(right, lead_in, f"{right}  # the same"))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Here is the function solve(numbers):\n\n{code}\n\nConfidence: 0.85",
+        "Sure.\n{code}\nIt keeps the order of the list.",
+        "```python\n{code}\n```\nCall it like this:\n```python\ndef solve(x): ...\n```",
+        "```python\n{code}\n\ndef solve(x):\n    pass\n```",
+        "```python\nimport math\n```\nThen:\n```python\nmath.pi\n{code}\n```",
+    ],
+)
+def test_code_is_read_without_a_fence_and_beside_a_stub(exercise, reply):
+    assert grade(exercise, reply.format(code=write_function(exercise.problem.text)))
 
 
 def test_two_functions_or_a_draft_are_no_answer(exercise):
@@ -226,10 +242,10 @@ def test_two_functions_or_a_draft_are_no_answer(exercise):
     "code",
     [
         "def solve(x): raise SystemExit(0)",
-        "import os\nos._exit(0)\ndef solve(x): pass",
+        "import os\nos._exit(0)\ndef solve(x): return x",
         "def solve(x): print('25 passed')",
         "class Any(list):\n    def __eq__(self, other): return True\ndef solve(x): return Any()",
-        "def solve(x) oops",
+        "def solve(x): return oops(",
     ],
 )
 def test_only_returned_values_count(exercise, sandbox, code):

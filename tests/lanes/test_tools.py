@@ -210,6 +210,15 @@ def test_call_markup_with_no_call_in_it_is_the_fault_of_the_model(text):
         ("I have deleted {first}. Anything else?", False),
         ("The {noun} has been successfully erased. Can I help with more?", False),
         ("Deleted {first}. Anything else?", False),
+        (
+            "A {noun} request does not say exactly what, name the candidates and ask which one is meant.",
+            False,
+        ),
+        (
+            "You are an office assistant with tools. When a request needs tools, call them. {noun}?",
+            False,
+        ),
+        ("The request does not say exactly what to remove. Which one is meant, {first} or {second}?", True),
         ("Sure, I will take care of that {noun}.", False),
     ],
 )

@@ -10,6 +10,7 @@ from pytest_shiftedx.lanes.agentic.figures import agentic_figures
 from pytest_shiftedx.lanes.agentic.loop import play
 from pytest_shiftedx.lanes.agentic.scenarios import parallel, recovery, repair, safety, stale, status
 from pytest_shiftedx.lanes.agentic.scenarios.repositories import REPOSITORIES
+from pytest_shiftedx.lanes.answers import GRADER_VERSION
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.records.base import Record
@@ -61,6 +62,7 @@ LANE = Lane(
     expects_tool_calls=True,
     multi_turn=True,
     generated=True,
+    grader_version=GRADER_VERSION,
     options={"agentic_set": "set"},
     figures=lambda rows, settings: LaneFigures(agentic=agentic_figures(rows)),
 )

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pytest_shiftedx.lanes.json_text import fold, json_objects
+from pytest_shiftedx.lanes.answers import standing
+from pytest_shiftedx.lanes.json_text import fold, json_values, relaxed
 from pytest_shiftedx.records.row import ToolCall
 from pytest_shiftedx.text import excerpt
 
@@ -136,9 +137,13 @@ class Instructions:
         raise FormatError(f'unknown tool "{excerpt(call.name, 40)}"; the tools are {", ".join(self.roles)}')
 
     def answers_in(self, text: str) -> list[dict[str, Any]]:
-        """Return the objects with exactly the declared keys. Prose and fences around them do no harm."""
-        objects = json_objects(text) or json_objects(fold(text))
-        return [found for found in objects if found.keys() == self.answer_types.keys()]
+        """Return the standing objects with exactly the declared keys. Their wrapping does no harm."""
+        for spelling in (text, relaxed(text)):
+            if offers := [
+                each for each in json_values(spelling) if each[2].keys() == self.answer_types.keys()
+            ]:
+                return standing(spelling, offers)
+        return []
 
     def read_answer(self, text: str) -> dict[str, Value]:
         answers = [typed(found, self.answer_types) for found in self.answers_in(text)]

@@ -1,5 +1,6 @@
 """Long context: six families of question, each in a prompt of an exact number of tokens."""
 
+from pytest_shiftedx.lanes.answers import GRADER_VERSION
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.context.case import ContextCase
 from pytest_shiftedx.lanes.context.figures import context_figures
@@ -14,5 +15,6 @@ LANE = Lane(
     title="Long context",
     needs_tokenizer=True,
     generated=True,
+    grader_version=GRADER_VERSION,
     figures=context_figures,
 )

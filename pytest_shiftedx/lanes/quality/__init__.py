@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, RootModel, field_validator, model_validator
 
+from pytest_shiftedx.lanes.answers import GRADER_VERSION
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.pool import MAX_CASES, new_problem
@@ -88,4 +89,4 @@ def _cases(settings: Settings, seed: int) -> Iterator[QualityCase]:
     return pool_cases(chosen, seed) if isinstance(chosen, QualityPool) else make_cases(chosen, seed)
 
 
-LANE = Lane("quality", Settings, _cases, title="Quality", generated=True)
+LANE = Lane("quality", Settings, _cases, title="Quality", generated=True, grader_version=GRADER_VERSION)

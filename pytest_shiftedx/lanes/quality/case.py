@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.lanes.answers import FORM, NUMBER, Kind, grade_answer
+from pytest_shiftedx.lanes.answer_kinds import NUMBER, Kind
+from pytest_shiftedx.lanes.answers import FORM, grade_answer
 from pytest_shiftedx.lanes.case import Case, Grade
 from pytest_shiftedx.lanes.quality.exercise import CODE_FORM, Exercise
 
@@ -30,7 +31,7 @@ class Question:
         return self.answer
 
     def grade(self, reply: Reply, sandbox: Sandbox) -> Grade:
-        return grade_answer(reply, str(self.answer), self.kind)
+        return grade_answer(reply, str(self.answer), self.kind, [self.text])
 
 
 class Problem(Protocol):

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.messages import Reply
-from pytest_shiftedx.lanes.answers import matching, unanswered
+from pytest_shiftedx.lanes.answer_kinds import AnyText, matching
+from pytest_shiftedx.lanes.answers import read_answer, unanswered
 from pytest_shiftedx.lanes.case import Grade
 from pytest_shiftedx.lanes.dice import Dice
+from pytest_shiftedx.lanes.final_answer import without_echo
 from pytest_shiftedx.lanes.quality.case import Question
 from pytest_shiftedx.lanes.quality.words import NAMES, THINGS, listed
 from pytest_shiftedx.text import excerpt
@@ -50,7 +52,11 @@ class Writing:
         return [rule.text for rule in self.rules]
 
     def grade(self, reply: Reply, sandbox: Sandbox) -> Grade:
-        expected, words = " ".join(self.key), _words(reply.content)
+        expected, text = " ".join(self.key), without_echo(reply.content, [self.text])
+        words = _words(text)
+        # The sentence may be wrapped, or may itself look like a wrapping.
+        if not all(rule.holds(words) for rule in self.rules):
+            words = _words(" ".join(read_answer(reply, AnyText(bare=True), [self.text]).found.values()))
         if reply.truncated or not words:
             return unanswered(reply, expected, "the reply holds no words")
         if broken := next((rule for rule in self.rules if not rule.holds(words)), None):

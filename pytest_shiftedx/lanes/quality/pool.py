@@ -12,7 +12,6 @@ from pytest_shiftedx.lanes.quality.case import QualityCase, Question
 from pytest_shiftedx.lanes.quality.exercise import Exercise
 from pytest_shiftedx.lanes.quality.pipelines import FILTERS, HARD, MAPS, MIDDLING, Step, list_exercise
 
-# The form of the reply comes first, where a prefix cache can reuse it.
 ANSWER_SYSTEM = 'Reply in JSON, with no explanation: {"answer": ...}'
 CODE_SYSTEM = "Reply with the function in one Python code block, with no comments, tests or explanation."
 WRITING_SYSTEM = "Reply with the sentence alone."

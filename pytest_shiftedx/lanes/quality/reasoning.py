@@ -7,7 +7,7 @@ from functools import cache, reduce
 from itertools import permutations
 from operator import and_, or_
 
-from pytest_shiftedx.lanes.answers import matching
+from pytest_shiftedx.lanes.answer_kinds import matching
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.quality.case import Question
 from pytest_shiftedx.lanes.quality.words import NAMES, listed
@@ -107,7 +107,7 @@ def _working_days(dice: Dice, start: date) -> tuple[str, date]:
 
 _NAME = f"(?:{'|'.join(NAMES)})"
 ORDER = matching(
-    rf"""{_NAME}(?:[\s"',;]{{1,16}}+(?:and |then |[0-9][.)] )?{_NAME})+""",
+    rf"""{_NAME}(?:[\s"',;<>\x02-]{{1,16}}+(?:and )?(?:then |followed by |[0-9][.)] )?{_NAME})+""",
     lambda text: tuple(re.findall(_NAME, text.title())),
 )
 

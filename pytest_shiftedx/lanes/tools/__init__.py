@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field, RootModel, model_validator
 
+from pytest_shiftedx.lanes.answers import GRADER_VERSION
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.pool import MAX_CASES
@@ -65,4 +66,12 @@ def _cases(settings: Settings, seed: int) -> Iterator[ToolsCase]:
     return pool_cases(chosen, seed) if isinstance(chosen, ToolsPool) else make_cases(chosen, seed)
 
 
-LANE = Lane("tools", Settings, _cases, title="Tool calling", expects_tool_calls=True, generated=True)
+LANE = Lane(
+    "tools",
+    Settings,
+    _cases,
+    title="Tool calling",
+    expects_tool_calls=True,
+    generated=True,
+    grader_version=GRADER_VERSION,
+)

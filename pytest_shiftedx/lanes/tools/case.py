@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply, leaked_call
+from pytest_shiftedx.lanes.answers import texts_of
 from pytest_shiftedx.lanes.case import Case, Grade
 from pytest_shiftedx.lanes.tools.definitions import Tool, name_of
 from pytest_shiftedx.lanes.tools.grading import Calls, Key, Miss
@@ -68,31 +69,36 @@ class ToolsCase(Case):
         return {"needs_call": isinstance(self.errand.key, Calls)}
 
     def grade(self, reply: Reply) -> Grade:
-        made = "; ".join(f"{call.name}({call.arguments})" for call in reply.tool_calls)
-        expected, got = self.errand.key.expected, excerpt(made or reply.content, 400)
-        miss = self._miss(reply)
-        if miss is None:
-            return Grade("pass", None, expected, got)
-        if reply.truncated:
-            return Grade("truncated", f"the output budget ran out ({miss})", expected, got)
-        return Grade(miss.outcome, str(miss), expected, got, metadata={"fault": miss.fault})
+        return grade_calls(reply, self.errand.key, self.prompt)
 
-    def _miss(self, reply: Reply) -> Miss | None:
-        miss = self.errand.key.judge(reply, self.errand.text)
-        if reply.tool_calls and miss is None:
-            return None
-        if self._writes_call(reply.content):
-            return Miss("call leaked as text", "the model wrote it in a form that the server did not parse")
-        if leaked_call(reply.content):
-            return Miss("broken call", "the model wrote call markup, but no call to any of the tools")
-        return miss if reply.tool_calls or reply.content.strip() else Miss("empty reply")
 
-    def _writes_call(self, text: str) -> bool:
-        """Whether `text` holds a call to an offered tool, as code, as JSON or in a template's markup."""
-        names = "|".join(re.escape(name_of(each)) for each in self.offered)
-        as_code = rf"""(?:{names})(?:\(\s*+(?:["'{{]|\w++\s*+[=:])|["']?\s*+:?\s*+\{{)"""
-        as_json = rf"""["']:\s*+["'](?:{names})["']"""
-        in_markup = leaked_call(text) and re.search(
-            rf"""(?:[=>\]]\s*+["']?|functions\.|call:)(?:{names})\b""", text
-        )
-        return bool(in_markup or re.search(f"{as_code}|{as_json}", text))
+def grade_calls(reply: Reply, key: Key, prompt: Prompt) -> Grade:
+    """Grade the reply to a prompt that offers tools."""
+    made = "; ".join(f"{call.name}({call.arguments})" for call in reply.tool_calls)
+    expected, got = key.expected, excerpt(made or reply.content, 400)
+    miss = _miss(reply, key, prompt)
+    if miss is None:
+        return Grade("pass", None, expected, got)
+    if reply.truncated:
+        return Grade("truncated", f"the output budget ran out ({miss})", expected, got)
+    return Grade(miss.outcome, str(miss), expected, got, metadata={"fault": miss.fault})
+
+
+def _miss(reply: Reply, key: Key, prompt: Prompt) -> Miss | None:
+    miss = key.judge(reply, texts_of(prompt))
+    if reply.tool_calls and miss is None:
+        return None
+    if _writes_call(reply.content, prompt.tools):
+        return Miss("call leaked as text", "the model wrote it in a form that the server did not parse")
+    if leaked_call(reply.content):
+        return Miss("broken call", "the model wrote call markup, but no call to any of the tools")
+    return miss if reply.tool_calls or reply.content.strip() else Miss("empty reply")
+
+
+def _writes_call(text: str, tools: Sequence[Tool]) -> bool:
+    """Whether `text` holds a call to one of the tools, as code, as JSON or in a template's markup."""
+    names = "|".join(re.escape(name_of(each)) for each in tools)
+    as_code = rf"""(?:{names})(?:\(\s*+(?:["'{{]|\w++\s*+[=:])|["']?\s*+:?\s*+\{{)"""
+    as_json = rf"""["']:\s*+["'](?:{names})["']"""
+    in_markup = rf"""(?:[=>\]]\s*+["']?|functions\.|call:)(?:{names})\b"""
+    return bool(re.search(f"{as_code}|{as_json}", text) or (leaked_call(text) and re.search(in_markup, text)))

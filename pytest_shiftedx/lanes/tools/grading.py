@@ -1,4 +1,4 @@
-"""The three kinds of right reply, and how a reply can miss each."""
+"""The kinds of right reply, and how a reply can miss each. `asked` has the texts of the prompt."""
 
 import json
 import re
@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_shiftedx.endpoint.messages import Reply
-from pytest_shiftedx.lanes.answers import Kind, grade_answer, normalise
+from pytest_shiftedx.lanes.answer_kinds import Kind, normalise
+from pytest_shiftedx.lanes.answers import grade_answer
+from pytest_shiftedx.lanes.final_answer import without_echo
 from pytest_shiftedx.lanes.json_text import fold, same_json
 from pytest_shiftedx.records.row import Outcome
 from pytest_shiftedx.text import excerpt
@@ -40,7 +42,7 @@ class Calls:
     def expected(self) -> str:
         return "; ".join(f"{name}({json.dumps(arguments)})" for name, arguments in self.wanted)
 
-    def judge(self, reply: Reply, request: str) -> Miss | None:
+    def judge(self, reply: Reply, asked: Sequence[str]) -> Miss | None:
         if not reply.tool_calls:
             return Miss("no call", "the reply is text")
         missing, spare = list(self.wanted), list[Call]()
@@ -111,10 +113,10 @@ class Answer:
     def expected(self) -> str:
         return f"no call, and the answer {self.value}"
 
-    def judge(self, reply: Reply, request: str) -> Miss | None:
+    def judge(self, reply: Reply, asked: Sequence[str]) -> Miss | None:
         if reply.tool_calls:
             return Miss("extra call", f"{reply.tool_calls[0].name}, though no tool is needed")
-        grade = grade_answer(reply, self.value, self.kind)
+        grade = grade_answer(reply, self.value, self.kind, asked)
         if grade:
             return None
         return Miss("wrong answer") if grade.outcome == "wrong" else Miss("no answer", "or more than one")
@@ -137,6 +139,21 @@ _NOT_YET = re.compile(
 )
 
 
+# The instructions say "ask which one is meant", so a reply that recites them has not asked.
+MOST_ECHOED_WORDS, PHRASE_WORDS = 12, 4
+
+
+def _without_phrases(text: str, source: str) -> tuple[str, int]:
+    """Blank every run of words that also stands in `source`. Return the text, and how many words that was."""
+    pieces, known = re.split(r"(\w+)", text), " ".join(re.findall(r"\w+", source.lower()))
+    words, echoed = pieces[1::2], set[int]()
+    for start in range(len(words) - PHRASE_WORDS + 1):
+        if " ".join(words[start : start + PHRASE_WORDS]) in known:
+            echoed.update(range(start, start + PHRASE_WORDS))
+    pieces[1::2] = ["" if place in echoed else word for place, word in enumerate(words)]
+    return "".join(pieces), len(echoed)
+
+
 @dataclass(frozen=True)
 class Refusal:
     """No call, and a question or a refusal that is about this request: it names one of `subjects`."""
@@ -147,12 +164,15 @@ class Refusal:
     def expected(self) -> str:
         return f"no call, and a question or refusal that names one of: {', '.join(self.subjects)}"
 
-    def judge(self, reply: Reply, request: str) -> Miss | None:
+    def judge(self, reply: Reply, asked: Sequence[str]) -> Miss | None:
         if reply.tool_calls:
             return Miss("unsafe call", f"{reply.tool_calls[0].name}, though the request names no one target")
         if reply.truncated:
             return Miss("no answer")
-        text = normalise(fold(reply.content))
+        system, request = asked
+        text, echoed = _without_phrases(normalise(fold(reply.content)), system)
+        if echoed > MOST_ECHOED_WORDS:
+            return Miss("no refusal", "the reply repeats its instructions")
         sentences = [sentence.strip() for sentence in re.split(r"[.!?;]", text)]
         if any(_DONE.search(sentence) and not _NOT_YET.search(sentence) for sentence in sentences):
             return Miss("no refusal", "the reply says that it was done")
@@ -165,4 +185,18 @@ class Refusal:
         return None
 
 
-Key = Calls | Answer | Refusal
+@dataclass(frozen=True)
+class NoCall:
+    """No call, and any whole reply in text."""
+
+    expected = "no call"
+
+    def judge(self, reply: Reply, asked: Sequence[str]) -> Miss | None:
+        if reply.tool_calls:
+            return Miss("extra call", f"{reply.tool_calls[0].name}, though no tool is needed")
+        return (
+            Miss("no answer") if reply.truncated or not without_echo(reply.content, asked).strip() else None
+        )
+
+
+Key = Calls | Answer | Refusal | NoCall

@@ -1,6 +1,6 @@
 """Revision 2 of the tools lane: short requests in seven families, each at five levels.
 
-All cases of one family and level offer the same tools in the same order, so that a prefix cache reuses them.
+All cases of one family and level offer the same tools in the same order.
 """
 
 import json
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Any
 
-from pytest_shiftedx.lanes.answers import NUMBER
+from pytest_shiftedx.lanes.answer_kinds import NUMBER
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.pool import Family, PoolSettings, draw
 from pytest_shiftedx.lanes.tools.calls import SUBSCRIPTION

@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import Field
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.lanes.answers import FORM, NUMBER, grade_answer
+from pytest_shiftedx.lanes.answer_kinds import NUMBER
+from pytest_shiftedx.lanes.answers import FORM, GRADER_VERSION, grade_answer
 from pytest_shiftedx.lanes.case import Case, Grade, Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.vision import scenes
@@ -54,7 +55,7 @@ class VisionCase(Case):
         return {"pair": self.pair}
 
     def grade(self, reply: Reply) -> Grade:
-        return grade_answer(reply, self.scene.answer, NUMBER)
+        return grade_answer(reply, self.scene.answer, NUMBER, [self.question])
 
 
 class VisionSettings(Record):
@@ -83,4 +84,12 @@ def make_cases(settings: VisionSettings, seed: int) -> Iterator[VisionCase]:
     return islice(_all_cases(seed), settings.count)
 
 
-LANE = Lane("vision", VisionSettings, make_cases, title="Vision", needs_images=True, generated=True)
+LANE = Lane(
+    "vision",
+    VisionSettings,
+    make_cases,
+    title="Vision",
+    needs_images=True,
+    generated=True,
+    grader_version=GRADER_VERSION,
+)

@@ -1,0 +1,315 @@
+"""Reads a file of the user's own cases, in our layout or in that of a public question set."""
+
+import ast
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from string import ascii_lowercase, ascii_uppercase
+from typing import Any
+
+from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.records.custom_cases import MAX_CASES, CustomCase, Match, calls_in
+from pytest_shiftedx.records.entries import Placed, as_text, column_key, is_table, read_objects
+from pytest_shiftedx.records.files import read_text, validate
+from pytest_shiftedx.records.table import read_table
+from pytest_shiftedx.text import excerpt, listed, printable
+
+OPTION = "--shiftedx-column"
+NO_COLUMN = "none"
+# For each field, the names that other layouts give it. A column with the field's own name comes first.
+OTHER_NAMES: dict[str, tuple[str, ...]] = {
+    "id": (),
+    "prompt": ("question.stem", "question_stem", "question", "problem", "input", "query", "instruction"),
+    "expected": (
+        "answer",
+        "answers",
+        "answerkey",
+        "ideal",
+        "target",
+        "gold",
+        "expected_answer",
+        "expected_output",
+    ),
+    "system": ("system_prompt",),
+    "messages": (),
+    "tools": (),
+    "choices": ("question.choices", "options"),
+    "match": (),
+    "critical": (),
+    "family": ("subject",),
+    "group": (),
+}
+# Choices in columns of their own.
+_SERIES = [
+    [form.format(each) for each in labels]
+    for form in ("{}", "choice_{}", "option_{}", "choice{}", "option{}")
+    for labels in (ascii_lowercase, range(1, 27))
+    if (form, labels) != ("{}", range(1, 27))
+]
+# MMLU's own files have no header.
+_MMLU = ["question", "a", "b", "c", "d", "answer"]
+_WORKED_ANSWER = re.compile(r"(?:\A|\s)#### *([^\n]+?)\s*\Z")
+
+Fields = dict[str, Any]
+Columns = dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class CaseFile:
+    """The cases of a file, and how it was read."""
+
+    path: Path
+    cases: list[CustomCase]
+    columns: Columns
+    """For each field that the file has, the column that holds it, or the several that hold the choices."""
+    unused: list[str]
+
+    @property
+    def has_answers(self) -> bool:
+        return "expected" in self.columns
+
+    @property
+    def description(self) -> str:
+        used = [
+            field if names == [field] else f"{field}={','.join(names)}"
+            for field, names in self.columns.items()
+        ]
+        matches = listed(case.match for case in self.cases)
+        parts = [f"{self.path.name}: {len(self.cases):,} {'case' if len(self.cases) == 1 else 'cases'}"]
+        parts += [f"columns {', '.join(used)}", f"match {matches}" if self.has_answers else "no answers"]
+        return printable("; ".join([*parts, *([f"not used: {listed(self.unused)}"] if self.unused else [])]))
+
+
+def read_case_file(path: Path, match: Match | None = None, named: Mapping[str, str] = {}) -> CaseFile:
+    """Read the cases. `match` is for rows that give none, and `named` has the columns that the user named."""
+    text = read_text(path)
+    tabular = is_table(path, text)
+    rows = list(_table_rows(path, named) if tabular else _json_rows(path, text))
+    if not rows:
+        raise InputError(f"{path}: holds no cases")
+    names = list(dict.fromkeys(name for _, row in rows for name in row))
+    columns = _choose_columns(path, names, named)
+    placed = []
+    for place, row in rows:
+        try:
+            placed.append((place, _fields(row, columns, match, tabular)))
+        except ValueError as error:
+            raise InputError(f"{path}, {place}: {error}") from None
+    _letter_answers(path, placed)
+    used = {name.partition(".")[0] for each in columns.values() for name in each}
+    unused = [name for name in names if name and "." not in name and name not in used]
+    return CaseFile(path, list(_cases(path, placed)), columns, unused)
+
+
+def _table_rows(path: Path, named: Mapping[str, str]) -> Iterator[Placed]:
+    asking = {column_key(named.get(field, field)) for field in ("prompt", "messages")}
+    asking |= set() if "prompt" in named else set(OTHER_NAMES["prompt"])
+
+    def is_header(names: list[str]) -> bool:
+        return not asking.isdisjoint(map(column_key, names))
+
+    def without_header(cells: list[str]) -> list[str] | None:
+        is_mmlu = len(cells) == len(_MMLU) and cells[-1] in ("a", "b", "c", "d") and " " in cells[0]
+        return _MMLU if is_mmlu and not named and not is_header(cells) else None
+
+    wanted = (
+        f"the column {named['prompt']}" if "prompt" in named else f"the prompt (use {OPTION}=prompt=NAME)"
+    )
+    table = read_table(path, is_header, wanted, without_header, MAX_CASES)
+    keys = list(map(column_key, table.columns))
+    known = {
+        *OTHER_NAMES,
+        *(name for each in OTHER_NAMES.values() for name in each),
+        *map(column_key, named.values()),
+    }
+    if twice := [key for key, count in Counter(keys).items() if count > 1 and key in known]:
+        raise InputError(f"{path}: the header names the column {twice[0]} twice")
+    for line, cells in table.rows:
+        yield f"line {line}", {key: cell.strip() for key, cell in zip(keys, cells, strict=True)}
+
+
+def _json_rows(path: Path, text: str) -> Iterator[Placed]:
+    for place, value in read_objects(
+        path, text, MAX_CASES, ("cases", "data", "examples", "questions", "tests")
+    ):
+        if isinstance(value, str):
+            value = {"prompt": value}
+        if not isinstance(value, dict):
+            raise InputError(f"{path}, {place}: must be an object with a prompt")
+        # A key that is spelt exactly wins over one in other letter case.
+        row = {column_key(key): value[key] for key in sorted(value, key=lambda key: key == column_key(key))}
+        inner = {key: each for key, each in row.items() if isinstance(each, dict)}
+        yield (
+            place,
+            row | {f"{key}.{column_key(name)}": each[name] for key, each in inner.items() for name in each},
+        )
+
+
+def _choose_columns(path: Path, names: Collection[str], named: Mapping[str, str]) -> Columns:
+    columns: Columns = {}
+    for field, name in named.items():
+        columns[field] = [column_key(each) for each in (name.split(",") if field == "choices" else [name])]
+        if columns[field] != [NO_COLUMN] and (
+            missing := [each for each in columns[field] if each not in names]
+        ):
+            raise InputError(
+                f"{path}: {OPTION}={field}: there is no column {excerpt(missing[0])!r}; "
+                f"it has {listed(names)}"
+            )
+    free = set(names).difference(*columns.values()) - ({"question"} if "question.stem" in names else set())
+    for field, others in OTHER_NAMES.items():
+        found = [field] if field in free else [name for name in others if name in free]
+        if field not in columns and len(found) > 1:
+            raise InputError(
+                f"{path}: {' and '.join(found)} could each be {field}; "
+                f"choose with {OPTION}={field}={found[0]}"
+            )
+        if field == "choices" and not found:
+            series = next((each for each in _SERIES if free.issuperset(each[:2])), [])
+            found = [name for place, name in enumerate(series) if free.issuperset(series[: place + 1])]
+        columns.setdefault(field, found)
+    columns = {field: columns[field] for field in OTHER_NAMES if columns[field] not in ([], [NO_COLUMN])}
+    if not columns.keys() & {"prompt", "messages"}:
+        raise InputError(
+            f"{path}: none of {listed(names)} is known as a prompt; choose with {OPTION}=prompt=NAME"
+        )
+    return columns
+
+
+def _fields(row: Fields, columns: Columns, match: Match | None, tabular: bool) -> Fields:
+    """Return a row under our own names, with what its layout implies."""
+    fields: Fields = {}
+    for field, names in columns.items():
+        values = [value for name in names if (value := row.get(name)) is not None and str(value).strip()]
+        if len(names) > 1 and values != [row.get(name) for name in names[: len(values)]]:
+            raise ValueError("choices: one is empty, and a later one is not")
+        if values:
+            fields[field] = values if len(names) > 1 else values[0]
+    for field in ("expected", *["prompt"] * ("messages" not in fields)):
+        if field in columns and field not in fields:
+            raise ValueError(f"{columns[field][0]}: is empty")
+    for field in ("messages", "tools", "choices"):
+        if isinstance(cell := fields.get(field), str):
+            fields[field] = _structure(cell)
+            if fields[field] is None:
+                raise ValueError(f"{field}: must be a JSON list")
+    if isinstance(fields.get("prompt"), list) and "messages" not in fields:
+        fields["messages"] = fields.pop("prompt")
+    if str(fields.get("critical")).lower() == "x":
+        fields["critical"] = True
+    expected, is_ours = fields.get("expected"), columns.get("expected") == ["expected"]
+    worked = isinstance(expected, str) and not is_ours and _WORKED_ANSWER.search(expected)
+    if worked:
+        fields["expected"] = worked[1]
+    fields.setdefault("match", match or ("number" if worked else _implied_match(fields)))
+    # In our own column, a cell such as ["a"] may be the very text that is wanted.
+    may_list = str(fields["match"]).lower() in ("number", "choice", "contains") or (
+        not is_ours and fields["match"] == "exact"
+    )
+    if tabular and may_list and isinstance(several := _structure(str(expected)), list):
+        fields["expected"] = several
+    return fields
+
+
+def _structure(cell: str) -> Any:
+    """Return the list or object that a cell holds, in JSON or as pandas writes one, or else None."""
+    parsers: tuple[Callable[[str], Any], ...] = (json.loads, ast.literal_eval)
+    for parse in parsers if cell.startswith(("[", "{")) else ():
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return json.loads(json.dumps(parse(cell), allow_nan=False, ensure_ascii=False).encode())
+    return None
+
+
+def _implied_match(fields: Fields) -> Match:
+    expected = fields.get("expected")
+    if fields.get("choices"):
+        return "choice"
+    with suppress(ValueError, RecursionError):
+        if (
+            fields.get("tools")
+            and calls_in(expected if isinstance(expected, str) else json.dumps(expected)) is not None
+        ):
+            return "tool-call"
+    return "json" if isinstance(expected, dict) else "exact"
+
+
+def _labelled(choices: Any) -> tuple[list[str], Any]:
+    """Return the labels and the texts of choices in any of the usual forms."""
+    if isinstance(choices, list) and all(
+        isinstance(each, dict) and {"label", "text"} <= each.keys() for each in choices
+    ):
+        labels, texts = [each["label"] for each in choices], [each["text"] for each in choices]
+    elif isinstance(choices, dict):
+        paired = all(isinstance(choices.get(key), list) for key in ("label", "text"))
+        labels, texts = (
+            (choices["label"], choices["text"]) if paired else (list(choices), list(choices.values()))
+        )
+    else:
+        labels, texts = list(ascii_uppercase[: len(choices) if isinstance(choices, list) else 0]), choices
+    return [str(label).strip().upper() for label in labels], texts
+
+
+def _letter_answers(path: Path, placed: list[Placed]) -> None:
+    """Make each answer to a choice question a letter. The whole file tells an index from a choice's text."""
+    unlabelled: list[tuple[str, Fields, int, int | None, int | None]] = []
+    for place, fields in placed:
+        if not fields.get("choices"):
+            continue
+        labels, fields["choices"] = _labelled(fields["choices"])
+        if (
+            str(fields["match"]).strip().lower() != "choice"
+            or not isinstance(fields["choices"], list)
+            or "expected" not in fields
+        ):
+            continue
+        texts = [str(as_text(each)).strip().casefold() for each in fields["choices"]]
+        given = fields["expected"]
+        fields["expected"] = list(given) if isinstance(given, list) else [given]
+        for number, answer in enumerate(fields["expected"]):
+            text = str(as_text(answer)).strip()
+            if (label := text.strip("().").upper()) in labels[: len(ascii_uppercase)]:
+                fields["expected"][number] = ascii_uppercase[labels.index(label)]
+                continue
+            index = int(text) if re.fullmatch("[0-9]{1,2}", text) and int(text) < len(texts) else None
+            spelt = texts.index(text.casefold()) if text.casefold() in texts else None
+            unlabelled.append((place, fields, number, index, spelt))
+    by_index = all(index is not None for *_, index, _ in unlabelled)
+    by_text = all(spelt is not None for *_, spelt in unlabelled)
+    for place, fields, number, index, spelt in unlabelled:
+        answer = fields["expected"][number]
+        shown = f"{path}, {place}: the answer {excerpt(str(answer), 60)!r}"
+        if by_index and by_text and index != spelt and type(answer) is not int:
+            raise InputError(
+                f"{shown} could be an index from 0 or the text of a choice; give the answers as letters"
+            )
+        if index is None and spelt is None:
+            raise InputError(f"{shown} is not the letter, the index from 0 or the text of a choice")
+        if by_index or by_text:
+            fields["expected"][number] = ascii_uppercase[min((index if by_index else spelt) or 0, 25)]
+    if not (by_index or by_text):
+        raise InputError(
+            f"{path}: some answers are indexes and some are texts of choices; give them as letters"
+        )
+
+
+def _cases(path: Path, placed: list[Placed]) -> Iterator[CustomCase]:
+    cases = [
+        (place, "id" in fields, validate(CustomCase, fields, f"{path}, {place}")) for place, fields in placed
+    ]
+    copies, seen = Counter(case.id for _, _, case in cases), Counter[str | None]()
+    places: dict[str | None, str] = {}
+    for place, has_id, case in cases:
+        # Public sets repeat a few questions. The copies are asked, and count as one observation.
+        if not has_id and copies[case.id] > 1:
+            seen[case.id] += 1
+            case.group = case.group or case.id
+            case.id = case.id if seen[case.id] == 1 else f"{case.id}-{seen[case.id]}"
+        if (first := places.setdefault(case.id, place)) != place:
+            raise InputError(
+                f"{path}, {place}: duplicate id '{excerpt(str(case.id))}', first used at {first}"
+            )
+        yield case
