@@ -62,6 +62,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _cases(path: Path) -> list[UserCase]:
     cases = list(make_cases(validate(CustomSettings, {"cases": read_case_file(path).cases}, path), 0))
+    if not cases:
+        raise InputError(f"{path}: has no expected answers")
     for case in cases:
         if case.row.match != "exact" or len(case.row.accepted) > 1 or case.as_written:
             raise InputError(

@@ -23,6 +23,7 @@ def _rule(pattern: str) -> re.Pattern[str]:
 
 _MARKUP = [
     (_rule(f"{C}|{_BOLD}"), " "),
+    (_rule(r"\*\*([^\n*]{1,200}?)(?::\*\*|\*\*:)"), r"\1:"),  # a heading stresses nothing
     (_rule(r"(?<![\w*])(\*\*|__)(?=\S)([^\n]{1,200}?)(?<=\S)\1(?![0-9])"), rf"{_BOLD}\2{_BOLD}"),
     (_rule(r"(?<![\w*])([*_])(?=\S)([^\n*_]{1,200}?)(?<=\S)\1(?!\w)"), r"\2"),
     (_rule(r"(?<=[0-9])(?=\\[dt]?frac)"), " "),
@@ -37,7 +38,7 @@ _MARKUP = [
     ),
     (_rule(r"\b(?:step|line) [0-9]{1,2}\b"), "step"),
 ]
-_NUMBERED = _rule(rf"^[ #{_BOLD}]*+[0-9]{{1,2}}[.)] ")
+_NUMBERED = _rule(rf"(?:^|(?<=[a-z]\. ))[ #{_BOLD}]*+[0-9]{{1,2}}[.)] ")
 
 _GAP = rf"[ \"'({_BOLD}]*+"
 _END = rf"[ \"'){_BOLD}]*+"
@@ -50,7 +51,7 @@ _SAME_AGAIN = _rule(rf"({C})(%?)[ ,(]++or \1")
 _ROUGHLY = _rule(rf"(?:[\u2248~\u00b1]|\b(?:about|around|roughly|approximately)){_GAP}{C}|{C}%")
 # A denial, a bound or a former value is not offered as the answer.
 _RULED_OUT = _rule(
-    r"(?:[<>\u2264\u2265\u2260]=?|!=|n't(?: be)?|\b(?:not(?: be)?|instead of|than|least|most|up to|under|over"
+    r"(?:[<>\u2264\u2265\u2260]=?|!=|n't(?: be)?|\b(?:not(?: be)?|instead of|ruled out|than|least|most|up to|under|over"
     rf"|above|below|minus|negative))(?: option| choice)?{_GAP}{C}|\bfrom {C}(?= to {C})(?<=changed from .)"
     rf"|{C}{_END}(?:is not|isn't|is (?:wrong|incorrect|too))\b"
 )
@@ -69,6 +70,8 @@ _ASIDE = _rule(
     r"\([^()]*[a-z]{3}[^()]*+\)"
     r"|\b(?:because|since|while|whereas|which|after|before|if|given|when|replacing|previously)\b[^,;:]*+"
 )
+_REASON = _rule(r"\b(?:because|since|while|whereas)\b[^,;:]*+")
+_STATED = _rule(rf"(?:=|\b(?:is|are|equals|be)\b):?{_GAP}({C})")
 _LIST = _rule(rf"({C})[\s\"',;:/&(){_BOLD}-]*+(?:and )?(?!\1){C}")
 _ALTERNATIVE = _rule(
     r"(?:(?:\A|[.,(\n])\W{0,8}+or|\b(?:alternatively|maybe|perhaps|possibly"
@@ -213,6 +216,20 @@ class Masked:
         bold = _distinct(" ".join(part for each in sentences for part in each.split(_BOLD)[1::2]))
         return bold if len(bold) == 1 else []
 
+    def _stated_last(self, sentence: str, given: set[Hashable]) -> list[str]:
+        """Return the candidate after a sentence's last "=" or "is", unless the sentence lists several."""
+        sentence = _REASON.sub(" ", sentence)
+        *_, last = [None, *_STATED.finditer(sentence)]
+        if last is None or UNCLEAR in sentence or _LIST.match(sentence, last.start(1)):
+            return []
+        *earlier, clause = _CLAUSE_END.split(sentence[: last.end()])
+        others = [each for each in earlier if set(_distinct(each)) - {last[1]}]
+        if any(self._read[mask][0] not in given for mask in _distinct(sentence[last.end() :])):
+            return []
+        # After other candidates, only working or a conclusion goes on from them.
+        goes_on = "=" in clause or "which" in clause or _CUE.search("".join(earlier[-2:]))
+        return [last[1]] if not others or (goes_on and _WORD.search(sentence)) else []
+
     def _in_sentence(self, sentence: str, given: set[Hashable], leading: bool = False) -> list[str]:
         """Narrow a sentence's candidates down by emphasis, by its conclusion, and by what was not given."""
         everything = _distinct(sentence)
@@ -220,6 +237,8 @@ class Masked:
             return everything
         if bold := self._in_bold([sentence]):
             return [*bold, *{UNCLEAR}.intersection(everything)]
+        if not leading and (stated := self._stated_last(sentence, given)):
+            return stated
         cues = [0] if leading else [0, *(cue.start() for cue in _CUE.finditer(sentence))]
         last = max(place for place, mask in enumerate(sentence) if mask in self._read)
         part = sentence[max(cue for cue in cues if cue <= last) :]

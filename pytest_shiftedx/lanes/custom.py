@@ -23,7 +23,13 @@ from pytest_shiftedx.lanes.answers import (
     unanswered,
 )
 from pytest_shiftedx.lanes.case import Case, Grade, Lane
-from pytest_shiftedx.lanes.final_answer import DOUBT, SECOND_THOUGHT, marks_in, without_echo
+from pytest_shiftedx.lanes.final_answer import (
+    DOUBT,
+    SECOND_THOUGHT,
+    leads_in_with_doubt,
+    marks_in,
+    without_echo,
+)
 from pytest_shiftedx.lanes.json_text import fold, json_values, same_json, without_latex
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.custom_cases import MAX_CASES, CustomCase, Match, calls_in, number_in
@@ -52,8 +58,9 @@ class CustomSettings(Record):
     @field_validator("cases")
     @classmethod
     def _have_answers(cls, cases: list[CustomCase]) -> list[CustomCase]:
-        if unanswered := [case.id for case in cases if not case.accepted]:
-            raise ValueError(f"{unanswered[0]} has no expected answer")
+        lacking = [case.id for case in cases if not case.accepted]
+        if 0 < len(lacking) < len(cases):
+            raise ValueError(f"{lacking[0]} has no expected answer, but other cases have one")
         return cases
 
 
@@ -160,7 +167,14 @@ class UserCase(Case):
     def _contains(self, reply: Reply) -> Grade:
         text, marked = self._committed(reply)
         about_the_form = any(map(marks_in, self.row.accepted))
-        answers = [text] if about_the_form or not marked else marked
+        # Working may lead up to a label such as "the answer is", and more of the answer may follow it.
+        labels = [] if about_the_form else marks_in(text)
+        rest = text[labels[-1].start :] if labels else text
+        answers = [rest] if about_the_form or not marked else marked
+        if labels and (
+            leads_in_with_doubt(text[: labels[-1].start]) or AnyText().alternatives(text[labels[-1].end :])
+        ):
+            return unanswered(reply, self._shown, "the reply holds several answers")
         found = all(any(_states(answer, phrase) for phrase in self.row.accepted) for answer in answers)
         return self._searched(reply, text, found, "the reply does not state the expected text")
 
@@ -239,8 +253,8 @@ def _states(text: str, phrase: str) -> bool:
     end = r"(?![a-z0-9])(?!(?<=[0-9])[.,][0-9])" if re.match("[a-z0-9]", phrase[-1:]) else ""
     for found in re.finditer(start + re.escape(phrase) + end, text):
         before, after = text[max(found.start() - 60, 0) : found.start()], text[found.end() : found.end() + 60]
-        denied = re.search(r"(?:\bnot|n't|\bor)(?: be)?[ \"'(]*+\Z", before)
-        unsure = re.match(r"[ \"'),.]*+(?:or|maybe|perhaps|is not|isn't)\b", after)
+        denied = re.search(r"(?:\bnot|n't|\bor|\bruled out)(?: be)?[ \"'(]*+\Z", before)
+        unsure = re.match(r"[ \"'),.]*+(?:or|maybe|perhaps|(?:though|but) it m\w++ be|is not|isn't)\b", after)
         second_guess = DOUBT.search(re.split(r"[.!?] ", before)[-1][-20:]) and re.search(r"[.,] ", before)
         if not (denied or unsure or second_guess):
             return True
@@ -261,7 +275,8 @@ def _json_answers(reply: Reply, asked: Sequence[str], arrays: bool) -> list[Any]
 
 
 def make_cases(settings: CustomSettings, seed: int) -> Iterator[UserCase]:
-    for row in settings.cases:
+    """Prompts without answers make no cases here. Another lane may take them."""
+    for row in filter(lambda row: row.accepted, settings.cases):
         family = row.family or f"{row.match}-match"
         yield UserCase(id=str(row.id), family=family, critical=row.critical, group=row.group, row=row)
 

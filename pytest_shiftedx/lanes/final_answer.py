@@ -20,17 +20,17 @@ SENTENCE_END = re.compile(r"[.!?](?:[*_\"')]{0,4}+)(?:\s++|\Z)|[\n\u3002\u0964]\
 # Words that offer an answer as a mere possibility.
 DOUBT = re.compile(
     r"\b(?:either|alternat\w++|another (?:\w++ )?(?:answer|option|possibility|way|version|approach|solution)"
-    r"|otherwise|maybe|perhaps|possibl[ey]|(?:may|might|could)(?: also| well)? be|guess|candidates?|unsure"
-    r"|not sure)\b|\A\W*+or\b|\bor\W*+\Z",
+    r"|otherwise|maybe|perhaps|possibly|possible (?:answer|that)|(?:may|might|could)(?: also| well)? be"
+    r"|guess|candidates?|unsure|not sure)\b|\A\W*+or\b|\bor\W*+\Z",
     re.IGNORECASE,
 )
 # The group is set where the words withdraw what came before, and do not merely question it.
 SECOND_THOUGHT = re.compile(
     r"\b(?P<withdrawn>(?<!if )(?<!unless )I(?:'ve| have)? (?:made an? (?:\w++ )?(?:mistake|error)|was wrong"
     r"|miscalculated|misread|miscounted)|my (?:mistake|bad)|scratch that|wait\W{1,3}no|no\W{1,3}wait"
-    r"|correction(?=\W{0,2}:)"
+    r"|I meant|correction(?=\W{0,2}:)"
     r"|(?<!if )(?:that|this)(?:'s| is| was) (?:wrong|incorrect|not (?:right|correct)))\b"
-    r"|(?:(?<![\w,] )|(?<=but ))\b(?:wait|actually|oops|sorry|hmm+|hold on|I meant?|on second thoughts?)\b"
+    r"|(?:(?<![\w,] )|(?<=but ))\b(?:wait|actually|oops|sorry|hmm+|hold on|I mean|on second thoughts?)\b"
     r"|\blet(?: me|'s) (?:re-?\w++|double.check|correct|fix|try again)",
     re.IGNORECASE,
 )
@@ -136,8 +136,8 @@ _OPENING = re.compile(
     r"|\{\s{0,16}+(?:\\text\{)?answer\}?\s{0,4}+:)"
     r"|(?P<box>\\(?:boxed|fbox)\s?\{)|(?P<tag><(?:final_)?answer>|<\|begin_of_box\|>)"
     r"|^####(?= *+[-$]*+[0-9][0-9,.]*+\s*+$)"
-    r"|(?<!wrong )(?<!incorrect )(?<!previous )(?<!earlier )(?<!initial )(?<!your )"
-    r"(?:(?P<final>\bfinal )|\b(?:the|my|our) (?:correct |right |best )?|\b)"
+    r"|^[*_#]*+ ?result[*_]*+:|(?<!wrong )(?<!incorrect )(?<!previous )(?<!earlier )(?<!initial )(?<!your )"
+    r"(?:(?P<final>\b(?:the |my )?final )|\b(?:the|my|our) (?:correct |right |best )?|\b)"
     r"(?:answer|(?<=correct )(?:option|choice)|(?<=final )result)"
     r"(?:[*_ ]{0,4}+(?:[:=\uff1a]|(?<![a-z] answer)$)"
     r"|(?: (?:to|for) [^.:\n]{1,60}?)? (?:is|(?:w|sh)ould be|must be)\b)"

@@ -121,7 +121,8 @@ class CustomCase(Record):
         if items and all(map(_is_json_container, items)):
             return fields
         several = match == "tool-call" and items and all(isinstance(each, list) for each in items)
-        texts = [json.dumps(each, ensure_ascii=False) for each in (items if several else [expected])]
+        values = items if several else [expected]
+        texts = [json.dumps(each, ensure_ascii=False, sort_keys=True) for each in values]
         return fields | {"expected": texts}
 
     @field_validator("expected", mode="before")

@@ -8,7 +8,7 @@ from pluggy import HookRelay
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import LANES
-from pytest_shiftedx.lanes.registry import LanePlan, plan_lane
+from pytest_shiftedx.lanes.registry import OWN_LANE, LanePlan, plan_lane
 from pytest_shiftedx.records.base import Record, fingerprint
 from pytest_shiftedx.records.case_files import CaseFile, read_case_file
 from pytest_shiftedx.records.files import load
@@ -57,7 +57,17 @@ class Plan:
 
 def make_plan(spec: PlanSpec, hooks: HookRelay) -> Plan:
     workload = spec.workload
-    return Plan(spec, {name: plan_lane(workload, name, spec.source, hooks) for name in workload.lanes})
+    lanes = {name: plan_lane(workload, name, spec.source, hooks) for name in workload.lanes}
+    if (
+        OWN_LANE in lanes
+        and not lanes[OWN_LANE].cases
+        and not any(each.lane.own_cases for each in lanes.values())
+    ):
+        raise InputError(
+            f"{'; '.join(spec.notices) or f'{spec.source}: no answers'}. Name the answers with "
+            "--shiftedx-column=expected=NAME, or measure drift with --shiftedx-config=drift-v2"
+        )
+    return Plan(spec, lanes)
 
 
 def read_spec(settings: Settings, with_lanes: bool) -> PlanSpec:
@@ -103,13 +113,8 @@ def _lanes(workload: Workload, settings: Settings, own: CaseFile | None) -> dict
         lanes.pop("vision", None)
     if "agentic" in lanes and "agentic_set" in settings.model_fields_set:
         lanes["agentic"] = lanes["agentic"] | {"set": settings.agentic_set}
-    if own and own.has_answers:
+    if own:
         lanes["custom"] = {"cases": [case.model_dump() for case in own.cases]}
-    elif own and not lanes:
-        raise InputError(
-            f"{own.description}. Name the answers with --shiftedx-column=expected=NAME, "
-            "or measure drift on these prompts with --shiftedx-config=drift-v2"
-        )
     return lanes
 
 

@@ -142,6 +142,8 @@ def test_a_mark_does_not_excuse_a_hedge(hedge):
         "{0}\n\nShe starts with {1}, and gets the rest later.",
         "She sells {1} eggs. She makes ${0} every day.",
         "First, 3 * 3 = {1}, and then {1} * 2 = {0}.",
+        "1. **Sell {1} eggs:** that is most. 2. **Add up:** half of {1} is lost, which leaves 20 - 2 = {0}.",
+        "So the smallest possible value when n = {1} is {0}.",
         "She has {1} eggs, so she makes {0} dollars in 7 days.",
         "Answer: {0}\nIf she sold one more, she would have {1}.",
         "Answer: {0}\nWait, let me check: {0} - 1 = {1}. Yes, that matches.",

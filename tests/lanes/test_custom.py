@@ -3,8 +3,11 @@ import json
 import pytest
 
 from pytest_shiftedx.endpoint.messages import Reply
+from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.lanes.custom import CustomSettings, make_cases
 from pytest_shiftedx.records.base import fingerprint
+from pytest_shiftedx.run.plan import make_plan, read_spec
+from pytest_shiftedx.run.settings import make_settings
 
 
 def case(expected, **fields):
@@ -36,6 +39,7 @@ def case(expected, **fields):
         (r"\frac{1}{2}", r'{"answer": "\frac{1}{2}"}', "pass"),
         (r"\frac{1}{2}", r"So it is $\boxed{\frac{1}{2}}$.", "pass"),
         ("New York", "**New York**", "pass"),
+        ("36", "Final Answer: The final answer is $36$. I hope it is correct.", "pass"),
         ("New York", "Let me think.\n**Answer:** New York\n\nIt is the largest.", "pass"),
         ("New York", "The answer is New York, because it is the largest.", "pass"),
         ("New York", "The answer is New York City.", "wrong"),
@@ -109,6 +113,7 @@ CITIES = {"match": "choice", "choices": ["Rome", "Paris", "Both A and B", "Oslo"
             ["You have **30 days**.", "Up to a month.", "A week. Wait, I made a mistake: 30 days."],
             [
                 "130 days",
+                "I thought of 30 days. The answer is a week.",
                 "not 30 days",
                 "14 days or 30 days",
                 "30 days. I was wrong: a week.",
@@ -266,3 +271,15 @@ def test_a_case_file_becomes_tests(serve, run, folder):
         ["c", "wrong", None, {"form_followed": True}],
     ]
     assert "Bond" not in json.dumps(server.requests)
+
+
+def test_prompts_without_answers_serve_for_drift(folder):
+    rows = [
+        {"system": "Be brief.", "messages": [{"role": "user", "content": "Hi"}], "prompt": "Write a poem"}
+    ]
+    (folder / "mine.json").write_text(json.dumps(rows))
+    options = {"endpoint": ["http://127.0.0.1:8080"], "cases": "mine.json", "config": "drift-v2"}
+    plan = make_plan(read_spec(make_settings(options), with_lanes=True), standalone_hooks())
+    [own] = [each for each in plan.lanes["drift"].cases if each.family == "own"]
+    assert [message["content"] for message in own.prompt.messages] == ["Be brief.", "Hi", "Write a poem"]
+    assert plan.lanes["custom"].cases == []

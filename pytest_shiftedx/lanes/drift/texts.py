@@ -7,6 +7,7 @@ from typing import Any
 from pytest_shiftedx.endpoint.messages import Prompt
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.drift.prompts import WORDS, fill
+from pytest_shiftedx.records.custom_cases import CustomCase
 
 SYSTEM = "You are a helpful assistant."
 CHAT = (
@@ -106,8 +107,9 @@ def long_prompt(dice: Dice, tokens: int) -> Prompt:
 
 def own_prompt(entry: dict[str, Any]) -> Prompt:
     """Return the prompt of an entry of the user's case file, without any instruction on how to answer."""
-    messages = entry.get("messages") or Prompt.of(entry.get("system") or SYSTEM, entry["prompt"]).messages
-    return Prompt(messages, entry.get("tools") or [])
+    case = CustomCase.model_validate(entry)
+    ours = [] if case.system or case.messages else [{"role": "system", "content": SYSTEM}]
+    return Prompt([*ours, *case.conversation], case.tools)
 
 
 KINDS: dict[str, Callable[[Dice, int], Prompt]] = {
