@@ -7,6 +7,7 @@ from pytest_shiftedx.analysis.statistics import percentile
 from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.importers.recording import rows_of
 from pytest_shiftedx.lanes.custom import UserCase
+from pytest_shiftedx.lanes.custom.matches import Exchange, exact_answer
 from pytest_shiftedx.records.recording import (
     Omission,
     Prediction,
@@ -76,7 +77,7 @@ def _prediction(case: UserCase, row: Row | None) -> Prediction | Omission:
     if row.outcome not in ("pass", "wrong") or row.response is None or row.telemetry.wall_s is None:
         return Omission(id=id, reason=f"{row.outcome}: {row.reason}")
     # The row's `got` is only an excerpt.
-    answer = case.exact_answer(Reply(content=row.response.content or ""))
+    answer = exact_answer(Exchange(case.row, case.prompt, Reply(content=row.response.content or "")))
     answer = answer.encode(errors="backslashreplace").decode()
     if row.confidence is None:
         return Omission(id=id, reason="the answer came with no confidence from 0 to 1", answer=answer)

@@ -65,7 +65,7 @@ def _cases(path: Path) -> list[UserCase]:
     if not cases:
         raise InputError(f"{path}: has no expected answers")
     for case in cases:
-        if case.row.match != "exact" or len(case.row.accepted) > 1 or case.as_written:
+        if case.row.match != "exact" or len(case.row.accepted) > 1 or case.row.as_written:
             raise InputError(
                 f"{path}: {case.id}: a recording holds plain prompts with one exact answer each; "
                 "run other cases with --shiftedx-cases"

@@ -9,7 +9,7 @@ from pytest_shiftedx.analysis.recordings import compare, score
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.importers.recording import check_audit, read_recording, read_split_recording
-from pytest_shiftedx.lanes.custom import LOOK_ALIKE, looks_alike
+from pytest_shiftedx.lanes.custom.matches import LOOK_ALIKE, looks_alike
 from pytest_shiftedx.records.files import write_text
 from pytest_shiftedx.records.recording import Recording, Scorecard, ScorecardComparison
 from pytest_shiftedx.text import excerpt

@@ -13,6 +13,7 @@ from pytest_shiftedx.lanes.answer_kinds import AnswerKind, Found
 from pytest_shiftedx.lanes.case import Grade
 from pytest_shiftedx.lanes.final_answer import (
     SECOND_THOUGHT,
+    SENTENCE_END,
     Mark,
     leads_in_with_doubt,
     marks_in,
@@ -91,21 +92,17 @@ def read_answer(reply: Reply, kind: AnswerKind, asked: Sequence[str] = ()) -> Re
     text, given = without_echo(reply.content, asked), "".join(asked[-1:])
     marks = marks_in(text)
     if reply.truncated:
-        if not (marks and is_preamble(text[: marks[0].start]) and text[marks[0].end - 1 :].strip()):
-            return Reading({})
-        # The cut may have fallen inside the last answer, or just before a change of mind was spelt out.
-        marks = [mark for mark in marks if mark.style == "declared" or mark.end < len(text)]
-        if SECOND_THOUGHT.search(fold(text[marks[0].end :] if marks else "wait")):
-            return Reading({})
-    found, last = _marked(text, marks[-MOST_MARKS:], kind, given)
-    after = _CONFIDENCE.sub(" ", text[last.end if last else 0 :])
-    if reply.truncated and (
-        last is None or any(_differs(kind.in_mark(marks[0], given), found) for _ in marks[:1])
-    ):
+        # Of all that follows a label, only its own sentence can be more than a draft.
+        marks = [
+            replace(each, text=SENTENCE_END.split(each.text.strip())[0]) if each.style == "label" else each
+            for each in marks
+        ]
+    if reply.truncated and not _opens_with_answer(text, marks, kind, given):
         return Reading({})
-    if (changed := _after_second_thought(after, kind, given)) is not None and (
-        not found or _differs(changed, found)
-    ):
+    found, last = _marked(text, marks[:1] if reply.truncated else marks[-MOST_MARKS:], kind, given)
+    after = _CONFIDENCE.sub(" ", text[last.end if last else 0 :])
+    changed = _after_second_thought(after, kind, given)
+    if changed is not None and (not found or changed.keys() != found.keys()):
         return Reading(changed)
     if last is None:
         return Reading(kind.in_prose(after, given), stated_confidence(text))
@@ -114,8 +111,13 @@ def read_answer(reply: Reply, kind: AnswerKind, asked: Sequence[str] = ()) -> Re
     return Reading(kind.alternatives(after) | found, confidence, declared)
 
 
-def _differs(a: Found, b: Found) -> bool:
-    return a.keys() != b.keys()
+def _opens_with_answer(text: str, marks: list[Mark], kind: AnswerKind, given: str) -> bool:
+    """Whether a reply that was cut off gave its whole answer first, and showed no sign of changing it."""
+    whole = [mark for mark in marks[:MOST_MARKS] if mark.style == "declared" or mark.end < len(text)]
+    if not whole or not is_preamble(text[: whole[0].start]) or SECOND_THOUGHT.search(text, whole[0].end):
+        return False
+    first, *later = (kind.in_mark(mark, given) for mark in whole)
+    return bool(first) and all(each.keys() <= first.keys() for each in later)
 
 
 def _marked(text: str, marks: list[Mark], kind: AnswerKind, given: str) -> tuple[Found, Mark | None]:

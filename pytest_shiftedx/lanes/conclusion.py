@@ -51,9 +51,9 @@ _SAME_AGAIN = _rule(rf"({C})(%?)[ ,(]++or \1")
 _ROUGHLY = _rule(rf"(?:[\u2248~\u00b1]|\b(?:about|around|roughly|approximately)){_GAP}{C}|{C}%")
 # A denial, a bound or a former value is not offered as the answer.
 _RULED_OUT = _rule(
-    r"(?:[<>\u2264\u2265\u2260]=?|!=|n't(?: be)?|\b(?:not(?: be)?|instead of|ruled out|than|least|most|up to|under|over"
-    rf"|above|below|minus|negative))(?: option| choice)?{_GAP}{C}|\bfrom {C}(?= to {C})(?<=changed from .)"
-    rf"|{C}{_END}(?:is not|isn't|is (?:wrong|incorrect|too))\b"
+    r"(?:[<>\u2264\u2265\u2260]=?|!=|n't(?: be)?|\b(?:not(?: be)?|instead of|ruled out|than|least|most"
+    rf"|up to|under|over|above|below|minus|negative))(?: option| choice)?{_GAP}{C}"
+    rf"|(?<=changed from ){C}(?= to {C})|{C}{_END}(?:is not|isn't|is (?:wrong|incorrect|too))\b"
 )
 _OPERAND = _rule(
     rf"{C}(?={_END}(?:{_OPERATOR}|[-/x] ?\(?{C}|- [a-z]\b|\\[a-z]|[\u03c0\u221a]|(?:pi|sqrt)(?![a-z])))"

@@ -206,6 +206,15 @@ class CustomCase(Record):
         return [self.expected] if isinstance(self.expected, str) else self.expected or []
 
     @property
+    def as_written(self) -> bool:
+        """Whether we add no instruction: the case is an application's, or says itself how to reply."""
+        return bool(self.system or self.messages or self.tools) or self.match not in (
+            "exact",
+            "number",
+            "choice",
+        )
+
+    @property
     def lettered_choices(self) -> dict[str, str]:
         """Each choice under its letter. A prompt that lists its own choices may use A to J."""
         return dict(zip(ascii_uppercase, self.choices or [""] * 10, strict=False))
