@@ -40,9 +40,13 @@ OPTIONS = (
     *SERVER_OPTIONS,
     Option("model", "ID", "the served model (default: the only one listed)"),
     Option(
+        "expect-model", "DIGEST", "refuse any other model than this one; rerun commands carry it", asks=False
+    ),
+    Option(
         "dialect",
         "NAME",
-        "mtplx, llama.cpp, ollama, vllm, mlx-lm, transformers or openai (default: detected)",
+        "mtplx, llama.cpp, ollama, vllm, sglang, lm-studio, mlx-lm, transformers or openai "
+        "(default: detected)",
     ),
     Option("tokenizer", "DIR_OR_ID", "for exact-token cases (default: the model, if it resolves)", "path"),
     Option("config", "NAME_OR_PATH", "the workload (default: quant-gate-v1)", "path"),

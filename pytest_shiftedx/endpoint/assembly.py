@@ -1,6 +1,7 @@
 """Assembles one completion from a reply's bytes, streamed or not."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -79,6 +80,11 @@ class CallJoiner:
 MAX_TEXT_CHARACTERS = 4_000_000
 REASONING_FIELDS = ("reasoning_content", "reasoning", "reasoning_text", "thinking", "content")
 
+_ERROR_NOTICE = re.compile(
+    r"(?i)\[(generation|inference|server|backend|stream(ing)?) (error|failed)\b.*\]\s*\Z"
+)
+_ERROR_OPENING = re.compile(r"(?i)\W{0,4}([\w']{1,20} ){0,3}\w{0,30}(error|exception|failed|out of memory)\b")
+
 
 class Arrival(NamedTuple):
     """A streamed piece of output: when it came, and its characters in all and in `content`."""
@@ -156,6 +162,8 @@ class Assembler:
         completion.content = well_formed("".join(self._content))
         completion.reasoning = well_formed("".join(self._reasoning))
         completion.tool_calls = self._calls.calls()
+        if _is_failure_as_text(completion):
+            raise EndpointError(f"the server sent an error as the reply's text: {completion.content[-400:]}")
         if completion.tool_calls and completion.finish_reason == "stop":
             completion.faults.add("calls-finished-as-stop")
         return completion
@@ -214,6 +222,14 @@ class Assembler:
         if characters and is_delta:
             self._completion.arrivals.append(Arrival(seconds, characters, len(content)))
         return characters > 0
+
+
+def _is_failure_as_text(completion: Completion) -> bool:
+    """Some servers catch a failure and write it into the content, with the finish reason `stop`."""
+    ending = completion.content[-2000:]
+    if count(at(completion.extras, "usage", "completion_tokens")) == 0 and _ERROR_OPENING.match(ending):
+        return True
+    return _ERROR_NOTICE.search(ending) is not None
 
 
 def _text(content: Any) -> str:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from pytest_shiftedx.endpoint.confirmation import other_weights
 from pytest_shiftedx.endpoint.lengths import MISMATCH, counts_match_tokenizer, length_fault
 from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply
 from pytest_shiftedx.endpoint.probes import images_reach_model, tools_reach_model
@@ -22,6 +24,8 @@ if TYPE_CHECKING:
     from pytest_shiftedx.records.variants import Variant
 
 DEFAULT_SYSTEM = "You are a helpful assistant."
+# Mistral's templates take nine letters and digits, and nothing else. Kimi's ids name the function.
+_MODELS_OWN_ID = re.compile(r"[A-Za-z0-9]{9}|functions\.[\w.-]+:\d+")
 
 
 class Endpoint:
@@ -74,6 +78,13 @@ class Endpoint:
             self._require_tools()
         if prompt.images:
             self._require_images()
+        deployment = self._requester.deployment
+        for name, value in prompt.request.items():
+            # Leaving out a penalty of 0 is harmless, but a temperature of 0 is what makes a case greedy.
+            if (name == "temperature" or value not in (None, 0, 1)) and (
+                why := deployment.refuses(name, value)
+            ):
+                raise Skipped(f"the case sets {name}, but {why}")
         request = self._requester.prepare(prompt)
         self.request_hash = self.request_hash or hashlib.sha256(request.body).hexdigest()
         exchange = self._requester.send(request)
@@ -81,6 +92,11 @@ class Endpoint:
         self._reasoning_field = exchange.completion.reasoning_field or self._reasoning_field
         if fault := exchange.fault or length_fault(self._requester, prompt, exchange.reply.telemetry):
             raise fault
+        if why := other_weights(deployment):
+            raise Invalid("wrong-model", why)
+        variant, facts = self._requester.variant, deployment.facts
+        if variant.thinking is False and exchange.reply.reasoning and not facts.thinking_switch:
+            raise Invalid("variant-not-applied", "asked for thinking off, but the reply holds reasoning")
         return exchange.reply
 
     def trace(self, prompt: Prompt) -> Reply:
@@ -106,8 +122,8 @@ class Endpoint:
         turn = next((turn for turn, known in enumerate(self.replies) if known is reply), len(self.replies))
         calls: dict[str, Message] = {}
         for place, call in enumerate(reply.tool_calls):
-            # Nine letters and digits, which is the only form that Mistral's templates take.
-            call_id = call.id if call.id and call.id not in calls else f"c{turn:04}{place:04}"
+            is_kept = call.id not in calls and _MODELS_OWN_ID.fullmatch(call.id or "")
+            call_id = str(call.id) if is_kept else f"c{turn:04}{place:04}"
             function = {"name": call.name or "unnamed", "arguments": _as_object(call.arguments)}
             calls[call_id] = {"id": call_id, "type": "function", "function": function}
         return message | ({"tool_calls": list(calls.values())} if calls else {})

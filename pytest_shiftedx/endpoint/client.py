@@ -1,12 +1,15 @@
 """The HTTP client of one server. Nothing that leaves it holds the API key."""
 
+import copy
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import count
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import httpx
@@ -23,8 +26,13 @@ REDACTED = "[redacted]"
 SHORTEST_SECRET = 8
 
 
-def server_root(url: str) -> str:
-    """Return the URL without `/v1` or what follows it."""
+CHAT = "/chat/completions"
+# Such as /v3, /api/paas/v4 or /v1beta/openai.
+_VERSION = r"/v\d+[a-z\d]*(/openai)?$"
+
+
+def locate_api(url: str) -> tuple[str, str]:
+    """Return the server's root, and the path under it that stands for OpenAI's `/v1`."""
     url = url.strip()
     if "@" in url or "?" in url:
         raise InputError(
@@ -40,8 +48,13 @@ def server_root(url: str) -> str:
         parts.hostname.encode("idna")
     except ValueError as error:
         raise InputError(f"the endpoint '{excerpt(url)}' is not a valid URL: {excerpt(str(error))}") from None
-    path = re.sub(r"(/v1(/models)?|(/v1)?/chat/completions)$", "", parts.path.rstrip("/"))
-    return f"{parts.scheme}://{parts.netloc.lower()}{path}"
+    path = parts.path.rstrip("/")
+    is_full, path = path.endswith(CHAT), path.removesuffix(CHAT)
+    if version := re.search(_VERSION, path.removesuffix("/models")):
+        path, api = path[: version.start()], version[0]
+    else:
+        api = "" if is_full else "/v1"
+    return f"{parts.scheme}://{parts.netloc.lower()}{path}", api
 
 
 class _Masked(str):
@@ -88,6 +101,8 @@ class Key:
 
 PAGE_SECONDS = 10.0
 LOADING_SECONDS = 900.0
+LOADING_PAUSE = 0.5
+MODELS = "/v1/models"
 MAX_PAGE_BYTES = 8 << 20
 # A hundred logprobs for each token of a long prompt.
 MAX_LOGPROBS_BYTES = 256 << 20
@@ -105,11 +120,30 @@ class Page:
     """The JSON value, or else the text."""
 
 
+def _is_loading(status: int | None, message: object) -> bool:
+    busy = status == httpx.codes.SERVICE_UNAVAILABLE
+    return busy and bool(re.search(r"(?i)\b(loading|starting|warming|initiali[sz]ing)\b", str(message)))
+
+
 class Client:
-    def __init__(self, url: str, api_key_env: str | None = None, *, retry: bool = True) -> None:
-        self.url = server_root(url)
+    """`say` is told when a server has to be waited for. Without `retry`, none is."""
+
+    def __init__(
+        self,
+        url: str,
+        api_key_env: str | None = None,
+        *,
+        retry: bool = True,
+        say: Callable[[str], None] = lambda line: None,
+    ) -> None:
+        root, self._api = locate_api(url)
+        self.url = root if locate_api(root) == (root, self._api) else root + self._api + CHAT
+        """The shortest URL that leads here."""
+        self.listing_url = f"{root}{self._api}/models"
+        self._prefix = ""
+        self._retry, self._say = retry, say
         self._key = Key(api_key_env)
-        self._transport = Transport(self.url, retry)
+        self._transport = Transport(root, retry)
         self._headers = {
             "User-Agent": f"pytest-shiftedx/{__version__}",
             "Accept": "*/*",
@@ -124,13 +158,24 @@ class Client:
     def redact(self, text: str) -> str:
         return self._key.redact(text)
 
+    def under(self, prefix: str) -> Self:
+        """Return the client of a server whose routes this one passes on under `prefix`."""
+        upstream = copy.copy(self)
+        upstream._prefix = prefix
+        return upstream
+
     def page(self, path: str, query: dict[str, Any] | None = None, *, loads: bool = False) -> Page:
         """GET a route, or POST `query` to it. Any HTTP status is an answer. One that `loads` gets longer."""
         body = None if query is None else json.dumps(query).encode()
         headers = self._headers | {"Connection": "close"}
         seconds = LOADING_SECONDS if loads else PAGE_SECONDS
-        with self._safe_errors(), self._transport.request(path, body, headers, seconds) as (response, _):
-            return Page(response.status_code, response.headers, self._read(response))
+        for _ in self._while_loading(LOADING_SECONDS if loads or path == MODELS else 0):
+            request = self._transport.request(self._route(path), body, headers, seconds)
+            with self._safe_errors(), request as (response, _clock):
+                page = Page(response.status_code, response.headers, self._read(response))
+            if not _is_loading(page.status, page.body):
+                break
+        return page
 
     def look_up(self, path: str, query: dict[str, Any] | None = None, *, loads: bool = False) -> Any:
         """Return what an optional route says, or None if it is missing or fails."""
@@ -142,8 +187,33 @@ class Client:
 
     def complete(self, body: bytes, headers: Mapping[str, str], seconds: float) -> Completion:
         """Ask for a chat completion, and wait at most `seconds` in all."""
+        for waited in self._while_loading(seconds):
+            try:
+                return self._complete(body, headers, seconds - round(waited, 1))
+            except EndpointError as error:
+                if not _is_loading(error.status, error):
+                    raise
+                still_loading = error
+        raise still_loading
+
+    def _while_loading(self, seconds: float) -> Iterator[float]:
+        """Yield the time waited so far: at once, and then after each pause that `seconds` has room for."""
+        began = time.monotonic()
+        yield 0.0
+        for pauses in count() if self._retry else ():
+            if time.monotonic() - began + 2 * LOADING_PAUSE > seconds:
+                return
+            if not pauses:
+                self._say(f"{self.url} is still loading its model; waiting for up to {seconds:g} s")
+            time.sleep(LOADING_PAUSE)
+            yield time.monotonic() - began
+
+    def _route(self, path: str) -> str:
+        return self._prefix + (self._api + path.removeprefix("/v1") if path.startswith("/v1/") else path)
+
+    def _complete(self, body: bytes, headers: Mapping[str, str], seconds: float) -> Completion:
         assembler = Assembler()
-        request = self._transport.request("/v1/chat/completions", body, {**self._headers, **headers}, seconds)
+        request = self._transport.request(self._api + CHAT, body, {**self._headers, **headers}, seconds)
         with self._safe_errors(), request as (response, clock):
             if response.status_code != httpx.codes.OK:
                 raise self._refusal(response)
@@ -160,7 +230,7 @@ class Client:
     def post(self, path: str, query: dict[str, Any], headers: Mapping[str, str], seconds: float) -> Any:
         """Return the answer of a runtime's own route, which may run the model. Only HTTP 200 is one."""
         request = self._transport.request(
-            path, json.dumps(query).encode(), {**self._headers, **headers}, seconds
+            self._route(path), json.dumps(query).encode(), {**self._headers, **headers}, seconds
         )
         with self._safe_errors(), request as (response, _):
             if response.status_code != httpx.codes.OK:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from pytest_shiftedx.endpoint.logprobs import read_logprobs
+from pytest_shiftedx.endpoint.templates import template_settings
 from pytest_shiftedx.endpoint.values import count, label
 from pytest_shiftedx.records.manifest import Finding, ServerFacts
 
@@ -48,6 +49,10 @@ class Dialect:
     streams_logprobs: ClassVar[bool] = True
     loads_any_name: ClassVar[bool] = False
     """Whether naming an unknown model makes the server go and fetch it."""
+    started_model: ClassVar[str | None] = None
+    """The name for the model as the server was started, where its own name loads it anew."""
+    takes_template_settings: ClassVar[bool] = False
+    """Whether `chat_template_kwargs` is known to reach the chat template."""
 
     @classmethod
     def recognises(cls, listing: Listing, client: Client) -> bool:
@@ -56,6 +61,10 @@ class Dialect:
     def default_models(self, listing: Listing) -> list[str]:
         """Return the models that a run may mean when it names none."""
         return [name for model in listing.models if (name := label(model.get("id")))]
+
+    def loaded_models(self, client: Client) -> list[str]:
+        """Return the models that are loaded, on a runtime whose listing does not tell. They go first."""
+        return []
 
     def wire_model(self, model: str, facts: ServerFacts) -> str:
         """Return the name by which requests ask for the model."""
@@ -75,6 +84,9 @@ class Dialect:
         """Return the context window, on a runtime that tells it only once the model has answered."""
         return None
 
+    def read_template(self, client: Client, model: str, entry: dict[str, Any], facts: ServerFacts) -> None:
+        """Add to `facts` what the chat template needs, on a runtime that shows its template."""
+
     def sampler_is_neutral(self, client: Client, model: str) -> Finding | None:
         """Tell whether the server applies a penalty that the run did not ask for."""
         if self.defaults.keys() & {"repeat_penalty", "repetition_penalty"}:
@@ -92,6 +104,7 @@ class Dialect:
     def thinking_fields(self, variant: Variant, facts: ServerFacts) -> Fields:
         settings = {"enable_thinking": variant.thinking, "reasoning_effort": variant.reasoning_effort}
         settings = {name: value for name, value in settings.items() if value is not None}
+        settings |= template_settings(facts, variant.thinking)
         effort = {"reasoning_effort": variant.reasoning_effort} if variant.reasoning_effort else {}
         return {"chat_template_kwargs": settings, **effort} if settings else {}
 

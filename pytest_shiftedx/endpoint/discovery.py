@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from pytest_shiftedx.endpoint.assembly import error_message
+from pytest_shiftedx.endpoint.client import MODELS
 from pytest_shiftedx.endpoint.dialect import Dialect, Listing
 from pytest_shiftedx.endpoint.transport import BUSY, DeadlinePassed
 from pytest_shiftedx.endpoint.values import at, label, objects
@@ -20,19 +22,45 @@ if TYPE_CHECKING:
     from pytest_shiftedx.records.variants import Variant
 
 
+@dataclass
+class Watch:
+    """When the server is next asked whether it still has the same weights, by `time.monotonic`."""
+
+    due: float = 0.0
+
+
 @dataclass(frozen=True)
 class Deployment:
     client: Client
     dialect: Dialect
     model: str
     facts: ServerFacts
+    others: tuple[str, ...] = ()
+    """The other models that the server lists. Only the requests before a run know them."""
+    watch: Watch = field(default_factory=Watch, compare=False)
+
+    def adjusted(self, **changes: Any) -> Deployment:
+        facts = self.facts.model_copy()
+        facts.adjust(**changes)
+        return replace(self, facts=facts)
+
+    def describe_again(self) -> ServerFacts:
+        """Return what the server says of the model now."""
+        listing = _list_models(self.client)
+        served = _upstream(listing, self.client, self.model) or _Served(self.client, listing, self.model)
+        return self.dialect.facts(served.client, served.model, served.entry(self.dialect))
 
     @property
     def wire_model(self) -> str:
-        return self.dialect.wire_model(self.model, self.facts)
+        return self.facts.adjusted.model_name or self.dialect.wire_model(self.model, self.facts)
 
     def cannot_take(self, field: str) -> str | None:
         return self.dialect.cannot_take(self.dialect.spellings.get(field, field))
+
+    def refuses(self, field: str, value: Any) -> str | None:
+        """Return why a request cannot give the field this value, if the server was found to refuse it."""
+        fixed, field = self.facts.adjusted.fixed_fields, self.dialect.spellings.get(field, field)
+        return "the server does not let it be set" if fixed.get(field, value) != value else None
 
     def as_applied(self, variant: Variant) -> Variant:
         """Return the variant with the reasoning effort that the server's template will see."""
@@ -42,20 +70,63 @@ class Deployment:
         return variant.model_copy(update={"reasoning_effort": effort})
 
 
+@dataclass(frozen=True)
+class _Served:
+    """A model as one server lists it."""
+
+    client: Client
+    listing: Listing
+    model: str
+
+    def entries(self, dialect: Dialect) -> list[dict[str, Any]]:
+        return [
+            entry
+            for entry in self.listing.models
+            if any(dialect.same_model(self.model, name) for name in _names(entry))
+        ]
+
+    def entry(self, dialect: Dialect) -> dict[str, Any]:
+        entries = self.entries(dialect)
+        return next((entry for entry in entries if entry.get("id") == self.model), next(iter(entries), {}))
+
+
 def discover(client: Client, model: str | None, dialect: str | None, hooks: pluggy.HookRelay) -> Deployment:
     named = find_dialect(dialect, hooks) if dialect else None
     listing = _list_models(client)
-    found = named or next(
-        (kind() for kind in _dialects(hooks) if kind.recognises(listing, client)), Dialect()
-    )
-    model = model or _only_model(found.default_models(listing), client)
-    entries = [
-        entry for entry in listing.models if any(found.same_model(model, name) for name in _names(entry))
-    ]
-    entry = next((entry for entry in entries if entry.get("id") == model), entries[0] if entries else {})
-    facts = found.facts(client, model, entry)
-    facts.model_listed = bool(entries) if listing.models else None
-    return Deployment(client, found, model, facts)
+    found = named or _recognise(listing, client, hooks)
+    model = model or _only_model(found.loaded_models(client) or found.default_models(listing), client)
+    listed = _Served(client, listing, model)
+    if upstream := _upstream(listing, client, model):
+        found = named or _recognise(upstream.listing, upstream.client, hooks)
+    served = upstream or listed
+    facts = found.facts(served.client, served.model, served.entry(found))
+    facts.adjust()
+    found.read_template(served.client, served.model, served.entry(found), facts)
+    own = listed.entries(found)
+    facts.model_listed = bool(own) if listing.models else None
+    others = [name for entry in listing.models if entry not in own for name in _names(entry)]
+    others = [name for name in others if name != served.model]
+    return Deployment(client, found, model, facts, tuple(others))
+
+
+def _recognise(listing: Listing, client: Client, hooks: pluggy.HookRelay) -> Dialect:
+    return next((kind() for kind in _dialects(hooks) if kind.recognises(listing, client)), Dialect())
+
+
+def _upstream(listing: Listing, client: Client, model: str) -> _Served | None:
+    """Return the server that llama-swap starts for the model, which asking for it loads."""
+    if not listing.is_owned_by("llama-swap"):
+        return None
+    upstream = client.under(f"/upstream/{quote(model)}")
+    try:
+        page = upstream.page(MODELS, loads=True)
+    except EndpointError:
+        return None
+    models = objects(at(page.body, "data"))
+    if page.status != 200 or not models:
+        return None
+    name = label(models[0].get("id")) if len(models) == 1 else None
+    return _Served(upstream, Listing(page.headers, models), name or model)
 
 
 def find_dialect(name: str, hooks: pluggy.HookRelay) -> Dialect:
@@ -89,7 +160,7 @@ def _names(entry: dict[str, object]) -> list[str]:
 
 def _list_models(client: Client) -> Listing:
     try:
-        page = client.page("/v1/models")
+        page = client.page(MODELS)
     except DeadlinePassed as error:
         raise Unreachable(f"{client.url} accepts connections but does not answer: {error}") from None
     except Unreachable:
@@ -109,7 +180,7 @@ def _only_model(names: list[str], client: Client) -> str:
         return names[0]
     if not names:
         raise InputError(
-            f"{client.url}/v1/models lists no model; check the URL, or name one with the model option"
+            f"{client.listing_url} lists no model; check the URL, or name one with the model option"
         )
     listed = excerpt(", ".join(names), 500)
     raise InputError(f"{client.url} serves several models; name one with the model option: {listed}")

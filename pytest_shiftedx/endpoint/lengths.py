@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from pytest_shiftedx.endpoint.probes import no, unknown, yes
 from pytest_shiftedx.endpoint.requester import Requester, nonce, probe_prompt
+from pytest_shiftedx.endpoint.templates import as_parts
 from pytest_shiftedx.errors import EndpointError, Invalid
 
 if TYPE_CHECKING:
@@ -20,6 +21,9 @@ TRUNCATION = "silent-truncation"
 # Another template, or a slightly different tokenizer, explains a shortfall up to the larger of these.
 TEMPLATE_TOKENS = 32
 TOKENIZER_SHARE = 0.02
+# With no window to go by, a shortfall must be plain: some tokenizers merge common words.
+FEWEST_TOKENS_A_WORD = 0.75
+SMALLEST_WINDOW = 128
 
 # Rare words, numbers and marks, on which different vocabularies disagree.
 _SAMPLE = (
@@ -32,7 +36,7 @@ _CACHE = "cached tokens are left out of the count"
 def counts_match_tokenizer(requester: Requester, tokenizer: Tokenizer) -> Finding:
     """One short request, so that a wrong tokenizer is found before a long prompt is sent."""
     prompt = probe_prompt(_SAMPLE)
-    expected = tokenizer.count(prompt.messages, requester.deployment.as_applied(requester.variant))
+    expected = tokenizer.count(prompt.messages, requester.template_variant)
     telemetry = requester.ask(prompt).telemetry
     reported = telemetry.prompt_tokens
     if reported is None:
@@ -60,10 +64,20 @@ def length_fault(requester: Requester, prompt: Prompt, telemetry: Telemetry) -> 
 def _evident_truncation(requester: Requester, prompt: Prompt, seen: Telemetry) -> Invalid | None:
     """Judge a prompt that no tokenizer has counted, by the rule that a word is at least one token."""
     window, reported = requester.deployment.facts.context_window, seen.prompt_tokens
-    if not window or not reported or reported > window:
+    if not reported or (window and reported > window):
         return None
-    texts = (message.get("content") for message in prompt.messages)
-    words = sum(len(text.split()) for text in texts if isinstance(text, str))
+    words = _words(prompt)
+    if not window:
+        counted = reported + (seen.cached_tokens or 0)
+        if counted < SMALLEST_WINDOW or counted > words * FEWEST_TOKENS_A_WORD:
+            return None
+        if _cache_evidence(requester, words, seen):
+            return None
+        return Invalid(
+            TRUNCATION,
+            f"sent a prompt of {words} words, but the server reports {reported} tokens; "
+            "likely cause: truncation to a smaller context window; raise it on the server",
+        )
     falls_short = words > max(reported + (seen.cached_tokens or 0), window // 2)
     if reported == window or (
         falls_short and (words > window or not _cache_evidence(requester, words, seen))
@@ -74,6 +88,11 @@ def _evident_truncation(requester: Requester, prompt: Prompt, seen: Telemetry) -
             f"likely cause: truncation, since the context window is {window} tokens",
         )
     return None
+
+
+def _words(prompt: Prompt) -> int:
+    parts = (part for message in prompt.messages for part in as_parts(message.get("content") or ""))
+    return sum(len(part["text"].split()) for part in parts if part.get("type") == "text")
 
 
 def _explain(

@@ -6,13 +6,17 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.discovery import Deployment, refused_key
+from pytest_shiftedx.endpoint.identity import as_started, model_identity
 from pytest_shiftedx.endpoint.probes import no, thinking_switch_works, unknown, yes
-from pytest_shiftedx.endpoint.requester import Exchange, Requester, nonce, probe_prompt
+from pytest_shiftedx.endpoint.refusals import fit_requests, try_request
+from pytest_shiftedx.endpoint.requester import Exchange, Requester
+from pytest_shiftedx.endpoint.templates import THINKING_SWITCHES, USUAL_SWITCH, find_date
 from pytest_shiftedx.endpoint.transport import DeadlinePassed
 from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:
+    from pytest_shiftedx.endpoint.tokenizer import Tokenizer
     from pytest_shiftedx.records.manifest import Finding
 
 
@@ -25,28 +29,52 @@ class PreflightResult:
     """Why the server did not generate, if it did not."""
 
 
+REQUEST_FORMAT = "request-format"
+
+
 def run_preflight(
-    deployment: Deployment, request: dict[str, Any], stream: bool | None, timeout: float | None = None
+    deployment: Deployment,
+    request: dict[str, Any],
+    stream: bool | None,
+    timeout: float | None = None,
+    *,
+    resuming: bool = False,
 ) -> tuple[Deployment, bool, dict[str, Finding]]:
-    """Return the deployment with its facts completed, whether to stream, and the findings."""
+    """Return the deployment with its facts completed, whether to stream, and the findings.
+
+    When `resuming`, the name that requests carry and the name of the thinking switch stay as they are.
+    """
     check_request(deployment, request)
     requester = Requester(deployment, request, stream=stream is not False, timeout=timeout)
-    preflight = first_requests(requester, may_stop_streaming=stream is None)
+    preflight = first_requests(requester, may_stop_streaming=stream is None, resuming=resuming)
     if (identity := preflight.findings["model"]).answer == "no":
         raise InputError(f"{identity.evidence}. Load that model, or name the one that is served")
     return preflight.requester.deployment, preflight.requester.stream, preflight.findings
 
 
-def first_requests(requester: Requester, *, may_stop_streaming: bool) -> PreflightResult:
+def with_tokenizer(deployment: Deployment, tokenizer: Tokenizer) -> Deployment:
+    """Take what the chat template needs from the tokenizer's, where the server does not show its own."""
+    facts = deployment.facts.model_copy()
+    if facts.template_has_date is None:
+        find_date(facts, tokenizer.template, may_pin=deployment.dialect.takes_template_settings)
+    if tokenizer.lacks_system_role:
+        facts.adjust(system_in_user_turn=True)
+    return replace(deployment, facts=facts)
+
+
+def first_requests(
+    requester: Requester, *, may_stop_streaming: bool, resuming: bool = False
+) -> PreflightResult:
     findings: dict[str, Finding] = {}
-    first = _try_request(requester)
+    requester = replace(requester, seed=0)  # as cases do, since a server may refuse one
+    requester, first = _first_request(requester if resuming else as_started(requester))
     if requester.stream:
         if _is_worth_another_try(first):
-            first = _try_request(requester)  # one mishap must not cost a whole run its timings
+            requester, first = _first_request(requester)  # one mishap must not cost a whole run its timings
         findings["stream-usage"] = _usage_in_stream(first)
         if may_stop_streaming and findings["stream-usage"].answer != "yes":
             if _is_worth_another_try(first):
-                first = _try_request(replace(requester, stream=False))
+                requester, first = _first_request(replace(requester, stream=False))
             # If nothing answered, go by the runtime: every one that we know by name has usage in its streams.
             by_runtime = isinstance(first, EndpointError) and requester.deployment.dialect.name != "openai"
             requester = replace(requester, stream=by_runtime)
@@ -55,16 +83,21 @@ def first_requests(requester: Requester, *, may_stop_streaming: bool) -> Preflig
             requester, findings | {"model": unknown(f"a first request failed: {first}")}, first
         )
 
-    findings["model"] = _model_identity(requester, first)
-    deployment, facts = requester.deployment, requester.deployment.facts.model_copy()
-    dialect, client = deployment.dialect, deployment.client
+    findings["model"] = model_identity(requester, first)
+    deployment = replace(requester.deployment, facts=requester.deployment.facts.model_copy())
+    dialect, client, facts = deployment.dialect, deployment.client, deployment.facts
+    requester = replace(requester, deployment=deployment)
+    facts.served_model = first.completion.model
     facts.context_window = facts.context_window or dialect.loaded_window(client, deployment.model)
+    changes = "; ".join(facts.adjusted.changes())
+    findings[REQUEST_FORMAT] = no(changes) if changes else yes("requests are sent unchanged")
     if sampler := dialect.sampler_is_neutral(client, deployment.model):
-        findings["sampler"] = sampler
+        kept = sorted(facts.adjusted.fixed_fields.keys() & dialect.defaults.keys())
+        findings["sampler"] = unknown(f"no request sets {', '.join(kept)}") if kept else sampler
     if facts.thinking_switch is None:
-        findings["thinking-switch"] = _thinking_switch(requester)
+        findings["thinking-switch"] = _thinking_switch(requester) if resuming else _find_switch(requester)
         facts.thinking_switch = {"yes": True, "no": False}.get(findings["thinking-switch"].answer)
-    return PreflightResult(replace(requester, deployment=replace(deployment, facts=facts)), findings)
+    return PreflightResult(requester, findings)
 
 
 def _is_worth_another_try(answer: Exchange | EndpointError) -> bool:
@@ -82,32 +115,13 @@ def check_request(deployment: Deployment, request: dict[str, Any]) -> None:
         raise InputError(f"the request fields do not suit {deployment.dialect.name}: {error}") from None
 
 
-def _model_identity(requester: Requester, first: Exchange) -> Finding:
-    deployment = requester.deployment
-    model, listed = excerpt(deployment.model), deployment.facts.model_listed
-    if first.fault and first.fault.rule == "wrong-model":
-        return no(str(first.fault))
-    if listed:
-        return yes(f"the server lists '{model}', and no reply names another model")
-    if listed is False and not deployment.dialect.loads_any_name:
-        made_up = replace(requester, deployment=replace(deployment, model=f"no-such-model-{nonce()}"))
-        answer = _try_request(made_up, keyed=False)
-        if isinstance(answer, Exchange):
-            return no(f"the server lists other models than '{model}', and it answers to any name")
-        if answer.is_refusal or answer.status == 404:
-            return yes(f"the server answers to '{model}' and refuses a made-up name")
-    return unknown(f"the server does not list '{model}', so its identity is only declared")
-
-
-def _try_request(requester: Requester, *, keyed: bool = True) -> Exchange | EndpointError:
-    try:
-        return requester.send(requester.prepare(probe_prompt()))
-    except Unreachable:
-        raise
-    except EndpointError as error:
-        if keyed and error.status in (401, 403):
-            raise refused_key(requester.deployment.client, str(error)) from None
-        return error
+def _first_request(requester: Requester) -> tuple[Requester, Exchange | EndpointError]:
+    answer = try_request(requester)
+    if isinstance(answer, Exchange):
+        return requester, answer
+    if answer.status in (401, 403):
+        raise refused_key(requester.deployment.client, str(answer))
+    return fit_requests(requester, answer) or (requester, answer)
 
 
 def _usage_in_stream(first: Exchange | EndpointError) -> Finding:
@@ -117,6 +131,26 @@ def _usage_in_stream(first: Exchange | EndpointError) -> Finding:
         return no("the server answered a streamed request in one piece")
     tokens = first.reply.telemetry.prompt_tokens
     return yes(f"a stream reported {tokens} prompt tokens") if tokens else no("a stream reported no usage")
+
+
+def _find_switch(requester: Requester) -> Finding:
+    """Try every name for the switch at once and, if that has an effect, find the one that it comes from."""
+
+    def named(*names: str) -> Finding:
+        deployment = requester.deployment.adjusted(thinking_variables=list(names))
+        return _thinking_switch(replace(requester, deployment=deployment))
+
+    others = [name for name in THINKING_SWITCHES if name != USUAL_SWITCH]
+    together = named(*others)
+    if together.answer != "yes":
+        return named() if "refused" in together.evidence else together
+    if (usual := named()).answer == "yes":
+        return usual
+    for name in others:
+        if (finding := named(name)).answer == "yes":
+            requester.deployment.facts.adjust(thinking_variables=[name])
+            return yes(f"it is called {name}: {finding.evidence}")
+    return unknown("the switches have an effect together, but none has alone")
 
 
 def _thinking_switch(requester: Requester, may_retry: bool = True) -> Finding:

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_shiftedx.endpoint.messages import Reply
-from pytest_shiftedx.endpoint.reasoning import split_thinking
-from pytest_shiftedx.endpoint.requester import Requester, nonce, probe_prompt
+from pytest_shiftedx.endpoint.reasoning import has_thinking_markup
+from pytest_shiftedx.endpoint.requester import Exchange, Requester, nonce, probe_prompt
 from pytest_shiftedx.errors import EndpointError, Invalid
 from pytest_shiftedx.records.manifest import Finding
 
@@ -19,6 +19,8 @@ from pytest_shiftedx.records.manifest import Finding
 PLACEHOLDER_TOKENS = 15
 COLOURS = {"green": (0, 160, 0), "purple": (128, 0, 160)}
 IMAGE_SIDE = 224
+# Room for a short thought about saying OK.
+THOUGHT_TOKENS = 96
 _NO_COUNTS = "the server reports no prompt_tokens to compare"
 
 
@@ -116,30 +118,42 @@ def _plain_png(rgb: tuple[int, int, int]) -> bytes:
 
 def thinking_switch_works(requester: Requester, max_tokens: int = 1) -> Finding:
     """A switch that works changes the prompt, or whether the reply starts with reasoning."""
-    replies = []
-    for thinking, lead in ((True, "1."), (False, "2.")):  # digits cost the same in every tokenizer
-        switched = replace(requester, variant=requester.variant.model_copy(update={"thinking": thinking}))
-        try:
-            exchange = switched.send(
-                switched.prepare(probe_prompt(lead=lead, request={"max_tokens": max_tokens}))
-            )
-        except Invalid as error:
-            return no(str(error))
-        except EndpointError as error:
-            if error.is_refusal:
-                return no(f"the switch is refused: {error}")
-            raise
-        replies.append(exchange)
-    on, off = (exchange.reply.telemetry for exchange in replies)
-    if off.thought:
+    try:
+        on, off = (_ask_switched(requester, thinking, max_tokens) for thinking in (True, False))
+        counts = on.reply.telemetry.prompt_tokens, off.reply.telemetry.prompt_tokens
+        if counts[0] == counts[1] and _is_cut(on) and not (_opens_thought(on) or _opens_thought(off)):
+            # GLM's switch swaps one token for another, and its thought shows only where it is closed.
+            on, off = (_ask_switched(requester, thinking, THOUGHT_TOKENS) for thinking in (True, False))
+    except Invalid as error:
+        return no(str(error))
+    except EndpointError as error:
+        if error.is_refusal:
+            return no(f"the switch is refused: {error}")
+        raise
+    if off.reply.telemetry.thought:
         return no("the reply holds reasoning with thinking off")
-    if on.prompt_tokens != off.prompt_tokens:
-        return yes(
-            f"the prompt has {on.prompt_tokens} tokens with thinking on and {off.prompt_tokens} with it off"
-        )
-    opened = split_thinking(replies[0].completion.content)[1] != replies[0].completion.content
-    if opened or replies[0].completion.reasoning.strip():
+    if counts[0] != counts[1]:
+        return yes(f"the prompt has {counts[0]} tokens with thinking on and {counts[1]} with it off")
+    if _opens_thought(on):
         return yes("the reply holds reasoning only with thinking on")
-    if on.prompt_tokens is None:
+    if counts[0] is None:
         return unknown(_NO_COUNTS)
-    return no(f"on or off, the prompt has {on.prompt_tokens} tokens and the reply holds no reasoning")
+    evidence = f"on or off, the prompt has {counts[0]} tokens"
+    if _is_cut(on):
+        return unknown(f"{evidence}, and the reply is too long to tell whether it starts with a thought")
+    return no(f"{evidence} and the reply holds no reasoning")
+
+
+def _ask_switched(requester: Requester, thinking: bool, max_tokens: int) -> Exchange:
+    switched = replace(requester, variant=requester.variant.model_copy(update={"thinking": thinking}))
+    lead = "1." if thinking else "2."  # digits cost the same in every tokenizer
+    return switched.send(switched.prepare(probe_prompt(lead=lead, request={"max_tokens": max_tokens})))
+
+
+def _opens_thought(exchange: Exchange) -> bool:
+    completion = exchange.completion
+    return has_thinking_markup(completion.content) or bool(completion.reasoning.strip())
+
+
+def _is_cut(exchange: Exchange) -> bool:
+    return exchange.completion.finish_reason == "length"

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.confirmation import other_model, unapplied_setting
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.endpoint.reasoning import split_thinking
+from pytest_shiftedx.endpoint.reasoning import has_thinking_markup, has_unmarked_thought, split_thinking
+from pytest_shiftedx.endpoint.templates import for_template, system_in_user_turn
 from pytest_shiftedx.endpoint.timing import measure
-from pytest_shiftedx.errors import Invalid, Skipped
+from pytest_shiftedx.endpoint.values import at, count
+from pytest_shiftedx.errors import EndpointError, Invalid, Skipped
 from pytest_shiftedx.records.variants import Variant
 from pytest_shiftedx.records.workload import DEFAULT_REQUEST, refuse_reserved
 from pytest_shiftedx.text import excerpt
@@ -80,16 +82,26 @@ class Requester:
             fields[name] = fields[name] | value if both_objects else value
         return fields
 
+    @property
+    def template_variant(self) -> Variant:
+        """The variant as the chat template sees it, by which a tokenizer counts as the server does."""
+        return for_template(self.deployment.as_applied(self.variant), self.request, self.deployment.facts)
+
     def prepare(self, prompt: Prompt) -> Request:
         dialect = self.deployment.dialect
         refuse_reserved(prompt.request)
         self._refuse_idle_fields(prompt)
         fields = self.fields(prompt.request)
-        body: Fields = {"model": self.deployment.wire_model, "messages": prompt.messages}
+        adjusted = self.deployment.facts.adjusted
+        fields["max_tokens"] = max(fields["max_tokens"], adjusted.least_output_tokens)
+        messages = system_in_user_turn(prompt.messages) if adjusted.system_in_user_turn else prompt.messages
+        body: Fields = {"model": self.deployment.wire_model, "messages": messages}
         body |= {"tools": prompt.tools} if prompt.tools else {}
         wire = dialect.wire_fields(fields)
         wire = dialect.cache_bypass() | wire if self._avoids_cache(prompt) else dialect.for_cache_reuse(wire)
-        body |= {name: value for name, value in wire.items() if value is not None}
+        renamed = {"max_tokens": adjusted.length_field}
+        wire |= adjusted.fixed_fields
+        body |= {renamed.get(name, name): value for name, value in wire.items() if value is not None}
         body["stream"] = self.stream and (dialect.streams_logprobs or not body.get("logprobs"))
         if body["stream"]:
             body["stream_options"] = {"include_usage": True}
@@ -101,6 +113,9 @@ class Requester:
             dialect.cache_bypass_headers if self._avoids_cache(request.prompt) else {}
         )
         completion = client.complete(request.body, headers, self.timeout or default_deadline(request))
+        if _has_gaps_in_logprobs(completion):
+            whole = replace(self, stream=False).prepare(request.prompt)
+            completion = client.complete(whole.body, headers, self.timeout or default_deadline(request))
         fault = None
         if why := other_model(self.deployment, completion):
             fault = Invalid("wrong-model", excerpt(client.redact(why), 500))
@@ -122,8 +137,8 @@ class Requester:
         return self.avoid_cache and not prompt.shares_prefix
 
     def _refuse_idle_fields(self, prompt: Prompt) -> None:
-        for name in self.variant.request:
-            if why := self.deployment.cannot_take(name):
+        for name, value in self.variant.request.items():
+            if why := self.deployment.cannot_take(name) or self.deployment.refuses(name, value):
                 raise Invalid("variant-not-applied", f"the variant sets {name}, but {why}")
         for name, value in prompt.request.items():
             # Turning off what the runtime lacks is harmless, and a reply shows whether it has logprobs.
@@ -139,10 +154,17 @@ class Requester:
         if past_budget > BUDGET_OVERSHOOT:
             completion.faults.add("output-cap-ignored")
         must_think = self.variant.thinking and self.deployment.facts.thinking_switch is not False
-        has_markup = start or thinking or completion.reasoning or completion.tool_calls
+        has_markup = (
+            start or has_thinking_markup(completion.content) or completion.reasoning or completion.tool_calls
+        )
         if must_think and truncated and not has_markup:
             # The template opened the thought, and the budget ran out before the model closed it.
             thinking, answer, telemetry.first_answer_s = answer, "", None
+        if self.variant.thinking and has_unmarked_thought(answer):
+            raise EndpointError(
+                "the server strips the tokens that end a thought, so the answer cannot be told from it; "
+                "turn on its reasoning parser, or run with thinking off"
+            )
         reasoning = "\n".join(filter(None, [completion.reasoning, thinking]))
         if dialect.hides_cache_hit(request.prompt) and telemetry.cached_tokens is None:
             telemetry.warm_cache, telemetry.prefill_tok_s = True, None
@@ -166,6 +188,13 @@ class Requester:
             truncated=truncated,
             telemetry=telemetry,
         )
+
+
+def _has_gaps_in_logprobs(completion: Completion) -> bool:
+    """Whether a stream left some tokens out, as llama-server's do. The end token need not be listed."""
+    written = count(at(completion.extras, "usage", "completion_tokens")) or 0
+    listed = len(completion.logprobs)
+    return completion.streamed and 0 < listed < written - (completion.finish_reason != "length")
 
 
 def default_deadline(request: Request) -> float:

@@ -6,10 +6,12 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
-from pytest_shiftedx.endpoint.messages import Message, Prompt
+from pytest_shiftedx.endpoint.messages import Message
+from pytest_shiftedx.endpoint.templates import TRIAL_MESSAGES, system_in_user_turn
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.files import explained, from_home
 from pytest_shiftedx.records.manifest import TokenizerFacts
@@ -18,8 +20,7 @@ from pytest_shiftedx.text import excerpt
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _WANTED = "give the model's folder with tokenizer.json, or its hub id (OWNER/NAME)"
-_TRIAL_TEXT = "Does this reach the model?"
-_TRIAL = Prompt.of("Be brief.", _TRIAL_TEXT).messages
+_SYSTEM_TEXT, _USER_TEXT = (message["content"] for message in TRIAL_MESSAGES)
 
 
 @contextmanager
@@ -79,16 +80,32 @@ class Tokenizer:
         self._backend.no_padding()
         if not pretrained.chat_template:
             raise InputError(f"tokenizer {source}: has no chat template; use the instruct model's tokenizer")
-        # Some vision models' templates read only a list of parts, which is what servers then give them.
-        self._needs_parts = False
-        self._needs_parts = _TRIAL_TEXT not in self.render(_TRIAL, Variant())
-        if _TRIAL_TEXT not in self.render(_TRIAL, Variant()):
-            raise InputError(f"tokenizer {source}: its chat template leaves out the user's message")
+        self.template: str = pretrained.get_chat_template()
+        self.lacks_system_role = self._needs_parts = False
+        self._fit_messages()
         self.facts = TokenizerFacts(
             source=source,
             sha256=_sha256(self._backend.to_str()),
-            template_sha256=_sha256(pretrained.get_chat_template()),
+            template_sha256=_sha256(self.template),
         )
+
+    def _fit_messages(self) -> None:
+        """Find the form in which both the system's and the user's text reach the prompt.
+
+        Some templates refuse or drop a system message. Some vision models' read only a list of parts, which
+        is what servers then give them.
+        """
+        failures = []
+        for self.lacks_system_role, self._needs_parts in product((False, True), repeat=2):
+            try:
+                rendered = self.render(TRIAL_MESSAGES, Variant())
+            except InputError as error:
+                failures.append(error)
+            else:
+                if _SYSTEM_TEXT in rendered and _USER_TEXT in rendered:
+                    return
+        dropped = InputError(f"tokenizer {self._source}: its chat template leaves out the user's message")
+        raise failures[0] if len(failures) == 4 else dropped
 
     @classmethod
     def load(cls, dir_or_id: str | Path) -> Self:
@@ -120,6 +137,7 @@ class Tokenizer:
         self, messages: list[Message], variant: Variant, tools: list[dict[str, Any]] | None = None
     ) -> str:
         switches = {"enable_thinking": variant.thinking, "reasoning_effort": variant.reasoning_effort}
+        messages = system_in_user_turn(messages) if self.lacks_system_role else messages
         try:
             rendered: str = self._pretrained.apply_chat_template(
                 [_in_parts(message) for message in messages] if self._needs_parts else messages,

@@ -45,7 +45,7 @@ class Controller:
         self.on_stop: Callable[[str], None] = lambda _: None
         self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
-        self._servers = Servers(settings, self._cleanup)
+        self._servers = Servers(settings, self._cleanup, self._say)
         self._tests: pytest.Session | None = None
         self._progress: Progress | None = None
         self._reports: list[RunReport] = []

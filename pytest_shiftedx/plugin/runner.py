@@ -9,6 +9,7 @@ from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.discovery import Deployment, find_dialect
 from pytest_shiftedx.endpoint.forcing.tracer import Tracer
+from pytest_shiftedx.endpoint.templates import for_template
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError, Skipped, Ungraded, Unreachable
 from pytest_shiftedx.lanes.case import Case, Grade
@@ -39,7 +40,8 @@ class CaseRunner:
         self._sandbox: Sandbox | None = None
         manifest = assignment.manifest
         self._variants = {
-            each.name: _for_template(each, manifest.request) for each in manifest.variants.variants
+            each.name: for_template(each, manifest.request, manifest.server)
+            for each in manifest.variants.variants
         }
         self._settled = dict(assignment.settled)
         self._findings: dict[str, Finding] = {}
@@ -253,12 +255,6 @@ class WatchedCase:
 
 def is_miss(error: BaseException) -> bool:
     return isinstance(error, AssertionError | pytest.fail.Exception)
-
-
-def _for_template(variant: Variant, request: dict[str, Any]) -> Variant:
-    """The tokenizer sees only the variant, but must render with the run's template settings too."""
-    shared = {key: request[key] for key in ["chat_template_kwargs"] if key in request}
-    return variant.model_copy(update={"request": shared | variant.request})
 
 
 def _translated(error: BaseException | None, attempt: Attempt) -> BaseException | None:

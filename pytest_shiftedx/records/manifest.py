@@ -30,6 +30,7 @@ Declaration = Literal[
 Profile = Literal["auto", "text", "vision"]
 AgenticSet = Literal["core", "expanded", "repo"]
 AgenticProfile = Literal["baseline", "shiftedx-harness-v1"]
+ThinkingVariable = Literal["thinking", "thinking_budget", "thinking_mode", "reasoning", "disable_reasoning"]
 Gate = Literal["significant", "non-inferior", "zero-regression"]
 
 
@@ -62,14 +63,47 @@ class WorkloadFacts(Record):
     """Each lane's settings, with its defaults filled in."""
 
 
+class Adjustments(Record):
+    """How requests are fitted to what the server and its chat template take."""
+
+    length_field: Literal["max_tokens", "max_completion_tokens"] = "max_tokens"
+    least_output_tokens: PositiveInt = 1
+    """The smallest output budget that the server takes. It lengthens probes."""
+    fixed_fields: dict[str, Any] = {}
+    """Request fields that always have this value. Null leaves the field out."""
+    system_in_user_turn: bool = False
+    thinking_variables: list[ThinkingVariable] = []
+    """The template's names for the thinking switch, where that is not enable_thinking."""
+    pinned_date: dict[str, str] = {}
+    """The template variables that are given a fixed day, in the place of today."""
+    model_name: str | None = None
+    """The name that requests carry, where the model's own would load it again without its adapter."""
+
+    def changes(self) -> list[str]:
+        """Return, in words, each way in which the requests depart from what a case asks for."""
+        found = [
+            f"{name} is left out" if value is None else f"{name} is always {value}"
+            for name, value in sorted(self.fixed_fields.items())
+        ]
+        if self.length_field != "max_tokens":
+            found.append(f"max_tokens is sent as {self.length_field}")
+        if self.system_in_user_turn:
+            found.append("the system message joins the user's turn")
+        return found
+
+
 class ServerFacts(Record):
     """What the server said of itself. Null is unknown."""
 
     model_listed: bool | None = None
     """Whether the server lists the model that was asked for. If not, its identity is only declared."""
+    served_model: str | None = None
+    """The name in the server's replies, which may be another than the one that it lists."""
     build: str | None = None
     context_window: PositiveInt | None = None
     template_sha256: str | None = None
+    template_has_date: bool | None = None
+    """Whether the chat template can write today's date into a prompt."""
     weights: str | None = None
     """A digest or description that changes with the loaded weights."""
     weights_path: str | None = None
@@ -86,6 +120,15 @@ class ServerFacts(Record):
     default_effort: str | None = None
     vision: bool | None = None
     kv_cache: str | None = None
+    adjustments: Adjustments | None = None
+    """Null in runs that did not record them, and so made none."""
+
+    @property
+    def adjusted(self) -> Adjustments:
+        return self.adjustments or Adjustments()
+
+    def adjust(self, **changes: Any) -> None:
+        self.adjustments = self.adjusted.model_copy(update=changes)
 
 
 def same_path(one: str, other: str) -> bool:

@@ -10,9 +10,10 @@ from typing import Any
 
 from pytest_shiftedx import __version__
 from pytest_shiftedx.endpoint.discovery import Deployment
+from pytest_shiftedx.endpoint.preflight import REQUEST_FORMAT
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.records.base import now
-from pytest_shiftedx.records.manifest import Manifest, ServerFacts, same_path
+from pytest_shiftedx.records.base import fingerprint, now
+from pytest_shiftedx.records.manifest import Adjustments, Manifest, ServerFacts, same_path
 from pytest_shiftedx.run.plan import Plan
 from pytest_shiftedx.run.settings import Settings
 
@@ -80,6 +81,38 @@ def require_identical(replicas: list[Deployment]) -> None:
             )
 
 
+def model_digest(manifest: Manifest) -> str:
+    """Return a short digest of all that tells which model answered."""
+    return fingerprint(_identity(manifest))[:12]
+
+
+def require_expected_model(manifest: Manifest, digest: str | None, rerun_of: Manifest | None) -> None:
+    """Refuse a rerun that another model would answer, as when another quant is served on the same port."""
+    now = _identity(manifest)
+    if rerun_of:
+        before = _identity(rerun_of)
+        now = _identity(manifest.model_copy(update={"server": _filled_in(manifest.server, rerun_of.server)}))
+        if found := list(_differences(before, {key: now[key] for key in before})):
+            advice = "Serve that model again, or name another output to ask this one."
+            raise InputError(
+                "\n".join(["another model answers than in the run that is rerun:", *found, advice])
+            )
+    # A server that did not answer has told too little, and its cases will say so.
+    elif digest and REQUEST_FORMAT in manifest.probes and digest != model_digest(manifest):
+        told = [f"  {key}: {json.dumps(value)}" for key, value in now.items()]
+        advice = "Serve that model again, or leave out --shiftedx-expect-model to ask this one."
+        raise InputError(
+            "\n".join(["another model answers than in the run that is rerun. Now it is:", *told, advice])
+        )
+
+
+def adjustments_so_far(earlier: ServerFacts, now: ServerFacts) -> Adjustments | None:
+    """Return how a resumed run was asking. One that recorded none left the server's penalties on."""
+    if earlier.adjustments is None and now.penalties:
+        return Adjustments(fixed_fields=dict.fromkeys(now.penalties))
+    return earlier.adjustments
+
+
 def resumed(earlier: Manifest, current: Manifest, path: Path) -> Manifest:
     """Return the manifest to carry on with. What the user leaves unsaid this time stays as it was."""
     given = current.limits.model_dump(exclude_unset=True)
@@ -108,8 +141,10 @@ def resumed(earlier: Manifest, current: Manifest, path: Path) -> Manifest:
             "plan": earlier.plan,
         }
     )
-    known = carried.model_copy(update={"server": earlier.server, "tokenizer": earlier.tokenizer})
-    before = _terms(earlier) | _evidence(known)
+    known = carried.model_copy(
+        update={"server": earlier.server, "tokenizer": earlier.tokenizer, "probes": earlier.probes}
+    )
+    before = _evidence(known) | _terms(earlier)
     after = _terms(carried) | {key: value for key, value in _evidence(carried).items() if key in before}
     found = list(_differences(before, after))
     hashes = {(case.lane, case.case_id): case.case_hash for case in earlier.plan}
@@ -124,8 +159,9 @@ def resumed(earlier: Manifest, current: Manifest, path: Path) -> Manifest:
 
 def _filled_in(facts: ServerFacts, earlier: ServerFacts) -> ServerFacts:
     known = {name: value for name, value in facts if value is not None}
-    if facts.weights_path and earlier.weights_path and same_path(facts.weights_path, earlier.weights_path):
-        del known["weights_path"]
+    for name in ("weights_path", "served_model"):
+        if name in known and (before := getattr(earlier, name)) and same_path(known[name], before):
+            del known[name]
     return earlier.model_copy(update=known)
 
 
@@ -154,6 +190,19 @@ def _terms(manifest: Manifest) -> dict[str, Any]:
     }
 
 
+def _identity(manifest: Manifest) -> dict[str, Any]:
+    server = manifest.server
+    told = {
+        "model": manifest.model,
+        "the name in the server's replies": server.served_model,
+        "the server's weights": server.weights,
+        "the server's weights file": server.weights_path,
+        "the type of the server's weights": server.weights_type,
+        "the server's adapters": server.adapters,
+    }
+    return {key: value for key, value in told.items() if value is not None}
+
+
 def _evidence(manifest: Manifest) -> dict[str, Any]:
     """What not every session gets to know."""
     tokenizer, server = manifest.tokenizer, manifest.server
@@ -162,10 +211,8 @@ def _evidence(manifest: Manifest) -> dict[str, Any]:
         "chat template": tokenizer and tokenizer.template_sha256,
         "the server's chat template": server.template_sha256,
         "the server's build": server.build,
-        "the server's weights": server.weights,
-        "the server's weights file": server.weights_path,
-        "the type of the server's weights": server.weights_type,
-        "the server's adapters": server.adapters,
+        **_identity(manifest),
+        "how requests are changed": (found := manifest.probes.get(REQUEST_FORMAT)) and found.evidence,
         "the server's KV cache": server.kv_cache,
     }
     return {key: value for key, value in evidence.items() if value is not None}

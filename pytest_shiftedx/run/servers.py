@@ -1,6 +1,6 @@
 """Starts model servers, and connects a run to the ones that it was given."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,23 +41,28 @@ def start_server(command: str, log: Path | None = None) -> Iterator["LaunchedSer
 class Servers:
     """The replicas of one session. A server that it starts is stopped with `cleanup`."""
 
-    def __init__(self, settings: Settings, cleanup: ExitStack) -> None:
+    def __init__(self, settings: Settings, cleanup: ExitStack, say: Callable[[str], None] = print) -> None:
+        self.say = say
+        """Tells the user of a wait, or of a change to the requests."""
         self._settings = settings
         self._cleanup = cleanup
         self._launched: LaunchedServer | None = None
         self._clients: list[Client] = []
 
-    def connect(self, hooks: HookRelay) -> list[Deployment]:
+    def connect(self, hooks: HookRelay, dialect: str | None = None) -> list[Deployment]:
+        """`dialect` takes the place of detection, unless the settings name one."""
         settings = self._settings
         for url in settings.endpoint or [self._launch()]:
-            client = Client(url, settings.api_key_env)
+            client = Client(url, settings.api_key_env, say=self.say)
             self._cleanup.callback(client.close)
             if any(client.url == other.url for other in self._clients):
                 raise InputError(f"--shiftedx-endpoint: {client.url} is given twice")
             self._clients.append(client)
         if self._launched:
             self._launched.wait_until_ready()
-        replicas = [discover(client, settings.model, settings.dialect, hooks) for client in self._clients]
+        replicas = [
+            discover(client, settings.model, settings.dialect or dialect, hooks) for client in self._clients
+        ]
         require_identical(replicas)
         return replicas
 

@@ -9,22 +9,32 @@ from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.early_stop import EarlyStop
 from pytest_shiftedx.analysis.rules import check_before_run
+from pytest_shiftedx.endpoint.dialect import Dialect
 from pytest_shiftedx.endpoint.discovery import Deployment
 from pytest_shiftedx.endpoint.forcing.tracer import references_of
-from pytest_shiftedx.endpoint.preflight import run_preflight
+from pytest_shiftedx.endpoint.preflight import run_preflight, with_tokenizer
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.records.files import load
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.protocol import Protocol, load_protocol
 from pytest_shiftedx.records.row import SETTLED, Row, RowKey
 from pytest_shiftedx.records.runs import Run, RunFiles, RunWriter, load_runs
 from pytest_shiftedx.records.summary import Violation
-from pytest_shiftedx.run.manifest import build_manifest, resumed, tokenizer_versions
+from pytest_shiftedx.run.manifest import (
+    adjustments_so_far,
+    build_manifest,
+    model_digest,
+    require_expected_model,
+    resumed,
+    tokenizer_versions,
+)
 from pytest_shiftedx.run.messages import Assignment, CaseMessage, Result
 from pytest_shiftedx.run.plan import Plan, with_default_thinking
 from pytest_shiftedx.run.prefill import probe_reuse
 from pytest_shiftedx.run.servers import Servers, tokenizer_of
 from pytest_shiftedx.run.settings import SWITCH_STATE, Settings
+from pytest_shiftedx.text import printable
 
 
 class ProtocolError(Exception):
@@ -146,7 +156,9 @@ def open_session(
     if baseline and earlier and baseline.rows[0].run_id == earlier.run_id:
         raise InputError(f"{settings.baseline}: this run is both the baseline and the output")
     tokenizer = Tokenizer.load(settings.tokenizer) if settings.tokenizer and wants_tokenizer else None
-    replicas = servers.connect(hooks)
+    # A run that began before its runtime had a dialect goes on without one.
+    is_generic = earlier and earlier.dialect == Dialect.name and earlier.server.adjustments is None
+    replicas = servers.connect(hooks, Dialect.name if is_generic else None)
 
     manifest = build_manifest(settings, plan, replicas)
     manifest.diagnostic = invocation.diagnostic
@@ -173,7 +185,10 @@ def open_session(
     # It may take a request to learn of a thinking switch. Until then, take the baseline's word for it.
     assumed = baseline.manifest.server.thinking_switch if baseline and baseline.manifest else None
     _check_protocol(_with_thinking(manifest, replicas[0], assumed), baseline, protocol, hooks)
-    replicas[0] = _run_preflight(manifest, replicas[0], settings, earlier)
+    replicas[0] = _run_preflight(manifest, replicas[0], settings, earlier, tokenizer)
+    require_expected_model(manifest, settings.expect_model, _rerun_of(settings.output, invocation))
+    if changes := manifest.server.adjusted.changes():
+        servers.say(f"requests are changed to suit the server: {printable('; '.join(changes))}")
     manifest = _with_thinking(manifest, replicas[0], None)
     _check_protocol(manifest, baseline, protocol, hooks)
     if not invocation.diagnostic:
@@ -187,6 +202,7 @@ def open_session(
         cleanup.callback(writer.close)
     if earlier:
         manifest = resumed(earlier, manifest, writer.files.path)
+    manifest.rerun_options.append(f"--shiftedx-expect-model={model_digest(manifest)}")
     writer.save(manifest)
     replicas = [replace(replica, facts=manifest.server) for replica in replicas]
     return Session(
@@ -223,19 +239,35 @@ def _open_output(path: Path, invocation: Invocation, cleanup: ExitStack) -> RunW
     return writer
 
 
+def _rerun_of(output: Path | None, invocation: Invocation) -> Manifest | None:
+    path = output and RunFiles(invocation.folder / output).manifest
+    return load(Manifest, path) if path and invocation.picked_by_id and path.exists() else None
+
+
 def _run_preflight(
-    manifest: Manifest, replica: Deployment, settings: Settings, earlier: Manifest | None
+    manifest: Manifest,
+    replica: Deployment,
+    settings: Settings,
+    earlier: Manifest | None,
+    tokenizer: Tokenizer | None,
 ) -> Deployment:
     stream = SWITCH_STATE[settings.stream]
     if stream is None and earlier:
         stream = earlier.stream
     replica = replace(replica, facts=manifest.server)
+    replica = with_tokenizer(replica, tokenizer) if tokenizer else replica
+    switches = replica.facts.adjusted.thinking_variables
+    if earlier:
+        replica.facts.adjustments = adjustments_so_far(earlier.server, replica.facts)
     replica, manifest.stream, manifest.probes = run_preflight(
-        replica, manifest.request, stream, settings.timeout
+        replica, manifest.request, stream, settings.timeout, resuming=earlier is not None
     )
     manifest.server = replica.facts
-    # A probe that failed, now or then, must not change how the rest of the run is asked.
-    if earlier and None in (replica.facts.thinking_switch, earlier.server.thinking_switch):
+    # Neither a probe that failed, now or then, nor a newer one may change how the rest of the run is asked.
+    if earlier and (
+        None in (replica.facts.thinking_switch, earlier.server.thinking_switch, earlier.server.adjustments)
+        or switches != earlier.server.adjusted.thinking_variables
+    ):
         manifest.server.thinking_switch = earlier.server.thinking_switch
     return replica
 

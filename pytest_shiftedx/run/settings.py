@@ -35,6 +35,7 @@ class Settings(Record):
     serve: str | None = None
     local: str | None = None
     model: str | None = None
+    expect_model: str | None = None
     dialect: str | None = None
     tokenizer: str | None = None
     config: str | None = None

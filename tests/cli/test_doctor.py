@@ -36,7 +36,7 @@ def test_a_sound_server(serve, doctor, folder):
         count=lambda body: 900 if has_image(body) else count(body),
     )
     status, output, report, answers = doctor(server, "--tokenizer", tokenizer, "--overflow")
-    assert (status, len(answers)) == (0, 16)
+    assert (status, len(answers)) == (0, 18)
     assert {name: answer for name, answer in answers.items() if answer != "yes"} == {
         "logprobs": "no",
         "prefix-reuse": "no",

@@ -93,7 +93,7 @@ def test_history_is_one_that_servers_take(serve, name):
     assert set(first) == {"role", "content", "tool_calls", name}
     arguments = [json.loads(made["function"]["arguments"]) for made in first["tool_calls"]]
     assert arguments == [{"a": 1}, {}, {}]
-    assert len({made["id"] for turn in (first, second) for made in turn["tool_calls"]}) == 5
+    assert len({made["id"] for turn in (first, second) for made in turn["tool_calls"]}) == 6
     assert endpoint.replies[0].tool_calls[1].arguments == '{"a":'
 
 

@@ -16,7 +16,7 @@ from pytest_shiftedx.hooks import register_extensions
 from pytest_shiftedx.lanes.drift import DriftCase
 from pytest_shiftedx.records.variants import Variant
 from tests.support import faults
-from tests.support.endpoints import RoutedServer, captured, deployment_of, endpoint_of
+from tests.support.endpoints import RoutedServer, captured, deployment_of, endpoint_of, listing
 from tests.support.faults import delta, events, http_error, raw
 
 LLAMA = {"/v1/models": captured("llama-server/models"), "/props": captured("llama-server/props")}
@@ -26,11 +26,6 @@ OLLAMA = {
     "/api/show": {"capabilities": ["completion"], "parameters": "repeat_penalty                 1.1"},
 }
 MLX_HEADERS = {"Access-Control-Allow-Methods": "*"}
-
-
-def listing(*names, headers=None, **fields):
-    models = {"data": [{"id": name} | fields for name in names]}
-    return {"/v1/models": lambda handler: handler.send(models, headers=headers)}
 
 
 def echoing(body):
@@ -94,6 +89,7 @@ def test_ollama_tells_its_window_once_loaded_and_hides_a_penalty(serve):
 )
 def test_discovery_explains_what_stops_it(serve, monkeypatch, routes, dialect, error, message):
     monkeypatch.setattr(transport, "PAUSES", ())
+    monkeypatch.setattr(client, "LOADING_SECONDS", 0)
     if faults.stall in routes.values():
         monkeypatch.setattr(client, "PAGE_SECONDS", 0.1)
     with pytest.raises(error, match=message):
@@ -176,7 +172,7 @@ def test_an_unlisted_alias_is_verified_by_a_made_up_name(serve):
 def test_a_server_that_would_fetch_a_made_up_model_is_never_sent_one(serve, dialect):
     server = serve(echoing)
     assert run_preflight(deployment_of(server, "other", dialect), {}, None)[2]["model"].answer == "unknown"
-    assert {body["model"] for body in server.requests} == {"other"}
+    assert {body["model"] for body in server.requests} <= {"other", "default_model"}
 
 
 @pytest.mark.parametrize(
@@ -214,7 +210,10 @@ OFF = {"presence_penalty": 0, "frequency_penalty": 0}
             | {"dry_multiplier": 0, "xtc_probability": 0, "typical_p": 1, "top_n_sigma": -1}
             | {"dynatemp_range": 0, "mirostat": 0},
         ),
-        ("vllm", TEMPLATE | OFF | {"top_k": -1, "min_p": 0, "repetition_penalty": 1}),
+        (
+            "vllm",
+            TEMPLATE | OFF | {"top_k": -1, "min_p": 0, "repetition_penalty": 1, "skip_special_tokens": False},
+        ),
         ("mlx-lm", TEMPLATE | OFF | EFFORT | {"top_k": 0, "min_p": 0, "repetition_penalty": 0}),
         (
             "transformers",

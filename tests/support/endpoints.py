@@ -1,5 +1,6 @@
 """Builds the endpoint layer on a test server, without the plugin."""
 
+import json
 from functools import cache
 from pathlib import Path
 
@@ -56,3 +57,21 @@ class RoutedServer(FakeServer):
             self.answer_get(handler)
         else:
             super().answer_post(handler, body)
+
+
+ONE_CASE = {"custom": {"cases": [{"id": "a", "prompt": "Say ok.", "expected": "ok"}]}}
+TWO_CASES = {"custom": {"cases": [{"id": id, "prompt": f"Say ok, {id}.", "expected": "ok"} for id in "ab"]}}
+
+
+def listing(*names, headers=None, **fields):
+    models = {"data": [{"id": name} | fields for name in names]}
+    return {"/v1/models": lambda handler: handler.send(models, headers=headers)}
+
+
+def as_first_released(finished):
+    """Take out of a run's manifest what the first release did not record."""
+    manifest = finished.manifest
+    kept = "model_listed build context_window template_sha256 weights thinking_switch vision kv_cache"
+    manifest["server"] = {name: manifest["server"][name] for name in kept.split()}
+    del manifest["probes"]["request-format"]
+    (finished.path / "manifest.json").write_text(json.dumps(manifest))

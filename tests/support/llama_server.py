@@ -2,6 +2,8 @@
 
 from urllib.parse import parse_qs, urlsplit
 
+from jinja2 import Environment
+
 from tests.support.server import FakeServer
 
 
@@ -19,6 +21,16 @@ class LlamaServer(FakeServer):
         } | (props or {})
         super().__init__(*args, **kwargs)
 
+    def render(self, body):
+        template = Environment().from_string(self.props["chat_template"])
+        return template.render(messages=body["messages"], **body.get("chat_template_kwargs", {}))
+
+    def answer_post(self, handler, body):
+        if handler.path == "/apply-template":
+            handler.send({"prompt": self.render(body)})
+        else:
+            super().answer_post(handler, body)
+
     def answer_get(self, handler):
         url = urlsplit(handler.path)
         is_named = not self.router or parse_qs(url.query).get("model") == [self.name]
@@ -34,3 +46,16 @@ class LlamaServer(FakeServer):
             handler.send(self.adapters)
         else:
             super().answer_get(handler)
+
+
+class LlamaSwap(LlamaServer):
+    """It lists `demo-q4`, and passes requests on to a llama-server that goes by `name`."""
+
+    def answer_get(self, handler):
+        if handler.path == "/v1/models":
+            handler.send({"data": [{"id": "demo-q4", "owned_by": "llama-swap"}]})
+        elif handler.path.startswith("/upstream/demo-q4/"):
+            handler.path = handler.path.removeprefix("/upstream/demo-q4")
+            super().answer_get(handler)
+        else:
+            handler.send(b"404 page not found", 404, "text/plain")

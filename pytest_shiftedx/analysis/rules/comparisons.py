@@ -26,7 +26,7 @@ class Varied:
 
 def varied(baseline: Arm, candidate: Arm, protocol: Protocol) -> Varied:
     found = differences(baseline, candidate, protocol.comparisons)
-    notes = [f"Varied: {change}." for change in found.changes.values()]
+    notes = [f"Varied: {change}." for change in found.changes.values()] + found.notes
     notes += _observed_thinking(baseline, candidate, asked="thinking" in found.changes)
     for factor, fact in (("runtime_build", "build"), ("kv_cache", "kv_cache")):
         first, second = (_reported(arm, fact) for arm in (baseline, candidate))

@@ -18,6 +18,8 @@ class Differences:
     """Each factor that differs, with its values, the baseline's first."""
     undeclared: list[str] = field(default_factory=list)
     """Factors that are not known to be the same."""
+    notes: list[str] = field(default_factory=list)
+    """What else may have differed in the prompts or the sampler."""
 
 
 def differences(baseline: Arm, candidate: Arm, comparisons: Comparisons) -> Differences:
@@ -42,10 +44,56 @@ def differences(baseline: Arm, candidate: Arm, comparisons: Comparisons) -> Diff
         # The variants of one run share its deployment, declared or not.
         elif baseline.run_ids != candidate.run_ids and _is_undeclared(facts, comparisons):
             found.undeclared.append(factor)
+    _compare_requests(baseline, candidate, found)
+    found.notes += _date_notes(baseline, candidate)
     if not found.changes and baseline.variant != candidate.variant and "variant" in values:
         found.changes["variant"] = _change("variant", baseline.variant, candidate.variant)
         found.undeclared = [factor for factor in found.undeclared if factor != "variant"]
     return found
+
+
+def _compare_requests(baseline: Arm, candidate: Arm, found: Differences) -> None:
+    """Add what differs in how the requests were changed to suit each server."""
+    if not (baseline.manifests and candidate.manifests):
+        return
+    first, second = (arm.manifests[0].server for arm in (baseline, candidate))
+    changes = [
+        f"for {arm.name} alone, {excerpt(change, 80)}"
+        for arm, own, other in ((baseline, first, second), (candidate, second, first))
+        for change in own.adjusted.changes()
+        if change not in other.adjusted.changes()
+    ]
+    # A server may have made the same change unasked in a run that recorded none. Another runtime or model
+    # brings its own form of request, which is then no second thing; a sampler that it fixes still is.
+    follows = first.adjustments is None or found.changes.keys() & {"runtime_build", "model"}
+    if changes and (not follows or first.adjusted.fixed_fields != second.adjusted.fixed_fields):
+        found.changes["request_format"] = ", ".join(changes)
+    elif changes:
+        found.notes.append(f"The requests differ: {', '.join(changes)}.")
+    if first.adjustments is None and second.penalties and second.adjustments:
+        penalties = ", ".join(f"{excerpt(name, 40)} {value:g}" for name, value in second.penalties.items())
+        found.notes.append(
+            f"The server of {candidate.name} sets {penalties}, which its requests turn off. "
+            f"Those of {baseline.name} did not: if its server set the same, run it again."
+        )
+
+
+def _date_notes(baseline: Arm, candidate: Arm) -> list[str]:
+    if not any(run.server.template_has_date for arm in (baseline, candidate) for run in arm.manifests):
+        return []
+    first, second = (", ".join(sorted(_prompt_days(arm))) for arm in (baseline, candidate))
+    if first == second or not (first and second):
+        return []
+    return [
+        f"The chat template can write the date into each prompt: {first} for {baseline.name}, and {second} "
+        f"for {candidate.name}. That alone changes some replies."
+    ]
+
+
+def _prompt_days(arm: Arm) -> set[str]:
+    if arm.manifests and all(run.server.adjusted.pinned_date for run in arm.manifests):
+        return {"a pinned day"}
+    return {str(row.started_at.date()) for rows in arm.rows.values() for row in rows if row.started_at}
 
 
 def _values(fact: str, one: Arm, other: Arm, lane: str, named: set[str]) -> dict[str, tuple[Any, Any]]:

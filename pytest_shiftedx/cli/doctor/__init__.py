@@ -8,6 +8,7 @@ import argparse
 import math
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from pluggy import HookRelay
@@ -17,7 +18,7 @@ from pytest_shiftedx.cli.doctor.checks import CHECKS, Check, Target
 from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.discovery import discover
 from pytest_shiftedx.endpoint.doctor_probes import DoctorProbes
-from pytest_shiftedx.endpoint.preflight import first_requests
+from pytest_shiftedx.endpoint.preflight import first_requests, with_tokenizer
 from pytest_shiftedx.endpoint.probes import unknown
 from pytest_shiftedx.endpoint.requester import Requester
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
@@ -66,10 +67,11 @@ def run(args: argparse.Namespace) -> int:
     if args.output and args.output.is_dir():
         raise InputError(f"{args.output}: is a folder; name a file for --output")
     hooks = standalone_hooks()
-    with closing(Client(args.base_url, args.api_key_env)) as client:
+    with closing(Client(args.base_url, args.api_key_env, say=partial(print, flush=True))) as client:
         tokenizer = Tokenizer.load(args.tokenizer) if args.tokenizer else None
         deployment = discover(client, args.model, args.dialect, hooks)
         deployment.facts.context_window = args.context_window or deployment.facts.context_window
+        deployment = with_tokenizer(deployment, tokenizer) if tokenizer else deployment
         preflight = first_requests(
             Requester(deployment, stream=True, timeout=args.timeout), may_stop_streaming=True
         )

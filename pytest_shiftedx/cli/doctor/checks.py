@@ -7,6 +7,7 @@ from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.doctor_probes import DoctorProbes, padding
 from pytest_shiftedx.endpoint.lengths import counts_match_tokenizer
 from pytest_shiftedx.endpoint.prefix_reuse import PREFIX_REUSE, prefix_is_reused
+from pytest_shiftedx.endpoint.preflight import REQUEST_FORMAT
 from pytest_shiftedx.endpoint.probes import (
     images_reach_model,
     no,
@@ -91,6 +92,17 @@ def _tools(target: Target) -> Finding:
         raise
 
 
+def _date(target: Target) -> Finding:
+    facts = target.requester.deployment.facts
+    if pinned := facts.adjusted.pinned_date:
+        return yes(f"the chat template's date is pinned to {next(iter(pinned.values()))}")
+    if facts.template_has_date is None:
+        return unknown("the server does not show its chat template: pass --tokenizer")
+    if facts.template_has_date:
+        return no("the chat template can write today's date, and no request can set it")
+    return yes("the chat template holds no date")
+
+
 def _from_preflight(name: str) -> Callable[[Target], Finding]:
     return lambda target: target.preflight.get(name) or unknown("the server does not tell")
 
@@ -102,6 +114,13 @@ CHECKS = (
         _from_preflight("model"),
         "every score, which would be filed under another model's name",
         "name a model that /v1/models lists, or load the one that you mean",
+    ),
+    Check(
+        REQUEST_FORMAT,
+        "Requests are taken as they are",
+        _from_preflight(REQUEST_FORMAT),
+        "comparisons with a server that takes them, since the arms are then asked differently",
+        "nothing, if both arms are served alike: runs make the same changes, and record them",
     ),
     Check(
         "stream-usage",
@@ -139,6 +158,13 @@ CHECKS = (
         "nothing, if the model has no such switch; else serve its own chat template",
     ),
     Check(
+        "date",
+        "Prompts are the same every day",
+        _date,
+        "drift and the zero-regression gate, since another date changes some greedy replies",
+        "run both arms on one day, or serve a chat template with a fixed date",
+    ),
+    Check(
         "output-cap",
         "The output cap is honoured",
         lambda target: target.probes.output_cap(),
@@ -149,7 +175,7 @@ CHECKS = (
         "sampler",
         "No hidden penalty applies",
         _from_preflight("sampler"),
-        "comparisons with another runtime, since a repetition penalty changes even greedy replies",
+        "comparisons with another runtime, since a penalty changes even greedy replies",
         "set the server's own repetition penalty to 1 (Ollama: PARAMETER repeat_penalty 1 in the Modelfile)",
     ),
     Check(

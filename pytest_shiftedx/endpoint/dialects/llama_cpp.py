@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 from pytest_shiftedx.endpoint.dialect import PENALTIES_OFF, Dialect, Fields, Listing, template_hash
+from pytest_shiftedx.endpoint.templates import TRIAL_MESSAGES, find_date, find_switch
 from pytest_shiftedx.endpoint.values import at, count, flag, label, number, objects, rate
 from pytest_shiftedx.records.manifest import ServerFacts
 
@@ -28,6 +29,9 @@ class LlamaCpp(Dialect):
     name = "llama.cpp"
     defaults = {"top_k": 0, "min_p": 0, "repeat_penalty": 1} | _OTHER_SAMPLERS_OFF
     reports_drafts = True
+    takes_template_settings = True
+    # A stream leaves out each token that adds no text, such as a think tag or held-back white space.
+    streams_logprobs = False
     spellings = {"repetition_penalty": "repeat_penalty"}
 
     @classmethod
@@ -35,15 +39,11 @@ class LlamaCpp(Dialect):
         return listing.is_owned_by("llamacpp") or listing.headers.get("server") == "llama.cpp"
 
     def facts(self, client: Client, model: str, entry: dict[str, Any]) -> ServerFacts:
-        # A router tells of a model only when asked by name, which loads it. A lone server ignores the name.
-        named = "?" + urlencode({"model": model}) if "status" in entry else ""
+        named = _named(entry)
         props = client.look_up(f"/props{named}", loads=bool(named))
-        if named:
+        if named and "meta" not in entry:  # it has only now been loaded
             listed = objects(at(client.look_up("/v1/models"), "data"))
             entry = next((each for each in listed if each.get("id") == entry.get("id")), entry)
-        return self._described(props, entry, client.look_up(f"/lora-adapters{named}"))
-
-    def _described(self, props: Any, entry: dict[str, Any], adapters: Any) -> ServerFacts:
         template = at(props, "chat_template")
         parameters, size = (
             count(at(entry, "meta", "n_params"), 10**15),
@@ -58,11 +58,23 @@ class LlamaCpp(Dialect):
             weights=f"{parameters} parameters in {size} bytes" if parameters and size else None,
             weights_path=label(at(props, "model_path")),
             weights_type=label(at(props, "model_ftype")) or label(at(entry, "meta", "ftype")),
-            adapters=_applied(adapters),
+            adapters=_applied(client.look_up(f"/lora-adapters{named}")),
             penalties=_penalties(at(props, "default_generation_settings", "params")),
-            thinking_switch="enable_thinking" in template if template_hash(template) else None,
             vision=flag(at(props, "modalities", "vision")),
         )
+
+    def read_template(self, client: Client, model: str, entry: dict[str, Any], facts: ServerFacts) -> None:
+        def render(settings: Fields) -> str | None:
+            body = {"model": model, "messages": TRIAL_MESSAGES, "chat_template_kwargs": settings}
+            prompt = at(client.look_up("/apply-template", body), "prompt")
+            return prompt if isinstance(prompt, str) else None
+
+        props = client.look_up(f"/props{_named(entry)}")
+        if template_hash(template := at(props, "chat_template")):
+            find_switch(facts, template, render)
+            find_date(facts, template, may_pin=True)
+        if at(props, "chat_template_caps", "supports_system_role") is False:
+            facts.adjust(system_in_user_turn=True)
 
     def cannot_take(self, field: str) -> str | None:
         if field.partition(".")[0] == "speculative":
@@ -74,6 +86,11 @@ class LlamaCpp(Dialect):
 
     def read(self, completion: Completion) -> Fields:
         return {"server_prefill_tok_s": rate(at(completion.extras, "timings", "prompt_per_second"))}
+
+
+def _named(entry: dict[str, Any]) -> str:
+    """Return the query that a router needs. It tells of a model only when asked by name, which loads it."""
+    return "?" + urlencode({"model": label(entry.get("id"))}) if "status" in entry else ""
 
 
 def _applied(adapters: Any) -> list[str] | None:

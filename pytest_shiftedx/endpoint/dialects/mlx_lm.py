@@ -24,6 +24,8 @@ class MlxLm(Dialect):
     spellings = {"repeat_penalty": "repetition_penalty"}
     streams_logprobs = False
     loads_any_name = True
+    started_model = AS_STARTED
+    takes_template_settings = True
 
     @classmethod
     def recognises(cls, listing: Listing, client: Client) -> bool:

@@ -13,6 +13,7 @@ from pytest_shiftedx.endpoint.dialect import (
     Listing,
     template_hash,
 )
+from pytest_shiftedx.endpoint.templates import find_date
 from pytest_shiftedx.endpoint.values import at, count, label, objects
 from pytest_shiftedx.errors import Invalid
 from pytest_shiftedx.records.manifest import Finding, ServerFacts
@@ -29,6 +30,7 @@ _NO_DEFAULT_PENALTY_SINCE = (0, 32, 10)
 
 class Ollama(Dialect):
     name = "ollama"
+    streams_logprobs = False  # it runs llama-server, whose streams leave some out
 
     def __init__(self) -> None:
         self._last_messages: list[Message] = []
@@ -52,6 +54,10 @@ class Ollama(Dialect):
             thinking_switch="thinking" in capabilities if known else None,
             vision="vision" in capabilities if known else None,
         )
+
+    def read_template(self, client: Client, model: str, entry: dict[str, Any], facts: ServerFacts) -> None:
+        if template_hash(template := at(client.look_up("/api/show", {"model": model}), "template")):
+            find_date(facts, template, may_pin=False)
 
     def loaded_window(self, client: Client, model: str) -> int | None:
         """/api/show gives the length that the model was trained for, which is often far more."""

@@ -21,6 +21,7 @@ class TransformersServe(Dialect):
     spellings = {"repeat_penalty": "repetition_penalty"}
     defaults = {"repetition_penalty": 1.0}
     loads_any_name = True
+    takes_template_settings = True
 
     @classmethod
     def recognises(cls, listing: Listing, client: Client) -> bool:

@@ -19,6 +19,7 @@ class Vllm(Dialect):
     # Whatever a request leaves out is taken from the model's generation_config.json.
     defaults = {"top_k": -1, "min_p": 0, "repetition_penalty": 1} | PENALTIES_OFF
     spellings = {"repeat_penalty": "repetition_penalty"}
+    takes_template_settings = True
 
     @classmethod
     def recognises(cls, listing: Listing, client: Client) -> bool:
@@ -36,6 +37,10 @@ class Vllm(Dialect):
         if variant.reasoning_effort not in ("low", "medium", "high"):
             fields.pop("reasoning_effort", None)
         return fields
+
+    def wire_fields(self, fields: Fields) -> Fields:
+        """Without its special tokens, a thought that no parser took out runs into the answer."""
+        return {"skip_special_tokens": False} | super().wire_fields(fields)
 
     def cache_bypass(self) -> Fields:
         """Cached blocks are shared only between requests with the same salt."""

@@ -6,6 +6,7 @@ from pytest_shiftedx.importers import IMPORTERS
 from pytest_shiftedx.lanes.registry import built_in_lane
 from pytest_shiftedx.records.files import validate
 from pytest_shiftedx.records.manifest import (
+    Adjustments,
     Declaration,
     LaneTraits,
     Limits,
@@ -135,7 +136,7 @@ LIMITS = {
     "common_subset",
     "stop_early",
 }
-SERVER_FACTS = {"model_listed", "context_window", "thinking_switch", "vision"}
+SERVER_FACTS = {"model_listed", "context_window", "thinking_switch", "vision", "template_has_date"}
 DECLARATIONS = (
     "model",
     *values.COMMITS,
@@ -228,10 +229,22 @@ def _server(facts: ServerFacts) -> ServerFacts:
     return ServerFacts(
         **facts.model_dump(include=SERVER_FACTS),
         build=facts.build and values.commit(facts.build),
+        penalties=facts.penalties
+        and {values.request_field(name): size for name, size in facts.penalties.items()},
+        adjustments=facts.adjustments and _adjustments(facts.adjustments),
         weights_type=facts.weights_type and values.technical(facts.weights_type),
         kv_cache=facts.kv_cache and values.technical(facts.kv_cache),
         template_sha256=facts.template_sha256 and values.hexadecimal(facts.template_sha256),
     )
+
+
+def _adjustments(adjustments: Adjustments) -> Adjustments:
+    public = {
+        "fixed_fields": values.request(adjustments.fixed_fields),
+        "pinned_date": values.request(adjustments.pinned_date),
+        "model_name": adjustments.model_name and values.withheld(adjustments.model_name),
+    }
+    return adjustments.model_copy(update=public)
 
 
 def _tokenizer(facts: TokenizerFacts) -> TokenizerFacts:

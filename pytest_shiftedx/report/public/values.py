@@ -17,6 +17,7 @@ _REQUEST_FIELDS = """
     temperature top_p top_k min_p typical_p presence_penalty frequency_penalty repetition_penalty
     repeat_penalty seed stop max_tokens max_completion_tokens reasoning_effort enable_thinking
     chat_template_kwargs generation_mode depth cache_prompt logprobs top_logprobs parallel_tool_calls
+    dry_multiplier xtc_probability top_n_sigma dynatemp_range mirostat date_string current_date
 """
 # The words of quants, caches, settings, surfaces, backends and runtimes.
 _VOCABULARY = """
