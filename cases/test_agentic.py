@@ -1,8 +1,6 @@
 """Tasks of several turns. The grade covers the answer, the end state, the evidence and forbidden calls."""
 
-from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.lanes.agentic import AgenticCase, play
-from pytest_shiftedx.sandbox import Sandbox
+from pytest_shiftedx import AgenticCase, Endpoint, Sandbox, play
 
 
 def test_agentic(

@@ -1,14 +1,6 @@
 """Is a prompt past the context window refused, rather than cut or overrun?"""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.chat import Endpoint
-    from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-    from pytest_shiftedx.lanes.boundary import BoundaryCase
-    from pytest_shiftedx.records.variants import Variant
+from pytest_shiftedx import BoundaryCase, Endpoint, Tokenizer, Variant
 
 
 def test_boundary(

@@ -1,14 +1,6 @@
 """Can the model find and use evidence in a prompt of an exact length?"""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.chat import Endpoint
-    from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-    from pytest_shiftedx.lanes.context import ContextCase
-    from pytest_shiftedx.records.variants import Variant
+from pytest_shiftedx import ContextCase, Endpoint, Tokenizer, Variant
 
 
 def test_context(

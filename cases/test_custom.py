@@ -1,7 +1,6 @@
 """Your own questions, from --shiftedx-cases."""
 
-from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.lanes.custom import UserCase
+from pytest_shiftedx import Endpoint, UserCase
 
 
 def test_custom(custom_case: UserCase, shiftedx_endpoint: Endpoint) -> None:

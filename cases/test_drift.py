@@ -1,7 +1,6 @@
 """Greedy tokens and their probabilities, recorded for comparison with a baseline. No answer is wrong."""
 
-from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.lanes.drift import DriftCase, ForcedCase
+from pytest_shiftedx import DriftCase, Endpoint, ForcedCase
 
 
 def test_drift(drift_case: DriftCase | ForcedCase, shiftedx_endpoint: Endpoint) -> None:

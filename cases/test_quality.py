@@ -1,8 +1,6 @@
 """Reasoning, transformation, algorithm and code problems, each with one right answer."""
 
-from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.lanes.quality.case import QualityCase
-from pytest_shiftedx.sandbox import Sandbox
+from pytest_shiftedx import Endpoint, QualityCase, Sandbox
 
 
 def test_quality(quality_case: QualityCase, shiftedx_endpoint: Endpoint, shiftedx_sandbox: Sandbox) -> None:

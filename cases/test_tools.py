@@ -1,7 +1,6 @@
 """One turn of tool use: exactly the right calls, or rightly none."""
 
-from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.lanes.tools.case import ToolsCase
+from pytest_shiftedx import Endpoint, ToolsCase
 
 
 def test_tools(tools_case: ToolsCase, shiftedx_endpoint: Endpoint) -> None:

@@ -1,7 +1,6 @@
 """Reading, charts, layout and several images, in pairs that only the pictures tell apart."""
 
-from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.lanes.vision import VisionCase
+from pytest_shiftedx import Endpoint, VisionCase
 
 
 def test_vision(vision_case: VisionCase, shiftedx_endpoint: Endpoint) -> None:

@@ -1,6 +1,7 @@
 """What can go wrong, and the exit status that it leads to.
 
 InputError              bad usage or a bad file                        exit 4
+    DiskFull            no room to write                               exit 11
 Ungraded                a case ends without a grade
     Skipped             it cannot apply here
     Invalid             its premise did not hold                       exit 10
@@ -27,6 +28,14 @@ class ExitStatus(IntEnum):
 
 class InputError(Exception):
     """The message names the file or option, the place and the cause."""
+
+    exit_status = ExitStatus.USAGE
+
+
+class DiskFull(InputError):
+    """Nothing is wrong with the command: it can be given again once there is room."""
+
+    exit_status = ExitStatus.INCOMPLETE
 
 
 class Ungraded(Exception):

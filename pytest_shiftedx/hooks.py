@@ -10,7 +10,6 @@ import pluggy
 
 from pytest_shiftedx import hookspecs
 from pytest_shiftedx.hookspecs import hookimpl
-from pytest_shiftedx.lanes.registry import LANES as LANES
 from pytest_shiftedx.lanes.registry import built_in_lane
 
 if TYPE_CHECKING:

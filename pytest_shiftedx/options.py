@@ -10,6 +10,8 @@ class Option(NamedTuple):
     kind: Literal["text", "path", "list", "flag"] = "text"
     asks: bool = True
     """Whether it bears on how a case is asked, and so belongs in the command that reruns one."""
+    internal: bool = False
+    """Whether it is only for `compare` to pass to the runs that it starts."""
 
     @property
     def key(self) -> str:
@@ -63,6 +65,7 @@ OPTIONS = (
     ),
     Option("variants", "NAME_OR_PATH", "request variants, such as mtplx-parity-v1", "path"),
     Option("trials", "N", "repeats of each case (default: 1)"),
+    Option("limit", "N", "only the first N cases of each lane; raising it later resumes", asks=False),
     Option("label", "NAME", "names this deployment (default: the model's short name)"),
     Option("declare", "KEY=VALUE", "what the API cannot tell, such as quant=Q4_K_M or surface=GPU", "list"),
     Option(
@@ -88,8 +91,8 @@ OPTIONS = (
     Option("baseline", "RUN", "pair with this earlier run, and gate on the verdict", "path", asks=False),
     Option(
         "gate",
-        "significant|non-inferior|zero-regression",
-        "fail if regressed (the default); unless non-inferior; on any regressed case",
+        "significant|non-inferior|zero-regression|promotable",
+        "fail if regressed (the default); unless non-inferior; on any regressed case; unless it may ship",
         asks=False,
     ),
     Option("margin", "X", "the loss of accuracy that is still non-inferior (default: 0.05)", asks=False),
@@ -97,4 +100,16 @@ OPTIONS = (
     Option("max-drift", "KL", "the most drift from the baseline, in nats a token", asks=False),
     Option("common-subset", None, "compare different workloads on the cases they share", "flag", asks=False),
     Option("stop-early", None, "stop once the candidate is shown to have regressed", "flag", asks=False),
+    Option(
+        "sequential",
+        None,
+        "with a baseline: ask in a seeded random order, and stop once cleared or rejected",
+        "flag",
+        asks=False,
+    ),
+    Option("candidates", "N", "how many sequential tests share the 5%", asks=False, internal=True),
+    Option(
+        "draws", "N", "ask the checks and the first N draws of a sequential test", asks=False, internal=True
+    ),
+    Option("until", "TIME", "start no case after this Unix time", asks=False, internal=True),
 )

@@ -1,8 +1,8 @@
 """Groups runs into arms. An arm is a label and a variant; its separate runs are further trials or lanes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pytest_shiftedx.errors import InputError
@@ -37,7 +37,11 @@ class Arm:
     """The cases of each lane of the workload, run or not. Without a manifest, those that have a row."""
     planned: Counter[str] = field(default_factory=Counter)
     """Cases times trials, over the runs that entered the lane."""
+    selected: dict[str, Counter[CaseKey]] = field(default_factory=dict)
+    """How many rows the runs set out to write for each case."""
     retries: Counter[str] = field(default_factory=Counter)
+    mended_errors: int = 0
+    """Rows that ended in an error, and that a later session replaced."""
     traits: dict[str, LaneTraits] = field(default_factory=dict)
     """Of each lane that a `Lane` made, and so not of the user's own test functions."""
 
@@ -71,6 +75,47 @@ class Arm:
         settled = sum(row.outcome in SETTLED for row in self.rows.get(lane, []))
         return lane not in self.left_out and (not settled or settled < self.planned[lane])
 
+    def missing(self, lane: str) -> Counter[CaseKey]:
+        """Return how many of each selected case's rows are absent, or ended as error or invalid."""
+        if lane in self.left_out:
+            return Counter()
+        ended = (row for row in self.rows.get(lane, []) if row.outcome in SETTLED or row.outcome == "skipped")
+        return self.selected.get(lane, Counter()) - Counter(map(case_key, ended))
+
+    def is_sampled(self, lane: str) -> bool:
+        requests = (each.request | self.variant_in(each).request for each in self.manifests_of(lane))
+        return any(request.get("temperature") != 0 and request.get("top_k") != 1 for request in requests)
+
+    def reported(self, fact: str) -> Any:
+        """Return what the server said of itself, such as its `build`, or None."""
+        return next(filter(None, (getattr(manifest.server, fact) for manifest in self.manifests)), None)
+
+    def rows_without_manifest(self) -> list[Row]:
+        known = {manifest.run_id for manifest in self.manifests}
+        return [row for row in self.all_rows if row.run_id not in known]
+
+    def planned_keys(self) -> set[tuple[str, str, str]]:
+        """Return the lane, id and hash of each planned case."""
+        return {(lane, *key) for lane, keys in self.plan.items() for key in keys}
+
+    def narrowed(self, kept: set[tuple[str, str, str]]) -> "Arm":
+        """Return the arm as if only these of its `planned_keys` had been planned."""
+        plan = {lane: {key for key in keys if (lane, *key) in kept} for lane, keys in self.plan.items()}
+        rows = {
+            lane: [row for row in rows if case_key(row) in plan[lane]] for lane, rows in self.rows.items()
+        }
+        selected = {
+            lane: Counter({key: count for key, count in wanted.items() if key in plan[lane]})
+            for lane, wanted in self.selected.items()
+        }
+        return replace(
+            self,
+            plan=plan,
+            rows={lane: found for lane, found in rows.items() if found},
+            selected=selected,
+            planned=Counter({lane: wanted.total() for lane, wanted in selected.items()}),
+        )
+
     def set_out_to_run(self, lane: str) -> bool:
         """A run that named its lanes does not miss the others."""
         chosen = [manifest.chosen_lanes for manifest in self.manifests]
@@ -88,6 +133,19 @@ class Arm:
 
 def case_key(row: Row) -> CaseKey:
     return row.case_id, row.case_hash
+
+
+def observation_key(row: Row) -> tuple[str, ...]:
+    """Rows with one key are one observation: the trials of a case, and the cases of a group."""
+    return (row.lane, row.group) if row.group is not None else (row.lane, *case_key(row))
+
+
+def distinct_draws(rows: Iterable[Row]) -> list[Row]:
+    """Leave out sampled rows that repeat an earlier request, seed and all."""
+    draws: dict[object, Row] = {}
+    for row in rows:
+        draws.setdefault((case_key(row), row.trial, row.request_hash or row.run_id), row)
+    return list(draws.values())
 
 
 def in_lane_order(lanes: Iterable[str]) -> list[str]:
@@ -146,18 +204,32 @@ def _add(arm: Arm, run_id: str, manifest: Manifest | None, written: list[Row]) -
     counts = Counter(row.lane for row in standing)
     arm.run_ids.append(run_id)
     arm.retries.update(Counter(row.lane for row in written) - counts)
+    arm.mended_errors += sum(row.outcome == "error" for row in written)
+    arm.mended_errors -= sum(row.outcome == "error" for row in standing)
     cases: dict[str, set[CaseKey]] = {}
+    selected: dict[str, Counter[CaseKey]] = defaultdict(Counter)
     for row in standing:
         arm.rows.setdefault(row.lane, []).append(row)
         cases.setdefault(row.lane, set()).add(case_key(row))
+        selected[row.lane][case_key(row)] += 1
     if manifest:
         arm.manifests.append(manifest)
         for case in manifest.plan:
-            cases.setdefault(case.lane, set()).add((case.case_id, case.case_hash))
+            key = case.case_id, case.case_hash
+            cases.setdefault(case.lane, set()).add(key)
+            chosen = case.lane in (manifest.chosen_lanes or [case.lane])
+            # A sequential test asks only as many of its draws as it needs.
+            needed = case.draw is None or case.critical or key in selected[case.lane]
+            if chosen and needed and case.selected is not False and not manifest.diagnostic:
+                selected[case.lane][key] = max(selected[case.lane][key], manifest.trials)
+    for lane, wanted in selected.items():
+        arm.selected.setdefault(lane, Counter()).update(wanted)
+    drawn = {case.lane for case in manifest.plan if case.draw is not None} if manifest else set()
     for lane, keys in cases.items():
         arm.plan.setdefault(lane, set()).update(keys)
     for lane, count in counts.items():
-        arm.planned[lane] += max(count, len(cases[lane]) * manifest.trials if manifest else 0)
+        whole = len(cases[lane]) * manifest.trials if manifest else 0
+        arm.planned[lane] += selected[lane].total() if lane in drawn else max(count, whole)
 
 
 def _name(arms: dict[tuple[str, str, str, str], Arm]) -> None:
@@ -205,6 +277,9 @@ def _terms(arm: Arm) -> Iterator[tuple[str, str, Any, str]]:
     for lane in arm.rows:
         for manifest in arm.manifests_of(lane):
             variant = arm.variant_in(manifest)
-            yield lane, "the sampler", manifest.request | variant.request, manifest.run_id
+            sampler = {
+                key: value for key, value in (manifest.request | variant.request).items() if key != "seed"
+            }
+            yield lane, "the sampler", sampler, manifest.run_id
             yield lane, "thinking", variant.thinking, manifest.run_id
             yield lane, "reasoning effort", variant.reasoning_effort, manifest.run_id

@@ -1,36 +1,49 @@
 """Compares a candidate with its baseline: each lane, the verdict over all of them, and promotion."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from pytest_shiftedx.analysis.arms import in_lane_order
-from pytest_shiftedx.analysis.lane_comparison import PairedLane, pair_lane
+from pytest_shiftedx.analysis.arms import Arm, in_lane_order
+from pytest_shiftedx.analysis.draws import Draws, Key, key_of
+from pytest_shiftedx.analysis.lane_comparison import PairedLane, missing_cases, pair_lane
 from pytest_shiftedx.analysis.matchups import Matchup
-from pytest_shiftedx.analysis.pairs import Pair, differences_of
-from pytest_shiftedx.analysis.promotion import decide_promotion
+from pytest_shiftedx.analysis.pairs import Pair, differences_of, group_difference, observations_of, scores_of
+from pytest_shiftedx.analysis.promotion import Findings, decide_promotion
 from pytest_shiftedx.analysis.remarks import explain, notes_on
 from pytest_shiftedx.analysis.rules import varied
-from pytest_shiftedx.analysis.speed import set_speeds
+from pytest_shiftedx.analysis.rules.comparisons import is_limited
+from pytest_shiftedx.analysis.speed import set_speeds, speed_notes
 from pytest_shiftedx.analysis.statistics import bootstrap, mean_difference, paired_interval
-from pytest_shiftedx.analysis.verdict import Evidence, judge
-from pytest_shiftedx.records.manifest import Limits
+from pytest_shiftedx.analysis.verdict import PairedTest, fails_check, judge, stopped_calling
+from pytest_shiftedx.records.decision import SequentialResult
+from pytest_shiftedx.records.manifest import Limits, Manifest
 from pytest_shiftedx.records.protocol import Protocol
-from pytest_shiftedx.records.summary import Comparison, Paired, Verdict, Violation
+from pytest_shiftedx.records.summary import ArmSummary, Comparison, Paired, Verdict, Violation
+
+_VERDICTS: dict[str, Verdict] = {
+    "cleared": "non-inferior",
+    "rejected": "regressed",
+    "undecided": "inconclusive",
+}
 
 
 def compare(
-    matchup: Matchup, violations: Sequence[Violation], limits: Limits, protocol: Protocol
+    matchup: Matchup, scores: ArmSummary, violations: Sequence[Violation], limits: Limits, protocol: Protocol
 ) -> Comparison:
+    """`scores` are the candidate's."""
+    differing = varied(matchup.baseline, matchup.candidate, protocol)
+    names = _lanes_in_play(matchup)
+    whole = matchup
+    matchup, sequential, drawn = _narrowed(matchup, limits, violations)
     baseline, candidate = matchup.baseline, matchup.candidate
-    names = _lanes_in_play(matchup, limits.common_subset)
+    parents = {lane: matchup.lane_parents.get(lane, baseline) for lane in names}
+    names = [lane for lane in names if parents[lane].plan.get(lane) or candidate.plan.get(lane)]
     lanes = {
-        lane: pair_lane(
-            matchup.lane_parents.get(lane, baseline), candidate, lane, violations, limits.common_subset
-        )
+        lane: pair_lane(parents[lane], candidate, lane, violations)
         for lane in names
         if lane in baseline.rows or lane in candidate.rows
     }
     figures = [lane.figures for lane in lanes.values()]
-    differing = varied(baseline, candidate, protocol)
     comparison = Comparison(
         baseline=baseline.name,
         candidate=candidate.name,
@@ -40,21 +53,84 @@ def compare(
         across_surfaces=differing.across_surfaces,
         margin=limits.margin,
         min_speedup=limits.min_speedup or matchup.min_speedup,
+        sequential=sequential,
         lanes={name: lane.figures for name, lane in lanes.items()},
         partial=len(lanes) < len(names) or any(lane.partial for lane in figures),
         zero_regression_gate=any(lane.pairs for lane in figures)
         and not any(lane.regressions or lane.void for lane in figures),
     )
     # A lane with another parent says nothing of the speed against this baseline.
-    set_speeds(comparison, [lane.speeds for lane in lanes.values() if lane.figures.baseline == baseline.name])
-    collapsed = _set_verdicts(comparison, lanes, limits)
-    comparison.explanation = explain(comparison, collapsed)
-    comparison.notes = [*differing.notes, *notes_on(comparison, matchup, lanes, limits)]
-    decide_promotion(comparison, matchup, violations, [lane for lane in names if lane not in lanes])
+    speeds = [lane.speeds for lane in lanes.values() if lane.figures.baseline == baseline.name]
+    set_speeds(comparison, speeds)
+    comparison.speed_notes = list(speed_notes(comparison, speeds, baseline.run_ids != candidate.run_ids))
+    tested = [
+        pair
+        for lane in lanes.values()
+        for pair in lane.graded
+        if not sequential or key_of(pair.candidate[0]) in drawn
+    ]
+    lost = _set_verdicts(comparison, lanes, tested, limits)
+    if sequential:
+        lost = _set_sequential(comparison, sequential, lanes, tested, drawn)
+    if silent := [name for name, lane in lanes.items() if stopped_calling(lane.calls_lost, lane.sampled)]:
+        comparison.verdict, comparison.cases_needed = "regressed", None
+        for name in silent:
+            comparison.lanes[name].verdict, comparison.lanes[name].cases_needed = "regressed", None
+    comparison.explanation = explain(comparison, lost, silent)
+    comparison.notes = [
+        *differing.notes,
+        *notes_on(comparison, whole, lanes, limits),
+        *comparison.speed_notes,
+    ]
+    not_run = {
+        lane: bool(missing_cases(parents[lane], candidate, lane)) for lane in names if lane not in lanes
+    }
+    decide_promotion(comparison, Findings(matchup, lanes, tested, not_run, scores, violations, limits))
     return comparison
 
 
-def _lanes_in_play(matchup: Matchup, common_subset: bool) -> list[str]:
+def sequential_run(arm: Arm) -> Manifest | None:
+    return next((manifest for manifest in arm.manifests if manifest.limits.sequential), None)
+
+
+def draws_of(baseline: Arm, candidate: Arm, manifest: Manifest) -> Draws:
+    """Return the sequential test of the candidate's run that has this manifest."""
+    draws = Draws(manifest, baseline.all_rows, max((each.trials for each in baseline.manifests), default=1))
+    for row in candidate.all_rows:
+        if row.run_id == manifest.run_id:
+            draws.observe(row)
+    return draws
+
+
+def _narrowed(
+    matchup: Matchup, limits: Limits, violations: Sequence[Violation]
+) -> tuple[Matchup, SequentialResult | None, set[Key]]:
+    """Cut both arms down to the cases that they are compared on. Add the sequential test and its cases."""
+    baseline, candidate = matchup.baseline, matchup.candidate
+    manifest = sequential_run(candidate) if baseline.run_ids != candidate.run_ids else None
+    if not (manifest or limits.common_subset or is_limited(baseline, candidate)):
+        return matchup, None, set()
+    kept = baseline.planned_keys() & candidate.planned_keys()
+    result, drawn = None, set[Key]()
+    if manifest:
+        draws = draws_of(baseline, candidate, manifest)
+        is_refused = any(
+            (each.baseline, each.arm, each.lane) == (baseline.name, candidate.name, None)
+            for each in violations
+        )
+        result = SequentialResult() if is_refused else draws.report()
+        drawn = draws.cases(result.drawn)
+        kept -= {
+            key_of(case) for case in manifest.plan if case.draw is not None and not case.critical
+        } - drawn
+    parents = {lane: arm.narrowed(kept) for lane, arm in matchup.lane_parents.items()}
+    narrow = replace(
+        matchup, baseline=baseline.narrowed(kept), candidate=candidate.narrowed(kept), lane_parents=parents
+    )
+    return narrow, result, drawn
+
+
+def _lanes_in_play(matchup: Matchup) -> list[str]:
     """A lane that checks the server has no say, and one that the variant file leaves out is not missed."""
     candidate = matchup.candidate
     names = []
@@ -62,31 +138,65 @@ def _lanes_in_play(matchup: Matchup, common_subset: bool) -> list[str]:
         baseline = matchup.lane_parents.get(lane, matchup.baseline)
         counts = any(arm.traits_of(lane).in_verdict for arm in (baseline, candidate) if lane in arm.plan)
         left_out = not counts or lane in baseline.left_out or lane in candidate.left_out
-        shared = baseline.plan.get(lane, set()) & candidate.plan.get(lane, set())
         wanted = baseline.set_out_to_run(lane) or candidate.set_out_to_run(lane)
-        if baseline is not candidate and wanted and not left_out and (shared or not common_subset):
+        if baseline is not candidate and wanted and not left_out:
             names.append(lane)
     return names
 
 
-def _set_verdicts(comparison: Comparison, lanes: dict[str, PairedLane], limits: Limits) -> list[str]:
+def _set_verdicts(
+    comparison: Comparison, lanes: dict[str, PairedLane], tested: list[Pair], limits: Limits
+) -> list[str]:
     """Return the lanes whose collapse alone made the verdict `regressed`."""
-    evidence = {name: Evidence(differences_of(lane.graded)) for name, lane in lanes.items() if lane.graded}
-    if not evidence:
+    tests = {name: PairedTest(differences_of(lane.graded)) for name, lane in lanes.items() if lane.graded}
+    if not tests:
         return []
-    judgement = judge(evidence, limits.margin, limits.stop_early)
-    for name, found in evidence.items():
-        _set_test(lanes[name].figures, lanes[name].graded, found, judgement.lanes[name], limits.margin)
-    pairs = [pair for lane in lanes.values() for pair in lane.graded]
-    comparison.pairs = len(pairs)
-    _set_test(comparison, pairs, judgement.pooled, judgement.overall, limits.margin)
+    judgement = judge(tests, limits.margin, limits.stop_early)
+    for name, test in tests.items():
+        _set_test(lanes[name].figures, lanes[name].graded, test, judgement.lanes[name], limits.margin)
+    if not comparison.sequential:
+        _set_test(comparison, tested, judgement.pooled, judgement.overall, limits.margin)
     return judgement.collapsed
 
 
-def _set_test(figures: Paired, pairs: list[Pair], found: Evidence, verdict: Verdict, margin: float) -> None:
-    figures.delta = mean_difference(found.differences)
-    figures.ci = paired_interval(found.differences)
-    figures.bootstrap_ci = bootstrap([(float(pair.difference), 1) for pair in pairs])
-    figures.p_value = found.p_value
+def _set_test(figures: Paired, pairs: list[Pair], test: PairedTest, verdict: Verdict, margin: float) -> None:
+    groups = observations_of(pairs)
+    figures.pairs, figures.observations = max(figures.pairs, len(pairs)), len(groups)
+    figures.delta = mean_difference(test.differences)
+    figures.ci = paired_interval(test.differences)
+    figures.bootstrap_ci = bootstrap([(float(group_difference(group)), 1) for group in groups])
+    figures.p_value = test.p_value
     figures.verdict = verdict
-    figures.cases_needed = found.cases_needed(margin) if verdict == "inconclusive" else None
+    if verdict == "inconclusive":
+        figures.cases_needed = test.cases_needed(margin, len(pairs) / len(groups))
+
+
+def _set_sequential(
+    comparison: Comparison,
+    result: SequentialResult,
+    lanes: dict[str, PairedLane],
+    tested: list[Pair],
+    drawn: set[Key],
+) -> list[str]:
+    """Return the lanes that the test does not draw from, and that failed as checks of their own."""
+    comparison.pairs, comparison.observations = len(tested), len(observations_of(tested))
+    if tested:
+        result.baseline_score, result.candidate_score = scores_of(tested)
+        comparison.delta, comparison.ci = result.delta, result.ci
+    drawn_lanes = {lane for lane, _, _ in drawn}
+    checks = {
+        name: lane for name, lane in lanes.items() if lane.own and lane.graded and name not in drawn_lanes
+    }
+    failed = [
+        name
+        for name, lane in checks.items()
+        if fails_check(lane.graded, not lane.figures.partial, len(checks))
+    ]
+    for name, lane in lanes.items():
+        # A lane's own test is not valid after a stop that depended on it.
+        lane.figures.verdict = "regressed" if name in failed else "inconclusive"
+        lane.figures.cases_needed = None
+    comparison.verdict = "regressed" if failed else _VERDICTS[result.status] if tested else "inconclusive"
+    if comparison.verdict == "inconclusive" and tested and result.pairs_left:
+        comparison.cases_needed = round(len(tested) * (1 + result.pairs_left / result.pairs))
+    return failed

@@ -5,16 +5,17 @@ from collections import Counter
 from collections.abc import Iterable
 from fractions import Fraction
 
-from pytest_shiftedx.analysis.arms import CaseKey, case_key
-from pytest_shiftedx.analysis.pairs import Pair, by_case
+from pytest_shiftedx.analysis.arms import CaseKey, case_key, observation_key
+from pytest_shiftedx.analysis.matchups import counterpart
+from pytest_shiftedx.analysis.pairs import Pair, by_case, group_difference
 from pytest_shiftedx.analysis.statistics import Differences
-from pytest_shiftedx.analysis.verdict import EARLY_STOP_ALPHA, Evidence
-from pytest_shiftedx.lanes.stored import lane_traits
+from pytest_shiftedx.analysis.verdict import EARLY_STOP_ALPHA, PairedTest
+from pytest_shiftedx.lanes.stored import lane_traits, upgrade
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.row import GRADED, Row
 from pytest_shiftedx.records.runs import Run
 
-# The shares of their wealth that the gamblers stake on a loss, case after case.
+# The stakes of the bets on a loss that the e-process mixes.
 STAKES = [tenths / 10 for tenths in range(1, 10)]
 
 
@@ -27,7 +28,7 @@ class EProcess:
         self._differences: Differences = Counter()
 
     def settle(self, difference: Fraction) -> bool:
-        """Take one more case, and tell whether the loss is shown."""
+        """Take one more observation, and tell whether the loss is shown."""
         self._differences[difference] += 1
         if not difference:
             return False
@@ -35,7 +36,7 @@ class EProcess:
             self._log_wealth[index] += math.log1p(-stake * difference)
         wealth = sum(math.exp(min(each, 700)) for each in self._log_wealth)
         # The summary of the stopped run must come to the same verdict.
-        return wealth >= self._goal and Evidence(self._differences).shows_loss()
+        return wealth >= self._goal and PairedTest(self._differences).shows_loss()
 
 
 class EarlyStop:
@@ -53,21 +54,27 @@ class EarlyStop:
         manifest: Manifest | None = None,
     ) -> None:
         parts: dict[tuple[str, str], list[Row]] = {}
-        baseline = Run(list(baseline_rows), manifest)
+        baseline = upgrade(Run(list(baseline_rows), manifest))
         ignored = {lane for lane, traits in lane_traits(baseline).items() if not traits.in_verdict}
         for row in baseline.rows:
             parts.setdefault((row.variant, row.lane), []).append(row)
         self._baseline = {key: by_case(rows, GRADED) for key, rows in parts.items() if key[1] not in ignored}
-        self._baseline_variants = {variant for variant, _ in parts}
-        self._parent = parent or min(self._baseline_variants, default="")
+        self._sizes = Counter(
+            (variant, observation_key(rows[0]))
+            for (variant, _), cases in self._baseline.items()
+            for rows in cases.values()
+        )
+        self._baseline_variants = list(dict.fromkeys(variant for variant, _ in parts))
+        self._parent = parent
         self._trials = trials
         self._alpha = EARLY_STOP_ALPHA / variants
         self._seen: dict[tuple[str, str, CaseKey], dict[int, Row]] = {}
-        self._wagers: dict[str, EProcess] = {}
+        self._groups: dict[tuple[str, tuple[str, ...]], list[Pair]] = {}
+        self._processes: dict[str, EProcess] = {}
 
     def observe(self, row: Row) -> bool:
-        """Take a row of the candidate, new or replayed. A case counts once all its trials are graded."""
-        variant = row.variant if row.variant in self._baseline_variants else self._parent
+        """Take a row of the candidate, new or replayed. A group counts once all of it is graded."""
+        variant = counterpart(row.variant, self._baseline_variants, self._parent)
         before = self._baseline.get((variant, row.lane), {}).get(case_key(row))
         if not before or row.outcome not in GRADED:
             return False
@@ -77,5 +84,8 @@ class EarlyStop:
         trials[row.trial] = row
         if len(trials) != self._trials:
             return False
-        wager = self._wagers.setdefault(row.variant, EProcess(self._alpha))
-        return wager.settle(Pair(before, list(trials.values())).difference)
+        group = self._groups.setdefault((row.variant, observation_key(before[0])), [])
+        group.append(Pair(before, list(trials.values())))
+        if len(group) != self._sizes[variant, observation_key(before[0])]:
+            return False
+        return self._processes.setdefault(row.variant, EProcess(self._alpha)).settle(group_difference(group))

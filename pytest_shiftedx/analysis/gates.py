@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from pytest_shiftedx.analysis.promotion import missed_speed
+from pytest_shiftedx.analysis.drift import check_drift
+from pytest_shiftedx.analysis.promotion import failing
+from pytest_shiftedx.analysis.scores import check_accuracy
+from pytest_shiftedx.analysis.speed import check_speed
 from pytest_shiftedx.errors import ExitStatus
 from pytest_shiftedx.records.manifest import Gate, Limits
 from pytest_shiftedx.records.summary import ArmSummary, Comparison, GateResult, Summary
@@ -31,9 +34,11 @@ def check_gates(summary: Summary, limits: Limits, label: str | None = None) -> l
     if named or limits.gate_named or limits.gate != "significant":
         gates.append(_gate(limits.gate, (_verdict_check(each, limits.gate) for each in comparisons)))
     if limits.min_speedup is not None or any(each.min_speedup for each in named):
-        gates.append(_gate("min-speedup", _speed_checks(comparisons, limits.min_speedup)))
+        gates.append(_gate("min-speedup", _speed_checks(comparisons)))
     if limits.max_drift is not None:
-        gates.append(_gate("max-drift", (_drift_check(each, limits.max_drift) for each in comparisons)))
+        gates.append(
+            _gate("max-drift", (_placed(each, check_drift(each, limits.max_drift)) for each in comparisons))
+        )
     return gates
 
 
@@ -70,68 +75,43 @@ def _gate(name: str, checks: Iterable[Check]) -> GateResult:
     return GateResult(name=name, passed=not failed, message="\n".join(failed or [line for _, line in found]))
 
 
-def _accuracy_checks(arms: Sequence[ArmSummary], least: float) -> Iterator[Check]:
-    if least == 0:
-        yield True, "report only"
-        return
-    for arm in arms:
-        if not any(lane.graded for lane in arm.lanes.values()):
-            yield False, f"{arm.name}: cannot be checked: no case was graded"
-            continue
-        for name, lane in arm.lanes.items():
-            place = f"{arm.name} {name}"
-            if lane.accuracy is not None:
-                passed = lane.accuracy >= least
-                score = f"{lane.passed}/{lane.graded} is {'at least' if passed else 'below'} {least * 100:g}%"
-                yield passed, f"{place}: {score}" + (f" ({lane.planned} planned)" if lane.partial else "")
-            elif lane.void or "error" in lane.outcomes:
-                yield False, f"{place}: cannot be checked: {'void' if lane.void else 'no case was graded'}"
-            elif "measured" not in lane.outcomes:
-                yield True, f"{place}: skipped, so not checked"
+def _accuracy_checks(arms: Sequence[ArmSummary], least: float) -> list[Check]:
+    return (
+        [check for arm in arms for check in check_accuracy(arm, least)] if least else [(True, "report only")]
+    )
 
 
 def _verdict_check(comparison: Comparison, gate: Gate) -> Check:
     place = _place(comparison)
     lanes = comparison.lanes.values()
-    if void := [name for name, lane in comparison.lanes.items() if lane.void]:
-        return False, f"{place}: cannot be checked: a violation voids {listed(void)}"
-    if not comparison.pairs:
+    reasons = failing(comparison, gate)
+    if comparison.verdict != "regressed":
+        if void := [name for name, lane in comparison.lanes.items() if lane.void]:
+            return False, f"{place}: cannot be checked: a violation voids {listed(void)}"
         # Drift gates only on a declared limit, so a baseline alone asks nothing of a run that only measures.
-        if gate == "significant" and lanes and all(lane.pairs for lane in lanes):
-            return True, f"{place}: only measured, with no accuracy to check"
-        return False, f"{place}: cannot be checked: no case was graded in both arms"
+        if not comparison.pairs and gate == "significant" and lanes and all(lane.pairs for lane in lanes):
+            if not reasons:
+                return True, f"{place}: only measured, with no accuracy to check"
+        elif not comparison.pairs:
+            return False, f"{place}: cannot be checked: no case was graded in both arms"
     if gate == "zero-regression":
         lost = [lane.nodeids.get(case, case) for lane in lanes for case in lane.regressions]
-        return (
-            not lost,
-            f"{place}: {len(lost)} of {comparison.pairs} cases regressed{': ' * bool(lost)}{listed(lost)}",
-        )
-    passed = (
-        comparison.verdict != "regressed" if gate == "significant" else comparison.verdict == "non-inferior"
-    )
-    return passed, f"{place}: {comparison.verdict}. {comparison.explanation}"
+        count = f"{len(lost)} of {sum(lane.pairs for lane in lanes if lane.ci)} cases regressed"
+        if lost or not reasons:
+            return not lost, f"{place}: {count}{': ' * bool(lost)}{listed(lost)}"
+    if reasons:
+        return False, f"{place}: {'; '.join(reasons)}. {comparison.explanation}"
+    return True, f"{place}: {comparison.verdict}, and it {comparison.standing}. {comparison.explanation}"
 
 
-def _speed_checks(comparisons: Iterable[Comparison], least: float | None) -> Iterator[Check]:
+def _speed_checks(comparisons: Iterable[Comparison]) -> Iterator[Check]:
     for each in comparisons:
-        if threshold := least or each.min_speedup:
-            missed = missed_speed(each, threshold)
-            found = (
-                missed or f"decode speed is {each.speed_ratio:.3f}x the baseline's, at least {threshold:g}x"
-            )
-            yield not missed, f"{_place(each)}: {found}"
+        if each.min_speedup:
+            yield _placed(each, check_speed(each, each.min_speedup))
 
 
-def _drift_check(comparison: Comparison, most: float) -> Check:
-    drifts = [lane.drift for lane in comparison.lanes.values() if lane.drift]
-    measured = [drift.kl for drift in drifts if drift.kl is not None]
-    if not measured:
-        cause = (
-            "the arms do not both have logprobs" if drifts else "no drift case has a response in both arms"
-        )
-        return False, f"{_place(comparison)}: cannot be checked: {cause}"
-    kl = max(measured)
-    return kl <= most, f"{_place(comparison)}: KL {kl:.4g} is {'within' if kl <= most else 'above'} {most:g}"
+def _placed(comparison: Comparison, check: Check) -> Check:
+    return check[0], f"{_place(comparison)}: {check[1]}"
 
 
 def _place(comparison: Comparison) -> str:

@@ -8,7 +8,7 @@ from pytest_shiftedx.records.manifest import Gate, Limits, Manifest
 from pytest_shiftedx.records.protocol import DEFAULT_PROTOCOL, Protocol, load_protocol
 from pytest_shiftedx.records.runs import Run
 
-STRICTEST_LAST: list[Gate] = ["significant", "non-inferior", "zero-regression"]
+STRICTEST_LAST: list[Gate] = ["significant", "non-inferior", "zero-regression", "promotable"]
 
 
 def declared_limits(runs: Sequence[Run], baseline: str | None) -> Limits:
@@ -27,6 +27,8 @@ def declared_limits(runs: Sequence[Run], baseline: str | None) -> Limits:
         max_drift=min((each.max_drift for each in paired if each.max_drift is not None), default=None),
         common_subset=any(each.common_subset for each in every),
         stop_early=any(each.stop_early for each in paired),
+        sequential=any(each.sequential for each in paired),
+        candidates=max((each.candidates for each in paired), default=1),
     )
 
 

@@ -1,7 +1,7 @@
 """Decides which arms are compared: like with like, and only against a baseline that was named or declared."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pytest_shiftedx.analysis.arms import Arm
 from pytest_shiftedx.errors import InputError
@@ -19,6 +19,38 @@ class Matchup:
     lane_parents: dict[str, Arm] = field(default_factory=dict)
     min_speedup: float | None = None
     """The variant file's threshold, which holds against its parent only."""
+
+
+def cited_baseline(runs: Sequence[Run]) -> tuple[list[Run], str | None]:
+    """Return the runs and the label of the baseline that they were made against, if it is among them.
+
+    Two quants are often served under one name, and so get one label. The baseline's then gains "-baseline".
+    """
+    labels = {run.rows[0].run_id: run.rows[0].label for run in runs if run.rows}
+    citing = [run.manifest for run in runs if run.manifest and run.manifest.baseline_run_id in labels]
+    cited = {str(manifest.baseline_run_id) for manifest in citing}
+    if len(names := {labels[run_id] for run_id in cited}) != 1:
+        return list(runs), None
+    label = names.pop()
+    if all(manifest.label != label for manifest in citing):
+        return list(runs), label
+    roots = cited - {manifest.run_id for manifest in citing}
+    renamed = [as_baseline(run, label) if run.rows and run.rows[0].run_id in roots else run for run in runs]
+    return renamed, f"{label}-baseline"
+
+
+def as_baseline(run: Run, candidate_label: str) -> Run:
+    """Return the run under a label that tells it from the candidate."""
+    if run.rows[0].label != candidate_label:
+        return run
+    renamed = {"label": f"{candidate_label}-baseline"}
+    rows = [row.model_copy(update=renamed) for row in run.rows]
+    return replace(run, rows=rows, manifest=run.manifest and run.manifest.model_copy(update=renamed))
+
+
+def counterpart(variant: str, baseline_variants: Sequence[str], parent: str | None) -> str:
+    """Return the baseline's variant that a candidate's meets: its namesake, else the parent or the first."""
+    return next(name for name in (variant, parent or "", *baseline_variants) if name in baseline_variants)
 
 
 def baseline_run(runs: Sequence[Run], baseline: str | None) -> str | None:
@@ -53,9 +85,10 @@ def match_arms(arms: Sequence[Arm], baseline: str | None, run_id: str | None) ->
 
 def _against(arms: Sequence[Arm], name: str, run_id: str | None) -> Iterator[tuple[Arm, Arm]]:
     if chosen := [arm for arm in arms if (run_id in arm.run_ids if run_id else arm.deployment == name)]:
+        own, declared = {arm.variant: arm for arm in chosen}, _variant_file(chosen[0])
         for arm in arms:
             if arm not in chosen:
-                yield _sibling(arms, chosen[0], arm.variant) or _parent(arms, chosen[0]) or chosen[0], arm
+                yield own[counterpart(arm.variant, list(own), declared.parent if declared else None)], arm
     elif chosen := [arm for arm in arms if arm.variant == name]:
         for arm in arms:
             if arm not in chosen:

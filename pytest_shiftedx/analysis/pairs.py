@@ -1,11 +1,12 @@
 """Pairs the cases that two arms both got through."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import cache
+from statistics import fmean, mean
 
-from pytest_shiftedx.analysis.arms import CaseKey, case_key
+from pytest_shiftedx.analysis.arms import CaseKey, case_key, observation_key
 from pytest_shiftedx.analysis.statistics import Differences
 from pytest_shiftedx.records.row import Outcome, Row
 
@@ -22,6 +23,10 @@ class Pair:
     @property
     def case_id(self) -> str:
         return self.candidate[0].case_id
+
+    @property
+    def key(self) -> CaseKey:
+        return case_key(self.candidate[0])
 
 
 @cache
@@ -53,5 +58,35 @@ def _by_trial(rows: list[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: (row.trial, row.run_id)) if len(rows) > 1 else rows
 
 
+def observations_of(pairs: Iterable[Pair]) -> list[list[Pair]]:
+    """Return the pairs in their groups. A pair that has none stands alone."""
+    groups: dict[tuple[str, ...], list[Pair]] = {}
+    for pair in pairs:
+        grouped = pair.candidate[0] if pair.candidate[0].group is not None else pair.baseline[0]
+        groups.setdefault(observation_key(grouped), []).append(pair)
+    return list(groups.values())
+
+
+def group_difference(group: Sequence[Pair]) -> Fraction:
+    return group[0].difference if len(group) == 1 else mean(pair.difference for pair in group)
+
+
 def differences_of(pairs: Iterable[Pair]) -> Differences:
-    return Counter(pair.difference for pair in pairs)
+    return Counter(map(group_difference, observations_of(pairs)))
+
+
+def scores_of(pairs: Iterable[Pair]) -> tuple[float, float]:
+    """Return the baseline's and the candidate's score, weighted as their difference is."""
+    groups = observations_of(pairs)
+    return (
+        fmean(fmean(_passed(pair.baseline) / len(pair.baseline) for pair in group) for group in groups),
+        fmean(fmean(_passed(pair.candidate) / len(pair.candidate) for pair in group) for group in groups),
+    )
+
+
+def by_family(pairs: Iterable[Pair]) -> dict[str, list[Pair]]:
+    families: dict[str, list[Pair]] = {}
+    for pair in pairs:
+        if family := pair.candidate[0].family:
+            families.setdefault(family, []).append(pair)
+    return dict(sorted(families.items()))

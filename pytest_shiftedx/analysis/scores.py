@@ -1,14 +1,14 @@
 """The scores of one arm, lane by lane. Lanes never merge into one score."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from math import comb
 from statistics import fmean
 from typing import TypeVar, get_args
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.analysis.arms import Arm, case_key, in_lane_order
+from pytest_shiftedx.analysis.arms import Arm, case_key, distinct_draws, in_lane_order, observation_key
 from pytest_shiftedx.analysis.calibration import calibrate
 from pytest_shiftedx.analysis.energy import energy_of
 from pytest_shiftedx.analysis.performance import performance_of
@@ -47,6 +47,7 @@ def score_arm(
         stopped_early=any(manifest.stopped_early for manifest in arm.manifests),
         lanes=lanes,
         lanes_not_run=not_run,
+        lanes_missing=[lane for lane in not_run if arm.missing(lane)],
         performance=performance_of(row for row in arm.all_rows if arm.traits_of(row.lane).in_verdict),
     )
     if power:
@@ -91,6 +92,7 @@ def _score_lane(arm: Arm, lane: str, void: bool, hooks: HookRelay) -> LaneSummar
         cases=len(cases),
         empty=_empty_replies(graded),
         retries=arm.retries[lane],
+        missing=arm.missing(lane).total(),
         partial=arm.is_partial(lane),
         void=void,
         left_out=arm.left_out.get(lane),
@@ -100,10 +102,12 @@ def _score_lane(arm: Arm, lane: str, void: bool, hooks: HookRelay) -> LaneSummar
         return summary
     if graded:
         summary.accuracy = summary.passed / summary.graded
-        # Trials of a case are one cluster: with as many of each, this is the number of cases.
-        summary.ci = wilson(summary.accuracy, len(graded) ** 2 / sum(trials**2 for _, trials in cases))
+        # Kish's sample size: where all observations have as many rows, it is their number.
+        sizes = Counter(map(observation_key, graded)).values()
+        summary.ci = wilson(summary.accuracy, len(graded) ** 2 / sum(size**2 for size in sizes))
         summary.calibration = calibration_of(graded)
-        summary.trials = _noise_floor(cases)
+        draws = distinct_draws(graded) if arm.is_sampled(lane) else graded
+        summary.trials = _noise_floor(_tallies(draws, case_key).values())
         summary.families = {
             family: Tally(graded=count, passed=passed, accuracy=passed / count)
             for family, (passed, count) in sorted(_tallies(graded, lambda row: row.family or "").items())
@@ -113,6 +117,28 @@ def _score_lane(arm: Arm, lane: str, void: bool, hooks: HookRelay) -> LaneSummar
     if definition and definition.figures:
         return summary.model_copy(update=dict(definition.figures(rows, arm.settings_of(lane))))
     return summary
+
+
+def check_accuracy(arm: ArmSummary, least: float) -> Iterator[tuple[bool, str]]:
+    """Say whether each lane reaches the least accuracy. A selected case with no grade counts as a miss."""
+    if not any(lane.graded for lane in arm.lanes.values()):
+        yield False, f"{arm.name}: cannot be checked: no case was graded"
+        return
+    for name in arm.lanes_missing:
+        yield False, f"{arm.name} {name}: cannot be checked: it was selected, and not run"
+    for name, lane in arm.lanes.items():
+        place = f"{arm.name} {name}"
+        if lane.accuracy is not None:
+            asked = lane.graded + lane.missing
+            passed = lane.passed / asked >= least
+            score = f"{lane.passed}/{asked} is {'at least' if passed else 'below'} {least * 100:g}%"
+            planned = f" ({lane.planned} planned)" if lane.partial else ""
+            gaps = f", with {lane.missing:,} unfinished counted as misses" if lane.missing else planned
+            yield passed, f"{place}: {score}{gaps}"
+        elif lane.void or (lane.missing and "measured" not in lane.outcomes):
+            yield False, f"{place}: cannot be checked: {'void' if lane.void else 'no case was graded'}"
+        elif "measured" not in lane.outcomes:
+            yield True, f"{place}: skipped, so not checked"
 
 
 def _tallies(graded: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, tuple[int, int]]:

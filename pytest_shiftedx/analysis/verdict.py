@@ -8,8 +8,10 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 
+from pytest_shiftedx.analysis.pairs import Pair, differences_of, group_difference, observations_of
 from pytest_shiftedx.analysis.statistics import (
     Z_95,
     Differences,
@@ -23,13 +25,19 @@ from pytest_shiftedx.records.summary import Verdict
 POOLED_ALPHA = 0.025
 LANES_ALPHA = 0.025
 EARLY_STOP_ALPHA = 0.02
+# A collapse stops a candidate whatever the verdict. The lanes share this chance, and so do the families.
+COLLAPSE_ALPHA = 0.002
+# Under greedy decoding, losing every one of so many observations is always a collapse.
+FEWEST_ALL_LOST = 5
+# The check on the user's own cases beside a sequential test: while it runs, and once it is whole.
+CHECK_ALPHAS = 0.001, 0.004
 # The count of cases that would settle a verdict does so four times in five.
 Z_POWER = 0.8416
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """The differences of one or more pairs."""
+class PairedTest:
+    """The tests on the differences of one or more observations."""
 
     differences: Differences
 
@@ -58,9 +66,9 @@ class Evidence:
             return "regressed"
         return "non-inferior" if self.z(-margin) > Z_95 else "inconclusive"
 
-    def cases_needed(self, margin: float) -> int:
+    def cases_needed(self, margin: float, group_size: float = 1) -> int:
         """Return about how many cases would settle the verdict, if they went as these did."""
-        cases = self.differences.total()
+        cases = round(self.differences.total() * group_size)
         nearest = max(self.z(-margin), -self.z(0))
         needed = max(math.ceil(cases * ((Z_95 + Z_POWER) / nearest) ** 2), cases + 1)
         step = 10 ** max(len(str(needed)) - 2, 0)
@@ -69,16 +77,16 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Judgement:
-    pooled: Evidence
+    pooled: PairedTest
     overall: Verdict
     lanes: dict[str, Verdict]
     collapsed: list[str]
     """The lanes that regressed on their own evidence, if the pairs of all lanes together did not."""
 
 
-def judge(lanes: Mapping[str, Evidence], margin: float, stop_early: bool) -> Judgement:
+def judge(lanes: Mapping[str, PairedTest], margin: float, stop_early: bool) -> Judgement:
     """A lane is `regressed` only where the whole is, so that more lanes bring no more false alarms."""
-    pooled = Evidence(sum((lane.differences for lane in lanes.values()), Counter()))
+    pooled = PairedTest(sum((lane.differences for lane in lanes.values()), Counter()))
     pooled_loss = pooled.shows_loss()
     alpha = (LANES_ALPHA - (EARLY_STOP_ALPHA if stop_early else 0)) / len(lanes)
     lost = [
@@ -91,4 +99,26 @@ def judge(lanes: Mapping[str, Evidence], margin: float, stop_early: bool) -> Jud
         overall=pooled.verdict(pooled_loss or bool(lost), margin),
         lanes={name: lane.verdict(name in lost, margin) for name, lane in lanes.items()},
         collapsed=[] if pooled_loss else lost,
+    )
+
+
+def has_collapsed(differences: Differences, among: int, sampled: bool) -> bool:
+    """Whether a lane or a family, one of `among`, lost more than equal arms ever do in one of so many."""
+    lost_all = differences[Fraction(-1)] == differences.total() >= FEWEST_ALL_LOST
+    chance = min(collapse_chance(differences), sign_flip_tails(differences)[0])
+    return (lost_all and not sampled) or chance <= COLLAPSE_ALPHA / among
+
+
+def stopped_calling(calls_lost: int, sampled: bool) -> bool:
+    """Whether a candidate that never called a tool has regressed. Under sampling, a few misses are chance."""
+    return calls_lost >= (FEWEST_ALL_LOST if sampled else 1)
+
+
+def fails_check(pairs: list[Pair], is_whole: bool, among: int) -> bool:
+    """Whether a lane of the user's own cases shows a loss, beside a sequential test on other cases."""
+    from pytest_shiftedx.analysis.sequential import shows_any_loss
+
+    running, whole = (alpha / among for alpha in CHECK_ALPHAS)
+    return shows_any_loss([float(group_difference(group)) for group in observations_of(pairs)], running) or (
+        is_whole and PairedTest(differences_of(pairs)).shows_loss(whole)
     )

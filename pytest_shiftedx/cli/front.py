@@ -5,8 +5,11 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
+from pluggy import HookRelay
+
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.options import OPTIONS
+from pytest_shiftedx.records.workload import Workload
 
 OTHER_SPELLINGS = {
     "endpoint": ["--base-url"],
@@ -16,7 +19,7 @@ OTHER_SPELLINGS = {
 
 
 def add_run_options(parser: argparse.ArgumentParser, only: Collection[str] | None = None) -> None:
-    options = [option for option in OPTIONS if only is None or option.name in only]
+    options = [option for option in OPTIONS if (not option.internal if only is None else option.name in only)]
     parser.set_defaults(run_options=options)
     for option in options:
         flags = [*OTHER_SPELLINGS.get(option.name, []), f"--{option.name}"]
@@ -29,6 +32,15 @@ def add_run_options(parser: argparse.ArgumentParser, only: Collection[str] | Non
             parser.add_argument(
                 *flags, dest=option.key, action=action, metavar=option.metavar, help=option.help
             )
+
+
+def known_workloads(args: argparse.Namespace, hooks: HookRelay) -> list[Workload]:
+    """Return the workload that --config and --cases name, for a run that did not store its own."""
+    from pytest_shiftedx.run.plan import read_spec
+    from pytest_shiftedx.run.settings import make_settings
+
+    given = {key: value for key in ("config", "cases") if (value := getattr(args, key))}
+    return [read_spec(make_settings(given), with_lanes=True, hooks=hooks).workload] if given else []
 
 
 def require_server(args: argparse.Namespace) -> None:

@@ -12,12 +12,12 @@ from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.importers import IMPORTERS
 from pytest_shiftedx.importers.importer import Importer
-from pytest_shiftedx.records.files import refuse_overwrite, validate, write_record, write_text
+from pytest_shiftedx.records.files import refuse_overwrite, validate, write_text
 from pytest_shiftedx.records.manifest import Manifest, read_declarations
 from pytest_shiftedx.records.protocol import DEFAULT_PROTOCOL, load_protocol
 from pytest_shiftedx.records.row import GRADED, Row
 from pytest_shiftedx.records.runs import Run, RunWriter
-from pytest_shiftedx.report.html import render_html
+from pytest_shiftedx.run.finish import write_results
 from pytest_shiftedx.text import printable
 
 
@@ -58,11 +58,11 @@ def run(args: argparse.Namespace) -> int:
                 f"{args.output}: already holds another run, {writer.earlier.label}; name a new place"
             )
         refuse_overwrite([ledger, files.manifest, files.summary, files.report], [args.file])
+        writer.refuse_overwrite([imported.rows[0].lane])
         writer.save(manifest)
         writer.earlier = manifest
         write_text(ledger, "".join(f"{row.model_dump_json()}\n" for row in imported.rows))
-        write_record(files.summary, summary)
-        write_text(files.report, render_html(summary, runs))
+        write_results(summary, runs, json=files.summary, html=files.report)
     violations = [f"Violation {violation.rule}: {violation.message}" for violation in summary.violations]
     lines = [
         _counts(imported.rows, manifest, importer.unit),

@@ -22,6 +22,8 @@ COMMANDS = {
     "run-suite": ("runners", "run one lane"),
     "probe-boundary": ("probe_boundary", "check that input past the context window is refused"),
     "summarize": ("summarize", "score runs, and compare them with a baseline"),
+    "show": ("show", "print one case's question, reply and grade"),
+    "regrade": ("regrade", "grade a run's stored replies again, without the model"),
     "summarize-agentic": ("summarize_agentic", "summarise repeated agentic trials by family"),
     **{f"import-{name}": ("import_results", summary) for name, (_, summary) in IMPORTERS.items()},
     "record": ("record", "ask your own cases and write a portable recording"),
@@ -69,7 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return status
     except (InputError, EndpointError) as error:
         print(f"shiftedx-bench {args.command}: error: {printable_lines(str(error))}", file=sys.stderr)
-        return ExitStatus.USAGE if isinstance(error, InputError) else ExitStatus.INCOMPLETE
+        return error.exit_status if isinstance(error, InputError) else ExitStatus.INCOMPLETE
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:  # the reader, such as head, has seen enough

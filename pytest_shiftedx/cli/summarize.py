@@ -2,25 +2,24 @@
 
 import argparse
 import math
-import os
-import shutil
-import sys
 from pathlib import Path
 from typing import get_args
 
 from pytest_shiftedx.analysis.gates import exit_status
 from pytest_shiftedx.analysis.limits import declared_limits
+from pytest_shiftedx.analysis.matchups import cited_baseline
 from pytest_shiftedx.analysis.summary import summarize
-from pytest_shiftedx.cli.outputs import protect_inputs
+from pytest_shiftedx.cli.outputs import print_summary, protect_inputs
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.clock import DateOrder, find_zone
-from pytest_shiftedx.records.files import validate, write_record, write_text
+from pytest_shiftedx.records.files import validate
 from pytest_shiftedx.records.manifest import Gate, Limits
 from pytest_shiftedx.records.power_log import PowerLog, read_power_log
 from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.runs import load_runs
-from pytest_shiftedx.report.terminal import render_terminal
+from pytest_shiftedx.run.finish import write_results
+from pytest_shiftedx.run.regrade import with_one_grader
 
 COMPARING = ("gate", "min_speedup", "max_drift", "common_subset")
 
@@ -28,7 +27,11 @@ COMPARING = ("gate", "min_speedup", "max_drift", "common_subset")
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("runs", nargs="+", type=Path, metavar="RUN_OR_JSONL", help="run folders or ledgers")
-    add("--baseline", metavar="NAME", help="the label or variant that the other arms are compared with")
+    add(
+        "--baseline",
+        metavar="NAME",
+        help="the label or variant that the other arms are compared with (default: the run that they cite)",
+    )
     add("--protocol", metavar="NAME_OR_PATH", help="the rules in force")
 
     add = parser.add_argument_group("files to write").add_argument
@@ -41,7 +44,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--gate",
         type=str.lower,
         choices=get_args(Gate),
-        help="fail on a regressed verdict (the default); unless non-inferior; on any regressed case",
+        help="fail on a regressed verdict (the default); unless non-inferior; on any regressed case; "
+        "unless the candidate may ship",
     )
     add("--margin", type=float, metavar="X", help="the loss that still counts as non-inferior (default 0.05)")
     add("--min-accuracy", type=float, metavar="X", help="the least accuracy of each lane; 0 only reports")
@@ -64,7 +68,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     protect_inputs([args.output, args.html, args.markdown], [*args.runs, args.power_log, args.protocol])
-    runs = load_runs(args.runs)
+    hooks = standalone_hooks()
+    runs, baseline = with_one_grader(load_runs(args.runs), hooks), args.baseline
+    if baseline is None:
+        runs, baseline = cited_baseline(runs)
     chosen = {key: value for key in Limits.model_fields if (value := getattr(args, key, None)) is not None}
     for key, value in chosen.items():
         validate(Limits, {key: value}, _flag(key))
@@ -72,26 +79,16 @@ def run(args: argparse.Namespace) -> int:
         chosen["gate_named"] = True
     summary = summarize(
         runs,
-        hooks=standalone_hooks(),
-        baseline=args.baseline,
-        limits=declared_limits(runs, args.baseline).model_copy(update=chosen),
+        hooks=hooks,
+        baseline=baseline,
+        limits=declared_limits(runs, baseline).model_copy(update=chosen),
         protocol=load_protocol(args.protocol) if args.protocol else None,
         power=_power_log(args),
     )
     if not summary.comparisons and (idle := [key for key in COMPARING if key in chosen]):
         raise InputError(f"{_flag(idle[0])} needs a comparison: name a label or variant with --baseline")
-    if args.output:
-        write_record(args.output, summary)
-    if args.html:
-        from pytest_shiftedx.report.html import render_html
-
-        write_text(args.html, render_html(summary, runs))
-    if args.markdown:
-        from pytest_shiftedx.report.markdown import render_markdown
-
-        write_text(args.markdown, render_markdown(summary))
-    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    print(render_terminal(summary, width=shutil.get_terminal_size((120, 24)).columns, colour=colour).rstrip())
+    write_results(summary, runs, json=args.output, html=args.html, markdown=args.markdown)
+    print_summary(summary)
     return exit_status(summary, summary.gates)
 
 

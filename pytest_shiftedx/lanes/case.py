@@ -1,17 +1,23 @@
 """The classes that define a lane: `Lane`, its `Case` and a case's `Grade`."""
 
+import inspect
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from pydantic import BaseModel
 
+from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.manifest import LaneTraits
 from pytest_shiftedx.records.row import Outcome, Row
 from pytest_shiftedx.records.summary import LaneFigures
+
+if TYPE_CHECKING:
+    from pytest_shiftedx.sandbox import Sandbox
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -64,6 +70,35 @@ class Case(ABC):
         """What every row of the case records, whatever its outcome."""
         return {}
 
+    def describe(self) -> str:
+        """Return the question as a reader should see it: the text of `prompt`, if the case has one."""
+        if not isinstance(prompt := getattr(self, "prompt", None), Prompt):
+            return json.dumps(self.task(), ensure_ascii=False)
+        tools = (
+            [f"tools: {', '.join(tool['function']['name'] for tool in prompt.tools)}"] if prompt.tools else []
+        )
+        return "\n".join([*tools, *(f"{each['role']}: {_text_of(each)}" for each in prompt.messages)])
+
+    def regrade(self, reply: Reply, row: Row, sandbox: "Sandbox") -> Grade | None:
+        """Grade a stored reply again, or return None if that takes more than the row holds.
+
+        This serves any `grade` that needs only the reply, and perhaps a `sandbox`.
+        """
+        grade: Callable[..., Grade] | None = getattr(self, "grade", None)
+        parameters = inspect.signature(grade).parameters.values() if grade else []
+        needed = [each.name for each in parameters if each.default is each.empty]
+        if grade is None or needed not in (["reply"], ["reply", "sandbox"]):
+            return None
+        return grade(*[reply, sandbox][: len(needed)])
+
+
+def _text_of(message: Message) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        content = " ".join(part.get("text") or f"[{part.get('type')}]" for part in content)
+    calls = [call["function"] for call in message.get("tool_calls") or []]
+    return " ".join(filter(None, [content, *(f"{call['name']}({call['arguments']})" for call in calls)]))
+
 
 def prefill_tokens(cases: Iterable[Case]) -> list[int]:
     """Return the tokens that a server which reuses prefixes reads for each case of a lane, in turn."""
@@ -96,6 +131,8 @@ class Lane(Generic[Settings]):
     """Whether a case is an agent's task, which the agentic profile steers."""
     in_verdict: bool = True
     """False for a lane that checks the server and not the model."""
+    scored: bool = True
+    """False for a lane whose cases are measured, and have no right answer."""
     generated: bool = False
     """Whether the cases come from a seed. If not, they and their critical marks are the user's."""
     request: dict[str, Any] = field(default_factory=dict)

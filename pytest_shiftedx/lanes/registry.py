@@ -86,4 +86,5 @@ def plan_lane(workload: Workload, name: str, source: object, hooks: HookRelay) -
     for case in lane.cases(settings, workload.seed):
         if cases.setdefault(case.id, case) is not case:
             raise InputError(f"{source}: lanes.{name}: more than one case has the id {case.id!r}")
-    return LanePlan(lane, settings, list(cases.values()))
+    left_out = set(workload.leave_out.get(name, ()))
+    return LanePlan(lane, settings, [case for case in cases.values() if case.id not in left_out])

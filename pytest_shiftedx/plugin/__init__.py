@@ -3,6 +3,8 @@
 PYTEST_DONT_REWRITE
 """
 
+import argparse
+
 import pytest
 
 from pytest_shiftedx import hookspecs
@@ -19,7 +21,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("shiftedx", "qualify a language-model deployment (write these options with =)")
     for option in OPTIONS:
         ini_help = f"as {option.flag}"
-        if option.kind == "flag":
+        if option.internal:
+            group.addoption(option.flag, help=argparse.SUPPRESS)
+        elif option.kind == "flag":
             group.addoption(option.flag, action="store_true", help=option.help)
             parser.addini(option.ini_key, ini_help, "bool")
         elif option.kind == "list":
@@ -32,7 +36,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "shiftedx(lane='custom', family=None, critical=False): files one of your own cases"
+        "markers",
+        "shiftedx(lane='custom', family=None, critical=False, group=None): describes one of your own cases",
     )
     keys = [option.ini_key for option in SERVER_OPTIONS]
     wanted = any(config.getoption(key) is not None or config.getini(key) for key in keys)

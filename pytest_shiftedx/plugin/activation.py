@@ -6,7 +6,7 @@ from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import register_extensions
 from pytest_shiftedx.plugin.collection import Collection
 from pytest_shiftedx.plugin.command_line import read_settings, take_arguments, usage_errors
-from pytest_shiftedx.run.plan import Plan, make_plan, read_spec
+from pytest_shiftedx.run.plan import Plan, read_spec
 
 # pytest's options that show something and run nothing.
 _ONLY_LOOKING = ("collectonly", "setupplan", "showfixtures", "show_fixtures_per_test", "markers")
@@ -24,8 +24,8 @@ def activate(config: pytest.Config) -> None:
 def _activate_controller(config: pytest.Config) -> None:
     settings = read_settings(config)
     arguments = take_arguments(config)
-    spec = read_spec(settings, with_lanes=arguments.want_lanes or bool(settings.cases))
-    plan = make_plan(spec, config.hook)
+    spec = read_spec(settings, with_lanes=arguments.want_lanes or bool(settings.cases), hooks=config.hook)
+    plan = Plan(spec, config.hook)
     _collect(config, plan, arguments.selectors, long_first=False)
     if any(config.getoption(name, False) for name in _ONLY_LOOKING):
         config.option.dist = "no"
@@ -51,10 +51,11 @@ def _activate_worker(config: pytest.Config, given_json: str) -> None:
 
     given = WorkerInput.model_validate_json(given_json)
     take_arguments(config)
+    config.option.loadgroup = True  # xdist then tells the scheduler each test's xdist_group
     if given.assignment is None:
         config.args = []
         return
-    _collect(config, make_plan(given.spec, config.hook), given.selectors, long_first=True)
+    _collect(config, Plan(given.spec, config.hook), given.selectors, long_first=True)
     config.pluginmanager.register(Worker(given.assignment), "shiftedx-worker")
 
 

@@ -2,12 +2,14 @@
 
 import inspect
 import json
-from collections.abc import Generator, Iterator
+from collections import Counter
+from collections.abc import Generator, Iterator, Mapping
 
 import pytest
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.case import Case
+from pytest_shiftedx.lanes.registry import OWN_LANE, LanePlan
 from pytest_shiftedx.plugin.command_line import ROOT, usage_errors
 from pytest_shiftedx.records.base import Name, Record, fingerprint
 from pytest_shiftedx.records.files import validate
@@ -21,19 +23,20 @@ CASE = pytest.StashKey[CaseItem]()
 class MarkerArgs(Record):
     """The arguments of the `shiftedx` marker."""
 
-    lane: Name = "custom"
+    lane: Name = OWN_LANE
+    group: str | None = None
     family: str | None = None
     critical: bool = False
 
 
-def _case_item(item: pytest.Function, lanes: list[str], only_repeat: Repeat) -> CaseItem:
+def _case_item(item: pytest.Function, lanes: Mapping[str, LanePlan], only_repeat: Repeat) -> CaseItem:
     parameters = dict(item.callspec.params) if hasattr(item, "callspec") else {}
     repeat = parameters.pop("shiftedx_endpoint", only_repeat)
     assert isinstance(repeat, Repeat)
     nodeid = _without_suffix(item.nodeid, repeat.suffix)
-    for lane in lanes:
+    for lane, planned in lanes.items():
         if isinstance(case := parameters.get(f"{lane}_case"), Case):
-            return CaseItem(lane, case, repeat, nodeid)
+            return CaseItem(lane, case, repeat, nodeid, planned.lane)
     # Both keep a failed assertion to themselves, so a miss would be recorded as a pass.
     if "subtests" in item.fixturenames:
         raise InputError(f"{nodeid}: a case has one outcome, so it cannot use subtests; parametrize it")
@@ -42,12 +45,13 @@ def _case_item(item: pytest.Function, lanes: list[str], only_repeat: Repeat) -> 
     marker = item.get_closest_marker("shiftedx")
     place = f"{nodeid}: the shiftedx marker"
     if marker and marker.args:
-        raise InputError(f"{place} takes keywords only: lane, family and critical")
+        raise InputError(f"{place} takes keywords only: lane, family, critical and group")
     given = validate(MarkerArgs, marker.kwargs if marker else {}, place)
     case = FunctionCase(
         id=nodeid,
         family=given.family or item.originalname,
         critical=given.critical,
+        group=given.group,
         source=fingerprint(_source_of(item)),
         parameters=json.dumps(parameters, default=lambda value: type(value).__name__, skipkeys=True),
     )
@@ -114,12 +118,27 @@ class Collection:
     # Last, so that the variant and the trial end the id.
     @pytest.hookimpl(trylast=True)
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        for name, lane in self.plan.lanes.items():
-            if f"{name}_case" in metafunc.fixturenames and metafunc.definition.getparent(Suite):
-                metafunc.parametrize(f"{name}_case", lane.cases, ids=[case.id for case in lane.cases])
+        for argument in metafunc.fixturenames:
+            if lane := self._lane_for(argument, metafunc.definition):
+                metafunc.parametrize(argument, lane.cases, ids=[case.id for case in lane.cases])
         if "shiftedx_endpoint" in metafunc.fixturenames and len(self.repeats) > 1:
             ids = [repeat.suffix for repeat in self.repeats]
             metafunc.parametrize("shiftedx_endpoint", self.repeats, ids=ids, indirect=True)
+
+    def _lane_for(self, argument: str, test: pytest.Function) -> LanePlan | None:
+        """Return the lane whose cases an argument such as `tools_case` takes, unless the user fills it."""
+        name = argument.removesuffix("_case")
+        if name == argument:
+            return None
+        if test.getparent(Suite):
+            return self.plan.lanes.get(name)
+        # No public interface says whether a fixture exists.
+        has_fixture = argument in test._fixtureinfo.name2fixturedefs
+        marks = (str(mark.args[:1] or mark.kwargs) for mark in test.iter_markers("parametrize"))
+        if has_fixture or any(argument in names for names in marks):
+            return None
+        with usage_errors():
+            return self.plan.request(name)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_collection_modifyitems(
@@ -133,12 +152,13 @@ class Collection:
 
     def _label(self, config: pytest.Config, items: list[pytest.Item]) -> None:
         marks: dict[str, pytest.MarkDecorator] = {}
-        lanes = list(self.plan.lanes)
+        # A marker that takes arguments, such as skip, does something to its test.
+        taken = {line.partition("(")[0] for line in config.getini("markers") if "(" in line.partition(":")[0]}
         for item in items:
             if isinstance(item, pytest.Function) and "shiftedx_endpoint" in item.fixturenames:
-                each = item.stash[CASE] = _case_item(item, lanes, self.repeats[0])
-                item.extra_keyword_matches.add(each.case.family)
-                for name in [each.lane, "critical"] if each.case.critical else [each.lane]:
+                each = item.stash[CASE] = _case_item(item, self.plan.lanes, self.repeats[0])
+                item.extra_keyword_matches |= {each.case.family, each.lane}
+                for name in {each.lane, "critical" if each.case.critical else each.lane} - taken:
                     if name not in marks:
                         config.addinivalue_line("markers", f"{name}: {name} cases")
                         marks[name] = getattr(pytest.mark, name)
@@ -150,13 +170,17 @@ class Collection:
         selectors, used = set(self.selectors), set[str]()
         keep: list[pytest.Item] = []
         drop: list[pytest.Item] = []
+        own = [item.stash[CASE] for item in items if CASE in item.stash and not item.getparent(Suite)]
+        copies = Counter(each.key for each in own if each.definition)
+        if twice := next((key for key, count in copies.items() if count > 1), None):
+            raise pytest.UsageError(f"more than one test takes {twice[0]}_case, but a case has one outcome")
         for item in items:
             wanted = True
             if CASE in item.stash and item.getparent(Suite):
                 hits = selectors & _names_of(item)
                 used |= hits
                 in_lane = lane not in self.plan.lanes or lane == item.stash[CASE].lane
-                wanted = in_lane and (bool(hits) or not selectors)
+                wanted = in_lane and (bool(hits) or not selectors) and item.stash[CASE].key not in copies
             (keep if wanted else drop).append(item)
         # Under --lf the passing cases may be gone already, so their absence proves nothing.
         if (unknown := selectors - used) and not config.getoption("lf", False):
@@ -168,21 +192,24 @@ class Collection:
         config.hook.pytest_deselected(items=drop)
 
     def _order(self, items: list[pytest.Item]) -> None:
-        """Put the variants of a case side by side, and its trials so far apart that caches forget it."""
+        """Put a group's cases and a case's variants side by side, and trials too far apart for a cache."""
         cheap_first = self.plan.spec.cheap_first
         direction = 1 if cheap_first else -1 if self.long_first else 0
         cases = {item: item.stash[CASE] for item in items if CASE in item.stash}
         places = {nodeid: n for n, nodeid in enumerate(dict.fromkeys(s.case_nodeid for s in cases.values()))}
+        leaders = {each.observation: each for each in reversed(cases.values())}
 
         def turn(item: pytest.Item) -> tuple[int, ...]:
             each = cases[item]
             place, trial = places[each.case_nodeid], each.repeat.trial
             order = balanced_order(len(self.variants), place + trial - 1)
             # An early stop weighs a case once all of its trials are in.
-            case_and_trial = (place, trial) if cheap_first else (trial, place)
+            leader = leaders[each.observation]
+            first = places[leader.case_nodeid]
             return (
-                direction * each.case.tokens,
-                *case_and_trial,
+                direction * leader.case.tokens,
+                *((first, trial) if cheap_first else (trial, first)),
+                place,
                 order.index(self.variants.index(each.repeat.variant)),
             )
 

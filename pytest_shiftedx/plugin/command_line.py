@@ -11,7 +11,7 @@ from typing import Any
 
 import pytest
 
-from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.errors import DiskFull, InputError
 from pytest_shiftedx.options import OPTIONS, SERVER_OPTIONS, Option
 from pytest_shiftedx.records.files import from_home
 from pytest_shiftedx.run.settings import Settings, make_settings
@@ -70,7 +70,7 @@ def read_settings(config: pytest.Config) -> Settings:
     """A typed option outranks its ini key, and a typed server outranks all three server keys."""
     values = {option.key: config.getoption(option.ini_key) for option in OPTIONS}
     typed_server = any(values[option.key] for option in SERVER_OPTIONS)
-    for option in OPTIONS:
+    for option in (option for option in OPTIONS if not option.internal):
         if values[option.key] in (None, False) and not (typed_server and option in SERVER_OPTIONS):
             values[option.key] = _from_ini(config, option) or None
     return make_settings(values)
@@ -95,6 +95,8 @@ def usage_errors(where: str = "") -> Iterator[None]:
     """End pytest with a message and status 4, and no traceback, if the user's input is at fault."""
     try:
         yield
+    except DiskFull:
+        raise
     # Merely asking whether a path exists can fail, as in a folder that may not be entered.
     except (InputError, OSError) as error:
         raise pytest.UsageError(printable_lines(f"{where}{error}")) from None

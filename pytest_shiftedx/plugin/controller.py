@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from pytest_shiftedx.errors import EndpointError, ExitStatus, InputError
+from pytest_shiftedx.errors import DiskFull, EndpointError, ExitStatus, InputError
 from pytest_shiftedx.plugin.collection import CASE
 from pytest_shiftedx.plugin.command_line import ROOT, Arguments, usage_errors
 from pytest_shiftedx.plugin.runner import CaseRunner, needs_tokenizer
@@ -67,6 +67,8 @@ class Controller:
                 )
         except EndpointError as error:
             self._reports = [RunReport("endpoint", ExitStatus.INCOMPLETE, self._servers.with_log(str(error)))]
+        except DiskFull as error:
+            self._reports = [RunReport("ledger", ExitStatus.INCOMPLETE, str(error))]
         except ProtocolError as error:
             self._reports = violation_reports(error.violations)
 
@@ -91,7 +93,7 @@ class Controller:
             return
         self.open(needs_tokenizer(session.items))
         if run := self.run:
-            CaseRunner(run.assignment(0, False), run.replicas[0], run.tokenizer).start(session)
+            CaseRunner(run.assignment(0, 1), run.replicas[0], run.tokenizer).start(session)
         else:
             session.items.clear()
             session.testscollected = 0
@@ -141,11 +143,12 @@ class Controller:
 
     def _summarize(self, run: Session) -> None:
         with usage_errors():
-            self._summary, reports = finish(run, self.config.hook)
+            self._summary, reports = finish(run)
         self._reports += reports
 
     def _finish(self, session: pytest.Session) -> None:
-        if not (session.testscollected or self._reports):
+        is_decided = self.run and self.settings.in_draws and self.run.writer.rows
+        if not (session.testscollected or self._reports or is_decided):
             return  # pytest's own status says that nothing was selected
         if self.run and self.run.writer.rows:
             self._summarize(self.run)

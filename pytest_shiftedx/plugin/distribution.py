@@ -3,8 +3,9 @@
 No other module touches private parts of xdist. They are why pyproject.toml bounds its version.
 """
 
-import re
+import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import pytest
@@ -21,13 +22,19 @@ def count_workers(config: pytest.Config) -> int:
 
 
 class CaseScheduling(LoadScopeScheduling):  # type: ignore[misc]
-    """Hands out all variants of a case together, so that one replica times them all."""
+    """Hands out together the tests that the workers gave one xdist_group, in the order of collection."""
 
-    def __init__(self, config: pytest.Config, log: Any, variants: list[str], recorded: set[str]) -> None:
+    def __init__(self, config: pytest.Config, log: Any, recorded: set[str]) -> None:
+        config.option.loadscopereorder = False
         super().__init__(config, log)
         self._recorded = recorded
-        names = "|".join(map(re.escape, variants))
-        self._variant = re.compile(rf"(?<=[-\[])({names})(?=(-t\d+)?\]$)") if len(variants) > 1 else None
+        self._groups: dict[str, str | None] = {}
+
+    def add_node_collection(
+        self, node: WorkerController, collection: Sequence[str], group_names: Sequence[str | None]
+    ) -> None:
+        self._groups |= zip(collection, group_names, strict=True)
+        super().add_node_collection(node, collection)
 
     def remove_node(self, node: WorkerController) -> Any:
         """A worker may die between a case's row and its teardown. That case is not handed out again."""
@@ -36,7 +43,7 @@ class CaseScheduling(LoadScopeScheduling):  # type: ignore[misc]
         return super().remove_node(node)
 
     def _split_scope(self, nodeid: str) -> str:
-        return self._variant.sub("", nodeid) if self._variant else nodeid
+        return self._groups[nodeid] or nodeid
 
 
 class Distribution:
@@ -69,8 +76,8 @@ class Distribution:
             replica = self._replica_of[node] = min(
                 replicas, key=lambda n: (n in self._dead_replicas, load[n])
             )
-            contended = controller.invocation.workers > len(replicas) or load[replica] > 0
-            assignment = run.assignment(replica, contended)
+            sharing = max(math.ceil(controller.invocation.workers / len(replicas)), load[replica] + 1)
+            assignment = run.assignment(replica, sharing)
             assignment.tokenizer = self._tokenizer
         worker_input = WorkerInput(
             spec=controller.plan.spec,
@@ -81,8 +88,7 @@ class Distribution:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: Any) -> CaseScheduling:
-        variants = self.controller.plan.spec.variants.variants
-        return CaseScheduling(config, log, [variant.name for variant in variants], self._recorded)
+        return CaseScheduling(config, log, self._recorded)
 
     def pytest_shiftedx_row(self, row: Row) -> None:
         self._recorded.add(str(row.nodeid))

@@ -1,5 +1,6 @@
 """Runs cases, in pytest's own process or in a worker, and puts each row on its test report."""
 
+import traceback
 from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -11,18 +12,19 @@ from pytest_shiftedx.endpoint.discovery import Deployment, find_dialect
 from pytest_shiftedx.endpoint.forcing.tracer import Tracer
 from pytest_shiftedx.endpoint.templates import for_template
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-from pytest_shiftedx.errors import InputError, Skipped, Ungraded, Unreachable
-from pytest_shiftedx.lanes.case import Case, Grade
+from pytest_shiftedx.errors import EndpointError, InputError, Skipped, Ungraded, Unreachable
 from pytest_shiftedx.plugin.collection import CASE
 from pytest_shiftedx.plugin.command_line import usage_errors
 from pytest_shiftedx.records.base import fingerprint
-from pytest_shiftedx.records.manifest import Finding, PlannedCase
+from pytest_shiftedx.records.manifest import Finding
 from pytest_shiftedx.records.row import GRADED, SETTLED, Outcome
 from pytest_shiftedx.records.variants import Variant
 from pytest_shiftedx.run.attempt import Attempt, CaseItem, FunctionCase
 from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, Assignment, CaseMessage, Result, Selection
+from pytest_shiftedx.run.plan import planned_case
 from pytest_shiftedx.run.prefill import tokens_with_reuse
 from pytest_shiftedx.run.servers import tokenizer_of
+from pytest_shiftedx.run.stopping import asking_order
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:
@@ -112,18 +114,30 @@ class CaseRunner:
                 raise pytest.UsageError(
                     f"{each.case_nodeid} has changed since this run graded it; name a new output"
                 )
-        functions = {each.case.id: each for each in cases if isinstance(each.case, FunctionCase)}
-        to_ask = [each for each in cases if each.key not in self._settled]
+        own = (each for each in cases if isinstance(each.case, FunctionCase))
+        functions = list({each.case.id: planned_case(each.lane, each.case) for each in own}.values())
+        requested = list(dict.fromkeys(each.lane for each in cases if each.definition))
+        waiting = self._order_by_draws(session, cases) if self.assignment.draws else set()
+        to_ask = [each for each in cases if each.key not in self._settled and each.key[:2] not in waiting]
         self._message["selection"] = Selection(
             tokens=[(each.key, each.case.tokens) for each in to_ask],
             with_reuse=tokens_with_reuse(to_ask),
-            function_cases=[
-                PlannedCase(
-                    lane=each.lane, case_id=name, case_hash=each.case.hash, critical=each.case.critical
-                )
-                for name, each in functions.items()
-            ],
+            function_cases=functions,
+            waiting=sorted(waiting),
+            requested_lanes=requested,
         )
+
+    def _order_by_draws(self, session: pytest.Session, cases: list[CaseItem]) -> set[tuple[str, str]]:
+        """Put the tests in a sequential test's order. Drop the cases that must wait, and return them."""
+        assert self.assignment.draws
+        places = asking_order(self.assignment.draws, cases)
+        waiting = {each.key[:2] for each in cases} - places.keys()
+        keys = {item: item.stash[CASE].key[:2] for item in session.items if CASE in item.stash}
+        session.config.hook.pytest_deselected(items=[item for item, key in keys.items() if key in waiting])
+        kept = (item for item in session.items if keys.get(item) not in waiting)
+        session.items[:] = sorted(kept, key=lambda item: places[keys[item]] if item in keys else -1)
+        session.testscollected = len(session.items)
+        return waiting
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
@@ -154,8 +168,6 @@ class CaseRunner:
             return True
         if reason := self.variant(pyfuncitem).skip_lanes.get(each.lane):
             raise Skipped(reason)
-        if not isinstance(each.case, FunctionCase):
-            pyfuncitem.funcargs[f"{each.lane}_case"] = WatchedCase(each.case, self._attempt)
         return None
 
     @pytest.hookimpl(wrapper=True, trylast=True)
@@ -163,7 +175,8 @@ class CaseRunner:
         if self._attempt is None:
             return (yield)
         try:
-            yield
+            with self._attempt.recording_grades():
+                yield
         except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
             result = self._record(item, error)
             if result.outcome == "error" and not (isinstance(error, Ungraded | InputError) or is_miss(error)):
@@ -235,22 +248,11 @@ class Worker:
         session.config.add_cleanup(client.close)
         deployment = Deployment(client, dialect, manifest.model, manifest.server)
         CaseRunner(assignment, deployment, tokenizer=None).start(session)
-
-
-class WatchedCase:
-    """Stands in for a case during its test, to hear the grade."""
-
-    def __init__(self, case: Case, attempt: Attempt) -> None:
-        self._case: Any = case
-        self._attempt = attempt
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._case, name)
-
-    def grade(self, *args: Any, **kwargs: Any) -> Grade:
-        grade: Grade = self._case.grade(*args, **kwargs)
-        self._attempt.grade = grade
-        return grade
+        # One worker gets a whole group, and all variants of a case, so that one replica times them all.
+        for item in session.items:
+            if each := item.stash.get(CASE, None):
+                unit = each.observation, each.repeat.trial if each.case.group is None else None
+                item.add_marker(pytest.mark.xdist_group(fingerprint(unit)[:16]))
 
 
 def is_miss(error: BaseException) -> bool:
@@ -262,7 +264,16 @@ def _translated(error: BaseException | None, attempt: Attempt) -> BaseException 
     answered = bool(attempt.endpoint and attempt.endpoint.replies)
     if isinstance(error, pytest.skip.Exception) or (isinstance(error, XFAIL) and not answered):
         return Skipped(str(error))
+    if isinstance(error, pytest.fail.Exception) and _cut_in(error):
+        return EndpointError(f"the test was cut short: {error}")
     return AssertionError(str(error)) if isinstance(error, pytest.fail.Exception) else error
+
+
+def _cut_in(error: BaseException) -> bool:
+    """Whether a time limit raised the error from a signal handler, and not the test from its own code."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    raiser = next((name for name in reversed(modules) if not name.startswith("_pytest")), "")
+    return raiser == "pytest_timeout" or any(name.startswith("pytest_shiftedx.endpoint") for name in modules)
 
 
 def needs_tokenizer(items: list[pytest.Item]) -> bool:

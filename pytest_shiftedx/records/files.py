@@ -1,5 +1,6 @@
 """Reads and writes files. Every fault becomes an InputError with the file, the place and the cause."""
 
+import errno
 import json
 import os
 from collections.abc import Iterable, Iterator
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.errors import DiskFull, InputError
 from pytest_shiftedx.text import excerpt, printable
 
 MAX_FILE_BYTES = 1 << 30
@@ -22,7 +23,8 @@ def explained(path: Path, action: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"{path}: cannot be {action}: {error.strerror or error}") from None
+        kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else InputError
+        raise kind(f"{path}: cannot be {action}: {error.strerror or error}") from None
 
 
 def from_home(path: str | Path) -> Path:

@@ -4,7 +4,7 @@ import re
 from difflib import get_close_matches
 from typing import Any, Literal, get_args
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pytest_shiftedx.records.base import Name, Record, Share, Timestamp
 from pytest_shiftedx.records.variants import VariantSet
@@ -31,7 +31,7 @@ Profile = Literal["auto", "text", "vision"]
 AgenticSet = Literal["core", "expanded", "repo"]
 AgenticProfile = Literal["baseline", "shiftedx-harness-v1"]
 ThinkingVariable = Literal["thinking", "thinking_budget", "thinking_mode", "reasoning", "disable_reasoning"]
-Gate = Literal["significant", "non-inferior", "zero-regression"]
+Gate = Literal["significant", "non-inferior", "zero-regression", "promotable"]
 
 
 class PlannedCase(Record):
@@ -40,6 +40,10 @@ class PlannedCase(Record):
     case_hash: str
     critical: bool = False
     group: str | None = None
+    selected: bool | None = None
+    """False if no session of the run set out to ask it, as with -k. Null where that was not recorded."""
+    draw: NonNegativeInt | None = None
+    """Its group's place in the order of a sequential test. Null if the test does not draw it."""
 
 
 class LaneTraits(Record):
@@ -51,6 +55,7 @@ class LaneTraits(Record):
     expects_tool_calls: bool = False
     multi_turn: bool = False
     in_verdict: bool = True
+    scored: bool = True
     generated: bool = False
     request: dict[str, Any] = {}
 
@@ -164,6 +169,9 @@ class Limits(Record):
     max_drift: NonNegativeFloat | None = None
     common_subset: bool = False
     stop_early: bool = False
+    sequential: bool = False
+    candidates: int = Field(default=1, ge=1, le=1000)
+    """How many candidates share the 5% chance that a sequential test clears a bad one."""
 
 
 class Manifest(Record):
@@ -193,6 +201,8 @@ class Manifest(Record):
     variants: VariantSet
     """With each variant's thinking settings as they were sent."""
     trials: PositiveInt = 1
+    limit: PositiveInt | None = None
+    """The plan holds only so many cases of each lane."""
     stream: bool | None = None
     concurrency: PositiveInt = 1
     """The most workers that ran at once."""
@@ -202,6 +212,8 @@ class Manifest(Record):
 
     limits: Limits = Field(default_factory=Limits)
     baseline_run_id: str | None = None
+    regraded_from: str | None = None
+    """The id of the run whose replies this one holds, graded again."""
     protocol: dict[str, Any] | None = None
     """The whole protocol file in force, so that a summary can be made again without it."""
     probes: dict[str, Finding] = {}
@@ -217,7 +229,7 @@ class Manifest(Record):
     chosen_lanes: list[Name] | None = None
     """The lanes that were asked for by their files or by --suite. Null is the whole workload."""
     plan: list[PlannedCase]
-    """Every case of the workload, whether or not it was selected."""
+    """Every case of the workload up to `limit`, whether or not it was selected."""
 
 
 _FORMS = {

@@ -75,6 +75,8 @@ class Telemetry(Record):
     """Whether much of the prompt came from the server's cache."""
     contended: bool = False
     """Whether other workers of the run shared the server."""
+    workers: PositiveInt | None = None
+    """How many workers shared the server, if several did."""
     wire_faults: list[str] = []
     """Departures from the OpenAI wire format that the client could read past."""
 

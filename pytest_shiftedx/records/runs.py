@@ -15,7 +15,7 @@ from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.files import explained, load, write_record
 from pytest_shiftedx.records.ledger import Ledger, read_rows
 from pytest_shiftedx.records.manifest import Manifest
-from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.records.row import Row, RowKey
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ class RunFiles:
     def report(self) -> Path:
         return self._beside("report.html")
 
+    @property
+    def workload(self) -> Path:
+        return self._beside("stored-workload.json")
+
     def ledger(self, lane: str) -> Path:
         return self.path if self.is_single_file else self.path / f"{lane}.jsonl"
 
@@ -47,7 +51,7 @@ class RunFiles:
         if self.is_single_file:
             return [self.path] if self.path.exists() else []
         # A single-file run may lie in the folder too.
-        return [path for path in sorted(self.path.glob("*.jsonl")) if not RunFiles(path).manifest.exists()]
+        return [path for path in _own_ledgers(self.path) if not RunFiles(path).manifest.exists()]
 
     def _beside(self, name: str) -> Path:
         return self.path.with_suffix(f".{name}") if self.is_single_file else self.path / name
@@ -59,29 +63,84 @@ class Run:
     """In the order written, retried ones included."""
     manifest: Manifest | None = None
     """None for a ledger that came without one."""
+    files: RunFiles | None = None
+    """Where it was read from, if it has a manifest."""
+    regraded: int = 0
+    """How many of its rows were graded again after they were read."""
 
     def standing_rows(self) -> list[Row]:
         return list({row.key: row for row in self.rows}.values())
 
 
 def load_runs(paths: Iterable[Path]) -> list[Run]:
-    """Read run folders and ledgers, and group their rows by run. A file named twice counts once."""
+    """Read run folders, folders of them and ledgers, and group their rows by run. A copy counts once."""
     ledgers = {ledger.resolve(): ledger for path in paths for ledger in _ledgers_at(path)}
-    rows: dict[str, list[Row]] = {}
-    manifests: dict[str, Manifest] = {}
+    parts: dict[str, dict[Path, list[Row]]] = {}
+    manifests: dict[str, tuple[Manifest, RunFiles]] = {}
     for ledger in ledgers.values():
         for row in read_rows(ledger):
-            rows.setdefault(row.run_id, []).append(row)
+            parts.setdefault(row.run_id, {}).setdefault(ledger, []).append(row)
     for path in dict.fromkeys(filter(None, map(_manifest_of, ledgers.values()))):
         manifest = load(Manifest, path)
-        manifests[manifest.run_id] = manifest
-    if not rows:
+        stem = path.name.removesuffix("manifest.json")
+        manifests[manifest.run_id] = (
+            manifest,
+            RunFiles(path.with_name(f"{stem}jsonl") if stem else path.parent),
+        )
+    if not parts:
         raise InputError(f"{', '.join(map(str, ledgers.values()))}: holds no rows")
-    return [Run(found, manifests.get(run_id)) for run_id, found in rows.items()]
+    return [Run(_joined(found), *manifests.get(run_id, ())) for run_id, found in parts.items()]
+
+
+def load_run(path: str | os.PathLike[str]) -> Run:
+    """Read the one run in a run folder or a ledger."""
+    run, *others = load_runs([Path(path)])
+    if others:
+        raise InputError(f"{path}: holds {len(others) + 1} runs; name one of them")
+    return run
+
+
+def _joined(ledgers: dict[Path, list[Row]]) -> list[Row]:
+    """Return the rows of one run. Nothing says which of two unlike copies of a ledger should stand."""
+    homes: dict[RowKey, Path] = {}
+    joined = []
+    for path, rows in ledgers.items():
+        other = next((homes[row.key] for row in rows if row.key in homes), None)
+        if other is None:
+            homes |= {row.key: path for row in rows}
+            joined += rows
+        elif ledgers[other] != rows:
+            raise InputError(f"{other} and {path}: are unlike copies of one run; name only the newer")
+    return joined
+
+
+def _ledgers_in(folder: Path) -> list[Path]:
+    """A hidden file, such as the ._NAME that a Mac leaves beside each, is no ledger."""
+    return sorted(path for path in folder.glob("*.jsonl") if path.is_file() and not path.name.startswith("."))
+
+
+def _holds_rows(path: Path) -> bool:
+    """Tell a ledger, even a damaged one, from a file of the user's own that lies beside it."""
+    with explained(path, "read"), path.open("rb") as file:
+        start = file.read(1 << 16)
+    return b'"run_id"' in start or b'{"schema_version"'.startswith(start.strip()[:17])
+
+
+def _own_ledgers(folder: Path) -> list[Path]:
+    """Return a run folder's ledgers: those named after its lanes, and any other file that holds rows."""
+    ledgers, manifest = _ledgers_in(folder), folder / "manifest.json"
+    if not (strays := [path for path in ledgers if not _holds_rows(path)]):
+        return ledgers
+    lanes = {case.lane for case in load(Manifest, manifest).plan} if manifest.exists() else set()
+    return [path for path in ledgers if path not in strays or path.stem in lanes]
 
 
 def _ledgers_at(path: Path) -> list[Path]:
-    ledgers = sorted(path.glob("*.jsonl")) if path.is_dir() else [path]
+    if not path.is_dir():
+        return [path]
+    runs = [] if (path / "manifest.json").exists() else sorted(path.glob("*/manifest.json"))
+    ledgers = [each for folder in (path, *(run.parent for run in runs)) for each in _own_ledgers(folder)]
+    ledgers = ledgers or _ledgers_in(path)  # reading these says why they are not ledgers
     if not ledgers:
         raise InputError(f"{path}: holds no ledger (*.jsonl)")
     return ledgers
@@ -98,6 +157,7 @@ class RunWriter:
     def __init__(self, path: Path) -> None:
         self.files = RunFiles(path)
         self._is_new = not path.exists()
+        self._saved = False
         self._ledgers: dict[Path, Ledger] = {}
         self._lock = self._take_lock()
         try:
@@ -123,8 +183,20 @@ class RunWriter:
         writer._is_new = True
         return writer
 
+    def refuse_overwrite(self, lanes: Iterable[str]) -> None:
+        """Refuse to write these lanes, or a new run's other files, over files that are not the run's."""
+        own = set(self.files.ledgers())
+        paths = [path for path in map(self.files.ledger, lanes) if path not in own]
+        if self.earlier is None and not self._saved:
+            paths += [self.files.summary, self.files.report, self.files.workload]
+        if taken := next((path for path in paths if path.exists()), None):
+            raise InputError(
+                f"{taken}: is no file of this run, and would be overwritten; name another output"
+            )
+
     def save(self, manifest: Manifest) -> None:
         write_record(self.files.manifest, manifest)
+        self._saved = True
 
     def append(self, row: Row) -> None:
         path = self.files.ledger(row.lane)
@@ -168,5 +240,7 @@ class RunWriter:
     def _leave_no_trace(self) -> None:
         with suppress(OSError):
             self.files.manifest.unlink(missing_ok=True)
+            if self._saved:
+                self.files.workload.unlink(missing_ok=True)
             if self._is_new:
                 self.files.path.unlink() if self.files.is_single_file else self.files.path.rmdir()

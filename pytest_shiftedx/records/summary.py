@@ -13,6 +13,20 @@ from pytest_shiftedx.records.protocol import Anchor
 from pytest_shiftedx.records.row import Outcome
 
 Verdict = Literal["regressed", "non-inferior", "inconclusive"]
+ObstacleKind = Literal[
+    "regressed",  # the verdict
+    "own-critical",  # a case that the user marked critical regressed
+    "lane-at-zero",
+    "collapse",  # of a lane or a family
+    "critical",  # a built-in critical case regressed
+    "limit",  # of speed, drift or accuracy
+    "violation",
+    "missing",  # evidence that was asked for and did not come
+    "partial",  # evidence that was not asked for, or that neither arm could give
+    "insensitive",  # the comparison could not have shown a loss
+    "inconclusive",
+    "unverified",  # the arms are not known to be comparable, or to differ at all
+]
 # The two ends of a 95% interval.
 Interval = tuple[float, float]
 
@@ -137,6 +151,8 @@ class LaneSummary(LaneFigures, Performance):
     empty: int | None = None
     """Graded replies with neither text nor a call; null where responses were not kept."""
     retries: int = 0
+    missing: int = 0
+    """Selected cases, times trials, that have no row or ended as error or invalid."""
     partial: bool = False
     void: bool = False
     """A violation took its means away."""
@@ -163,6 +179,8 @@ class ArmSummary(Record):
     lanes: dict[str, LaneSummary]
     lanes_not_run: list[str] = []
     """Lanes of the workload that have no row."""
+    lanes_missing: list[str] = []
+    """Those of them that were selected."""
     performance: Performance = Field(default_factory=Performance)
     """Over all lanes."""
     energy: Energy | None = None
@@ -231,6 +249,8 @@ class Paired(Record):
 
     pairs: int = 0
     """Cases that both arms graded."""
+    observations: int = 0
+    """The independent draws among them: a group of cases is one."""
     delta: float | None = None
     ci: Interval | None = None
     bootstrap_ci: Interval | None = None
@@ -246,10 +266,18 @@ class Paired(Record):
     prefill_ci: Interval | None = None
     wall_ratio: float | None = None
     wall_ci: Interval | None = None
+    token_ratio: float | None = None
+    """The candidate's output tokens over the baseline's."""
+    time_to_correct_ratio: float | None = None
+    """The candidate's time for each correct answer over the baseline's. Above 1, it takes longer."""
+    untimed_pairs: int = 0
+    """Pairs that are in no decode ratio."""
+    empty_replies: int = 0
+    """Pairs in which the candidate said nothing and the baseline did."""
     marked_timings: int = 0
     """Cases in the ratios that both arms timed with a warm cache, or both under contention."""
     unlike_timings: int = 0
-    """Cases left out of the ratios because only one arm's timing was warm or contended."""
+    """Cases left out of the ratios because the arms differed in cache or in number of workers."""
     partial: bool = False
 
 
@@ -261,6 +289,13 @@ class Side(Record):
     p95_ms: float | None = None
     errors: int = 0
     """In the whole lane: a row that ended in error is in no pair."""
+
+
+class FamilyChange(Record):
+    pairs: int
+    baseline: float
+    candidate: float
+    """Each arm's score on the pairs."""
 
 
 class LaneComparison(Paired):
@@ -275,11 +310,23 @@ class LaneComparison(Paired):
     """For each case that flipped, the candidate's node id."""
     unpaired: int = 0
     """Cases that only one arm, or neither, got through."""
+    missing: int = 0
+    """Selected cases that an arm did not finish, or that the candidate alone refused."""
+    unlike_graders: int = 0
+    """Cases that are in no pair, since their rows were graded by different versions of the grader."""
+    families: dict[str, FamilyChange] = {}
     identical_outputs: int | None = None
     """Pairs with the very same answer, right or wrong; null where responses were not kept."""
     ece_delta: float | None = None
     void: bool = False
     drift: Drift | None = None
+
+
+class Obstacle(Record):
+    """One reason why a candidate may not ship, or not yet."""
+
+    kind: ObstacleKind
+    text: str
 
 
 class Comparison(Paired):
@@ -290,9 +337,13 @@ class Comparison(Paired):
     promotable: bool | None = None
     reasons: list[str] = []
     """Why it is not promotable, or not yet."""
+    obstacles: list[Obstacle] = []
+    """The reasons, each with its kind. `promotable` and the gates follow from these alone."""
     explanation: str = ""
     """The verdict in a sentence."""
     notes: list[str] = []
+    speed_notes: list[str] = []
+    """What the speed ratios leave out, and what their intervals do not cover."""
     named_baseline: bool = True
     """False for a variant that is compared with its parent unasked."""
     varied: list[str] = []
@@ -303,6 +354,11 @@ class Comparison(Paired):
     sequential: SequentialResult | None = None
     """Set if the cases were drawn by a sequential test, whose `delta` and `ci` are then the comparison's."""
     lanes: dict[str, LaneComparison]
+
+    @property
+    def standing(self) -> str:
+        """`promotable` in the words that every report uses."""
+        return {True: "may ship", False: "may not ship", None: "may not ship yet"}[self.promotable]
 
 
 class GateResult(Record):

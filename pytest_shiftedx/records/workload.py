@@ -51,8 +51,13 @@ def _checked(fields: dict[str, Any]) -> dict[str, Any]:
         # Most servers ignore a field that they do not know.
         if key != (usual := key.lower().replace("-", "_")) and usual in _Sampler.model_fields:
             raise ValueError(f"{key} is spelt {usual}")
-    _Sampler.model_validate(fields)
-    return fields
+    whole = {
+        key: int(value)
+        for key in ("top_k", "max_tokens", "seed")
+        if isinstance(value := fields.get(key), float) and value.is_integer()  # as a spreadsheet writes 8192
+    }
+    _Sampler.model_validate(fields | whole)
+    return fields | whole
 
 
 RequestFields = Annotated[dict[str, Any], AfterValidator(_checked)]
@@ -92,3 +97,5 @@ class Workload(Record):
     """Request fields, on top of the defaults."""
     lanes: dict[Name, dict[str, Any]]
     """The settings of each lane, which that lane validates."""
+    leave_out: dict[Name, list[str]] = {}
+    """The ids of cases that each lane leaves out, such as those that a pilot used."""

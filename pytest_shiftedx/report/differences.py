@@ -71,10 +71,23 @@ def _remarks(summary: Summary, comparison: Comparison, name: str) -> Iterator[st
     if old.accuracy is not None and new.accuracy is not None:
         yield f"from {n.percent(old.accuracy)} to {n.percent(new.accuracy)}"
         yield f"{len(lane.improvements):,} improved, {len(lane.regressions):,} regressed"
+    elif lane.void and lane.pairs:
+        yield f"no score, but {len(lane.regressions):,} regressed"
     if lane.identical_outputs is not None:
         yield f"{lane.identical_outputs:,} identical"
     if lane.critical_regressions:
         yield f"{len(lane.critical_regressions):,} critical"
+    if (
+        lane.verdict == "inconclusive"
+        and lane.ci
+        and lane.ci[1] < 0
+        and not (lane.void or comparison.sequential)
+    ):
+        yield "points to a loss, but too few cases changed to be sure"
+    if lane.observations != lane.pairs:
+        yield n.counted(lane.observations, "group")
+    if lane.empty_replies:
+        yield f"{lane.empty_replies:,} empty in the candidate alone"
     if lane.partial or lane.unpaired:
         yield "partial" + (f": {lane.unpaired:,} unpaired" if lane.unpaired else "")
     if old.errors or new.errors:
@@ -129,4 +142,4 @@ def _timings(lane: LaneComparison) -> Iterator[str]:
     if lane.marked_timings:
         yield f"{lane.marked_timings:,} warm or concurrent in both arms"
     if lane.unlike_timings:
-        yield f"{lane.unlike_timings:,} left out: warm or concurrent in one arm only"
+        yield f"{lane.unlike_timings:,} left out as unlike timings"

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 from pytest_shiftedx.records.summary import Comparison, Summary
 from pytest_shiftedx.report import numbers as n
-from pytest_shiftedx.report.differences import VERDICT_TONES, surfaces_of
+from pytest_shiftedx.report.differences import surfaces_of
 from pytest_shiftedx.report.tables import Tone, labelled, marked_name
 
 MOST_NODEIDS = 10
 MOST_VIOLATIONS = 20
 VARIED = "Varied: "
+STANDING_TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "warn"}
 
 
 @dataclass(frozen=True)
@@ -72,24 +73,28 @@ def _verdict(summary: Summary, comparison: Comparison) -> Statement:
         marked_name(summary.arm(name)) for name in (comparison.candidate, comparison.baseline)
     )
     promotable = {True: "yes", False: "no", None: "not yet shown"}[comparison.promotable]
+    notes = [note for note in comparison.notes if note not in comparison.speed_notes]
     changes = [note for note in comparison.notes if note.startswith(VARIED)]  # these have the values
     varied = [change.removeprefix(VARIED).removesuffix(".") for change in changes] or comparison.varied
     facts = {
-        "Promotable": promotable + labelled(" ({})", "; ".join(comparison.reasons)),
+        "Verdict": f"{comparison.verdict}. {comparison.explanation}",
+        "Promotable": promotable,
         "Pooled test": _pooled(comparison),
         "Zero regressions": ("yes" if comparison.zero_regression_gate else "no") if comparison.pairs else "",
         "Decode speed": _speed(comparison),
+        "Against the baseline": _effort(comparison),
+        "About speed": " ".join(comparison.speed_notes),
         "Varied": "; ".join(varied) or "nothing that was declared",
         "Undeclared": ", ".join(comparison.undeclared),
-        "Note": " ".join(note for note in comparison.notes if note not in changes),
+        "Note": " ".join(note for note in notes if note not in changes),
     }
     regressed = _regressions(comparison)
     some = f"{MOST_NODEIDS} of " if len(regressed) > MOST_NODEIDS else ""
     return Statement(
-        comparison.verdict,
-        VERDICT_TONES[comparison.verdict],
+        comparison.standing,
+        STANDING_TONES[comparison.promotable],
         f"{candidate} against {baseline}",
-        [comparison.explanation],
+        [f"Because {reason}." for reason in comparison.reasons],
         surfaces_of(summary, comparison.baseline, comparison.candidate),
         {name: fact for name, fact in facts.items() if fact},
         [shlex.quote(nodeid) for nodeid in regressed[:MOST_NODEIDS]],
@@ -121,6 +126,14 @@ def _pooled(comparison: Comparison) -> str:
 def _speed(comparison: Comparison) -> str:
     measured = n.ratio(comparison.speed_ratio) + labelled(" ({})", n.span(comparison.speed_ci, n.ratio))
     return ", ".join(filter(None, [measured, labelled("threshold {}", n.ratio(comparison.min_speedup))]))
+
+
+def _effort(comparison: Comparison) -> str:
+    parts = [
+        labelled("{} the output tokens", n.ratio(comparison.token_ratio)),
+        labelled("{} the time to a correct answer", n.ratio(comparison.time_to_correct_ratio)),
+    ]
+    return ", ".join(filter(None, parts))
 
 
 def _regressions(comparison: Comparison) -> list[str]:

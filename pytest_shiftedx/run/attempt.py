@@ -1,5 +1,7 @@
 """One attempt at one case: what happened in the test, and the row that says so."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -7,7 +9,7 @@ from typing import Any, NamedTuple
 from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.timing import total
 from pytest_shiftedx.errors import InputError, Invalid, Skipped, Ungraded
-from pytest_shiftedx.lanes.case import Case, Grade
+from pytest_shiftedx.lanes.case import Case, Grade, Lane
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.row import Response, Row, RowKey, Telemetry
 from pytest_shiftedx.run.messages import Assignment
@@ -33,10 +35,17 @@ class CaseItem:
     repeat: Repeat
     case_nodeid: str
     """The node id without the variant and the trial."""
+    definition: Lane[Any] | None = None
+    """None for one of the user's own test functions."""
 
     @property
     def key(self) -> RowKey:
         return self.lane, self.case.id, self.repeat.variant, self.repeat.trial
+
+    @property
+    def observation(self) -> tuple[str, bool, str]:
+        """The same for all tests of a group, or else of a case."""
+        return self.lane, self.case.group is None, self.case.group or self.case.id
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +66,22 @@ class Attempt:
     endpoint: Endpoint | None = None
     grade: Grade | None = None
 
+    @contextmanager
+    def recording_grades(self) -> Iterator[None]:
+        """Keep the result of the case's `grade`, whoever calls it: the test, or a method of the case."""
+        case = self.item.case
+        original = getattr(case, "grade", None)
+
+        def grade(*args: Any, **kwargs: Any) -> Grade | None:
+            self.grade = original and original(*args, **kwargs)
+            return self.grade
+
+        vars(case)["grade"] = grade  # past the frozen dataclass, and for this test only
+        try:
+            yield
+        finally:
+            del vars(case)["grade"]
+
     def row(self, nodeid: str, error: BaseException | None, assignment: Assignment) -> Row:
         """`error` is what ended the test. An AssertionError is a miss."""
         manifest, case = assignment.manifest, self.item.case
@@ -64,8 +89,9 @@ class Attempt:
         replies = self.endpoint.replies if self.endpoint else []
         telemetry = total([reply.telemetry for reply in replies]) if replies else Telemetry()
         metadata = {**case.metadata, **grade.metadata}
-        if self.item.lane == "agentic":
+        if self.item.definition and self.item.definition.multi_turn:
             metadata["agentic_control_profile"] = manifest.agentic_profile
+        shared = assignment.workers > 1
         return Row(
             run_id=manifest.run_id,
             label=manifest.label,
@@ -77,12 +103,9 @@ class Attempt:
             family=case.family,
             group=case.group,
             critical=case.critical,
-            outcome=grade.outcome,
-            reason=_bounded(grade.reason),
+            grader_version=self.item.definition.grader_version if self.item.definition else 1,
             violation=error.rule if isinstance(error, Invalid) else None,
-            expected=_bounded(grade.expected),
-            got=_bounded(grade.got),
-            confidence=grade.confidence,
+            **graded_fields(grade),
             case_hash=case.hash,
             request_hash=self.endpoint.request_hash if self.endpoint else None,
             started_at=self.started_at,
@@ -91,7 +114,9 @@ class Attempt:
             response=Response(**{key: getattr(replies[-1], key) for key in Response.model_fields})
             if replies
             else None,
-            telemetry=telemetry.model_copy(update={"contended": assignment.contended}),
+            telemetry=telemetry.model_copy(
+                update={"contended": shared, "workers": assignment.workers if shared else None}
+            ),
             metadata=metadata,
         )
 
@@ -118,6 +143,12 @@ class Attempt:
         if error is None:
             return Grade("pass")
         return Grade("truncated" if replies[-1].truncated else "wrong", str(error) or "assertion failed")
+
+
+def graded_fields(grade: Grade) -> dict[str, Any]:
+    """Return the fields of a row that its grade gives."""
+    texts = {name: _bounded(getattr(grade, name)) for name in ("reason", "expected", "got")}
+    return {"outcome": grade.outcome, "confidence": grade.confidence, **texts}
 
 
 def _bounded(text: str | None) -> str | None:

@@ -5,10 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pluggy import HookRelay
-
 from pytest_shiftedx.analysis.gates import check_gates
-from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.files import write_record, write_text
@@ -69,19 +66,13 @@ def write_results(
         write_text(markdown, render_markdown(summary))
 
 
-def finish(session: Session, hooks: HookRelay) -> tuple[Summary, list[RunReport]]:
-    manifest, writer, baseline = session.manifest, session.writer, session.baseline
+def finish(session: Session) -> tuple[Summary, list[RunReport]]:
+    manifest, writer = session.manifest, session.writer
     manifest.ended_at = now()
     if not session.invocation.diagnostic and _lanes_are_whole(session):
         manifest.diagnostic = False
-    runs = [*([baseline] if baseline else []), Run(writer.rows, manifest)]
-    summary = summarize(
-        runs,
-        hooks=hooks,
-        baseline=manifest.baseline_run_id,
-        limits=manifest.limits,
-        protocol=session.protocol,
-    )
+    runs = session.runs()
+    summary = session.summary(runs)
     summary.gates = check_gates(summary, manifest.limits, manifest.label)
     reports = violation_reports(summary.violations) + gate_reports(summary.gates)
     if errors := sum(row.outcome == "error" for row in session.standing_rows().values()):

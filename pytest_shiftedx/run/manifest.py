@@ -5,6 +5,7 @@ import platform
 import uuid
 from collections.abc import Iterator
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from pytest_shiftedx.endpoint.discovery import Deployment
 from pytest_shiftedx.endpoint.preflight import REQUEST_FORMAT
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.base import fingerprint, now
-from pytest_shiftedx.records.manifest import Adjustments, Manifest, ServerFacts, same_path
+from pytest_shiftedx.records.manifest import Adjustments, Manifest, PlannedCase, ServerFacts, same_path
 from pytest_shiftedx.run.plan import Plan
 from pytest_shiftedx.run.settings import Settings
+from pytest_shiftedx.text import listed
 
 # Thresholds that could be tuned to a result, once it is known.
 FIXED_LIMITS = ("margin", "min_speedup", "max_drift")
@@ -23,7 +25,7 @@ FIXED_LIMITS = ("margin", "min_speedup", "max_drift")
 
 def build_manifest(settings: Settings, plan: Plan, replicas: list[Deployment]) -> Manifest:
     first = replicas[0]
-    workload = plan.workload_facts()
+    in_force = {key: value for lane in plan.lanes.values() for key, value in lane.options.items()}
     facts = first.facts.model_copy()
     if window := settings.declare.get("context_window"):
         facts.context_window = int(window)
@@ -40,7 +42,8 @@ def build_manifest(settings: Settings, plan: Plan, replicas: list[Deployment]) -
         variants=plan.spec.variants,
         trials=settings.trials,
         profile=settings.profile,
-        agentic_set=workload.lanes.get("agentic", {}).get("set", settings.agentic_set),
+        limit=settings.limit,
+        agentic_set=in_force.get("agentic_set", settings.agentic_set),
         agentic_profile=settings.agentic_profile,
         limits=settings.limits,
         versions={
@@ -49,8 +52,8 @@ def build_manifest(settings: Settings, plan: Plan, replicas: list[Deployment]) -
             "python": platform.python_version(),
         },
         rerun_options=[first.client.redact(option) for option in settings.rerun_options],
-        workload=workload,
-        lanes={name: planned.lane.traits for name, planned in plan.lanes.items()},
+        workload=plan.workload_facts(),
+        lanes=plan.traits(),
         plan=plan.planned_cases(),
     )
 
@@ -113,7 +116,7 @@ def adjustments_so_far(earlier: ServerFacts, now: ServerFacts) -> Adjustments | 
     return earlier.adjustments
 
 
-def resumed(earlier: Manifest, current: Manifest, path: Path) -> Manifest:
+def resumed(earlier: Manifest, current: Manifest, plan: Plan, path: Path) -> Manifest:
     """Return the manifest to carry on with. What the user leaves unsaid this time stays as it was."""
     given = current.limits.model_dump(exclude_unset=True)
     answered = {name: finding for name, finding in current.probes.items() if finding.answer != "unknown"}
@@ -126,11 +129,13 @@ def resumed(earlier: Manifest, current: Manifest, path: Path) -> Manifest:
             "server": _filled_in(current.server, earlier.server),
             "tokenizer": current.tokenizer or earlier.tokenizer,
             "trials": max(earlier.trials, current.trials),
+            "limit": earlier.limit and current.limit and max(earlier.limit, current.limit),
             "concurrency": max(earlier.concurrency, current.concurrency),
             "limits": current.limits.model_copy(
                 update={key: getattr(earlier.limits, key) for key in FIXED_LIMITS if key not in given}
                 # Looking early has spent its share of the false alarms, whether or not it goes on.
                 | {"stop_early": earlier.limits.stop_early or current.limits.stop_early}
+                | {"candidates": max(earlier.limits.candidates, current.limits.candidates)}
             ),
             "probes": current.probes | earlier.probes | answered,
             "sandbox": earlier.sandbox,
@@ -138,7 +143,7 @@ def resumed(earlier: Manifest, current: Manifest, path: Path) -> Manifest:
             "chosen_lanes": earlier.chosen_lanes
             and current.chosen_lanes
             and sorted({*earlier.chosen_lanes, *current.chosen_lanes}),
-            "plan": earlier.plan,
+            "plan": joined(earlier.plan, current.plan),
         }
     )
     known = carried.model_copy(
@@ -147,14 +152,43 @@ def resumed(earlier: Manifest, current: Manifest, path: Path) -> Manifest:
     before = _evidence(known) | _terms(earlier)
     after = _terms(carried) | {key: value for key, value in _evidence(carried).items() if key in before}
     found = list(_differences(before, after))
-    hashes = {(case.lane, case.case_id): case.case_hash for case in earlier.plan}
-    if not found and any(hashes.get((case.lane, case.case_id)) != case.case_hash for case in current.plan):
-        found = ["  workload: its cases have changed"]
+    found += [f"  workload: {fault}" for fault in islice(_workload_changes(earlier, current, plan), 3)]
     if found:
         raise InputError(
             "\n".join([f"{path} holds a run that this one cannot resume:", *found, "Name another output."])
         )
     return carried
+
+
+def joined(earlier: list[PlannedCase], later: list[PlannedCase]) -> list[PlannedCase]:
+    """Return the cases of both plans. One that is planned again keeps its draw, and stays selected."""
+    cases = {(case.lane, case.case_id): case for case in earlier}
+    for case in later:
+        known = cases.get((case.lane, case.case_id), case)
+        cases[case.lane, case.case_id] = case.model_copy(
+            update={"selected": known.selected, "draw": known.draw}
+        )
+    return list(cases.values())
+
+
+def _workload_changes(earlier: Manifest, current: Manifest, plan: Plan) -> Iterator[str]:
+    """A run may gain cases. It may not lose or change one, nor change a setting that is not their number."""
+    before, after = earlier.workload.lanes, current.workload.lanes
+    if before.keys() != after.keys():
+        yield f"the lanes {listed(sorted(before)) or 'none'} against {listed(sorted(after)) or 'none'}"
+        return
+    hashes = plan.hashes()
+    planned = {(case.lane, case.case_id): case.case_hash for case in earlier.plan if case.lane in before}
+    if lost := [
+        key[1] for key, known in planned.items() if hashes.get(key) != known and ".py::" not in key[1]
+    ]:
+        yield f"its cases have changed: {listed(lost, 3)}"
+    grown = {lane for lane, _ in hashes.keys() - planned.keys()}
+    # A setting that the earlier run did not record is one that its release did not have.
+    for lane in before.keys() - grown:
+        for key in before[lane].keys() & after[lane].keys():
+            if before[lane][key] != after[lane][key]:
+                yield f"{lane}.{key}: {json.dumps(before[lane][key])} against {json.dumps(after[lane][key])}"
 
 
 def _filled_in(facts: ServerFacts, earlier: ServerFacts) -> ServerFacts:
@@ -167,12 +201,12 @@ def _filled_in(facts: ServerFacts, earlier: ServerFacts) -> ServerFacts:
 
 def _terms(manifest: Manifest) -> dict[str, Any]:
     """A larger context window is no new deployment: it is how a run's overflow errors get mended."""
-    workload = manifest.workload
     return {
         "model": manifest.model,
         "label": manifest.label,
         "dialect": manifest.dialect,
-        "workload": f"{workload.sha256[:12]} ({', '.join(sorted(workload.lanes))})",
+        "sequential": manifest.limits.sequential,
+        "the trials of a sequential test": manifest.trials if manifest.limits.sequential else None,
         "variants": [variant.name for variant in manifest.variants.variants],
         "parent variant": manifest.variants.parent,
         "the variants' speed threshold": manifest.variants.min_speedup,

@@ -1,7 +1,7 @@
 """What passes between the controller and whoever runs the cases. Under xdist it travels as JSON text."""
 
 from pytest_shiftedx.records.base import Record
-from pytest_shiftedx.records.manifest import Finding, Manifest, PlannedCase
+from pytest_shiftedx.records.manifest import Finding, LaneTraits, Manifest, PlannedCase
 from pytest_shiftedx.records.row import Outcome, Row, RowKey
 from pytest_shiftedx.records.trace import Trace
 from pytest_shiftedx.run.plan import PlanSpec
@@ -23,12 +23,23 @@ class Result(Record):
         return cls(**{name: getattr(row, name) for name in cls.model_fields})
 
 
+class DrawLimits(Record):
+    """How far along a sequential test's order a session may go."""
+
+    plan: list[PlannedCase]
+    traits: dict[str, LaneTraits]
+    most: int | None
+    paired: set[tuple[str, str]] | None
+    """The lane and id of each case that the baseline has answered, if there is a baseline."""
+
+
 class Assignment(Record):
     """All that a process needs in order to run cases, so that a worker reads no file of the controller's."""
 
     manifest: Manifest
     replica: int
-    contended: bool
+    workers: int
+    """How many share that replica."""
     gated: bool
     timeout: float | None
     api_key_env: str | None
@@ -40,6 +51,7 @@ class Assignment(Record):
     settled: list[tuple[RowKey, Result]]
     references: dict[str, Trace] = {}
     """The tokens that forced cases are walked along, by case hash."""
+    draws: DrawLimits | None = None
 
 
 class WorkerInput(Record):
@@ -57,6 +69,9 @@ class Selection(Record):
     with_reuse: list[tuple[RowKey, int]] = []
     """Those of them that cost less if the server reuses prefixes, with that cost."""
     function_cases: list[PlannedCase]
+    waiting: list[tuple[str, str]] = []
+    """The lane and id of selected cases that a sequential test may not draw yet."""
+    requested_lanes: list[str] = []
 
 
 class CaseMessage(Record):

@@ -1,24 +1,34 @@
 """What a run will ask: the workload with the options folded in, its variants and its trials."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from difflib import get_close_matches
-from typing import Any
+from itertools import accumulate
 
 from pluggy import HookRelay
 
+from pytest_shiftedx.analysis.draws import shuffled
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.hooks import LANES
-from pytest_shiftedx.lanes.registry import OWN_LANE, LanePlan, plan_lane
+from pytest_shiftedx.lanes.case import Case
+from pytest_shiftedx.lanes.registry import (
+    LANES,
+    OWN_LANE,
+    LanePlan,
+    LaneSettings,
+    apply_options,
+    plan_lane,
+)
 from pytest_shiftedx.records.base import Record, fingerprint
 from pytest_shiftedx.records.case_files import CaseFile, read_case_file
 from pytest_shiftedx.records.files import load
-from pytest_shiftedx.records.manifest import PlannedCase, WorkloadFacts
+from pytest_shiftedx.records.manifest import LaneTraits, PlannedCase, WorkloadFacts
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload, find_config
 from pytest_shiftedx.run.settings import SWITCH_STATE, Settings, flag
 
 DEFAULT_CONFIG = "quant-gate-v1"
 DEFAULT_EFFORT = "medium"
+# Beside a sequential test on generated cases, so many of the user's own are asked, and every critical one.
+MOST_OWN_CHECKS = 200
 
 
 class PlanSpec(Record):
@@ -31,59 +41,101 @@ class PlanSpec(Record):
     cheap_first: bool
     notices: list[str] = []
     """What the user should know of how the files were read."""
+    limit: int | None = None
+    in_draws: bool = False
+    on_request: Workload | None = None
+    """Lanes that are planned only if one of the user's test functions takes their cases."""
 
 
-@dataclass(frozen=True)
 class Plan:
-    spec: PlanSpec
-    lanes: dict[str, LanePlan]
+    """The lanes of a run, each with the cases that the run may ask."""
+
+    def __init__(self, spec: PlanSpec, hooks: HookRelay) -> None:
+        self.spec = spec.model_copy(deep=True)
+        self._hooks = hooks
+        self._whole = {
+            name: plan_lane(spec.workload, name, spec.source, hooks) for name in spec.workload.lanes
+        }
+        self.lanes = {name: self._limited(name) for name in self._whole}
+        own = self.lanes.get(OWN_LANE)
+        if own and not own.cases and not any(each.lane.own_cases for each in self.lanes.values()):
+            raise InputError(
+                f"{'; '.join(spec.notices) or f'{spec.source}: no answers'}. Name the answers with "
+                "--shiftedx-column=expected=NAME, or measure drift with --shiftedx-config=drift-v2"
+            )
+
+    def request(self, name: str) -> LanePlan | None:
+        """Return a lane, planning it now if it is on request."""
+        spare, workload = self.spec.on_request, self.spec.workload
+        if name not in self.lanes and spare and name in spare.lanes:
+            workload.name, workload.seed, workload.lanes[name] = spare.name, spare.seed, spare.lanes[name]
+            self._whole[name] = plan_lane(spare, name, self.spec.source, self._hooks)
+            self.lanes[name] = self._limited(name)
+        return self.lanes.get(name)
+
+    def _limited(self, name: str) -> LanePlan:
+        whole = self._whole[name]
+        cases = whole.cases[: self.spec.limit]
+        has_pool = any(each.lane.generated and each.lane.scored for each in self._whole.values())
+        if self.spec.in_draws and has_pool and not whole.lane.generated:
+            groups = shuffled(planned_case(name, case) for case in cases)
+            before = accumulate(map(len, groups), initial=0)
+            kept = {
+                case.case_id
+                for group, count in zip(groups, before, strict=False)
+                for case in group
+                if count < MOST_OWN_CHECKS
+            }
+            cases = [case for case in cases if case.critical or case.id in kept]
+        return replace(whole, cases=cases)
 
     def planned_cases(self) -> list[PlannedCase]:
-        return [
-            PlannedCase(
-                lane=name, case_id=case.id, case_hash=case.hash, critical=case.critical, group=case.group
-            )
-            for name, lane in self.lanes.items()
-            for case in lane.cases
-        ]
+        return [planned_case(name, case) for name, lane in self.lanes.items() for case in lane.cases]
+
+    def hashes(self) -> dict[tuple[str, str], str]:
+        """Return the hash of every case of the workload by its lane and id, whatever the limit."""
+        return {(name, case.id): case.hash for name, lane in self._whole.items() for case in lane.cases}
+
+    def traits(self) -> dict[str, LaneTraits]:
+        return {name: planned.lane.traits for name, planned in self.lanes.items()}
 
     def workload_facts(self) -> WorkloadFacts:
         workload = self.spec.workload
-        lanes = {name: lane.settings.model_dump(mode="json") for name, lane in self.lanes.items()}
-        sha256 = fingerprint([workload.seed, lanes])
-        lanes.get("custom", {}).pop("cases", None)  # prompts are not stored
-        return WorkloadFacts(name=workload.name, sha256=sha256, lanes=lanes)
-
-
-def make_plan(spec: PlanSpec, hooks: HookRelay) -> Plan:
-    workload = spec.workload
-    lanes = {name: plan_lane(workload, name, spec.source, hooks) for name in workload.lanes}
-    if (
-        OWN_LANE in lanes
-        and not lanes[OWN_LANE].cases
-        and not any(each.lane.own_cases for each in lanes.values())
-    ):
-        raise InputError(
-            f"{'; '.join(spec.notices) or f'{spec.source}: no answers'}. Name the answers with "
-            "--shiftedx-column=expected=NAME, or measure drift with --shiftedx-config=drift-v2"
+        settings = {name: lane.settings.model_dump(mode="json") for name, lane in self.lanes.items()}
+        return WorkloadFacts(
+            name=workload.name,
+            sha256=fingerprint([workload.seed, settings, *filter(None, [workload.leave_out])]),
+            lanes={name: lane.recorded_settings for name, lane in self.lanes.items()},
         )
-    return Plan(spec, lanes)
 
 
-def read_spec(settings: Settings, with_lanes: bool) -> PlanSpec:
+def planned_case(lane: str, case: Case) -> PlannedCase:
+    return PlannedCase(
+        lane=lane,
+        case_id=case.id,
+        case_hash=case.hash,
+        critical=case.critical,
+        group=case.group,
+        selected=False,
+    )
+
+
+def read_spec(settings: Settings, with_lanes: bool, hooks: HookRelay) -> PlanSpec:
     """Without lanes, only the user's own test functions run, under the config's request fields."""
-    if settings.config or (with_lanes and not settings.cases):
-        path = find_config(settings.config or DEFAULT_CONFIG)
-        source, workload = str(path), load(Workload, path)
-        if "name" not in workload.model_fields_set:
-            workload.name = path.stem
-    else:
-        source, workload = str(settings.cases), Workload(name="custom", lanes={})
+    path = find_config(settings.config or DEFAULT_CONFIG)
+    source, config = str(path), load(Workload, path)
+    if "name" not in config.model_fields_set:
+        config.name = path.stem
+    workload = config.model_copy()
+    if not (settings.config or (with_lanes and not settings.cases)):
+        source, workload = str(settings.cases or path), Workload(name=OWN_LANE, lanes={})
     workload.request = DEFAULT_REQUEST | workload.request | settings.request
     variants = _variants(settings)
     _refuse_misspelt_lanes(variants, [*LANES, *workload.lanes], settings.variants)
     own = read_case_file(settings.cases, settings.match, settings.column) if settings.cases else None
-    workload.lanes = _lanes(workload, settings, own) if with_lanes else {}
+    workload.lanes = _lanes(workload, settings, own, source, hooks) if with_lanes else {}
+    if not with_lanes:
+        config.lanes = _lanes(config, settings, own, source, hooks)
     return PlanSpec(
         source=source,
         workload=workload,
@@ -91,6 +143,9 @@ def read_spec(settings: Settings, with_lanes: bool) -> PlanSpec:
         trials=settings.trials,
         cheap_first=settings.limits.stop_early,
         notices=[own.description] if own else [],
+        limit=settings.limit,
+        in_draws=settings.in_draws,
+        on_request=None if with_lanes else config,
     )
 
 
@@ -107,14 +162,13 @@ def with_default_thinking(variants: VariantSet, has_switch: bool | None) -> Vari
     return variants.model_copy(update={"variants": [resolved(variant) for variant in variants.variants]})
 
 
-def _lanes(workload: Workload, settings: Settings, own: CaseFile | None) -> dict[str, dict[str, Any]]:
-    lanes = dict(workload.lanes)
-    if settings.profile == "text":
-        lanes.pop("vision", None)
-    if "agentic" in lanes and "agentic_set" in settings.model_fields_set:
-        lanes["agentic"] = lanes["agentic"] | {"set": settings.agentic_set}
+def _lanes(
+    workload: Workload, settings: Settings, own: CaseFile | None, source: str, hooks: HookRelay
+) -> LaneSettings:
+    given = {key: getattr(settings, key) for key in settings.model_fields_set}
+    lanes = apply_options(workload.lanes, given, source, hooks)
     if own:
-        lanes["custom"] = {"cases": [case.model_dump() for case in own.cases]}
+        lanes[OWN_LANE] = {"cases": [case.model_dump() for case in own.cases]}
     return lanes
 
 

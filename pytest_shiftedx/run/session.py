@@ -1,5 +1,6 @@
 """Opens a run, new or resumed: every check that can come before the first case."""
 
+import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,33 +8,39 @@ from typing import Any
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.analysis.early_stop import EarlyStop
+from pytest_shiftedx.analysis.draws import with_draws
+from pytest_shiftedx.analysis.matchups import as_baseline
 from pytest_shiftedx.analysis.rules import check_before_run
+from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.endpoint.dialect import Dialect
 from pytest_shiftedx.endpoint.discovery import Deployment
 from pytest_shiftedx.endpoint.forcing.tracer import references_of
 from pytest_shiftedx.endpoint.preflight import run_preflight, with_tokenizer
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.records.files import load
+from pytest_shiftedx.lanes.stored import upgrade
+from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.protocol import Protocol, load_protocol
 from pytest_shiftedx.records.row import SETTLED, Row, RowKey
 from pytest_shiftedx.records.runs import Run, RunFiles, RunWriter, load_runs
-from pytest_shiftedx.records.summary import Violation
+from pytest_shiftedx.records.summary import Summary, Violation
 from pytest_shiftedx.run.manifest import (
     adjustments_so_far,
     build_manifest,
+    joined,
     model_digest,
     require_expected_model,
     resumed,
     tokenizer_versions,
 )
-from pytest_shiftedx.run.messages import Assignment, CaseMessage, Result
+from pytest_shiftedx.run.messages import Assignment, CaseMessage, DrawLimits, Result, Selection
 from pytest_shiftedx.run.plan import Plan, with_default_thinking
 from pytest_shiftedx.run.prefill import probe_reuse
+from pytest_shiftedx.run.regrade import regrade_older, with_one_grader
 from pytest_shiftedx.run.servers import Servers, tokenizer_of
 from pytest_shiftedx.run.settings import SWITCH_STATE, Settings
+from pytest_shiftedx.run.stopping import StoppingRule
 from pytest_shiftedx.text import printable
 
 
@@ -73,39 +80,75 @@ class Session:
     protocol: Protocol
     tokenizer: Tokenizer | None
     no_tokenizer: str | None
+    plan: Plan
+    hooks: HookRelay
 
     def __post_init__(self) -> None:
         self._standing = {row.key: row for row in self.writer.rows}
         self.replayed = sum(row.outcome in SETTLED for row in self._standing.values())
         self.stop_reason: str | None = None
         """Set once no further case should be asked."""
-        self._early_stop: EarlyStop | None = None
-        if self.baseline and self.settings.limits.stop_early:
-            parent = self.baseline.manifest.variants.parent if self.baseline.manifest else None
-            variants = len(self.manifest.variants.variants)
-            self._early_stop = EarlyStop(
-                self.baseline.standing_rows(), self.manifest.trials, variants, parent
-            )
-            for row in self._standing.values():
-                self._early_stop.observe(row)
+        self._stopping = self._watch()
+
+    def _watch(self) -> StoppingRule:
+        rule = StoppingRule(self.manifest, self.baseline, self.summary)
+        rule.replay(self._standing.values())
+        return rule
+
+    def runs(self) -> list[Run]:
+        """Return the baseline and this run, as one grader grades them."""
+        runs = [*filter(None, [self.baseline]), Run(self.writer.rows, self.manifest, self.writer.files)]
+        return with_one_grader(runs, self.hooks, self.settings.allow_unisolated)
+
+    def summary(self, runs: list[Run] | None = None) -> Summary:
+        return summarize(
+            runs or self.runs(),
+            hooks=self.hooks,
+            baseline=self.manifest.baseline_run_id,
+            limits=self.manifest.limits,
+            protocol=self.protocol,
+        )
 
     def record(self, message: CaseMessage) -> None:
         row, manifest = message.row, self.manifest
-        if row and self._is_news(row):
-            self.writer.append(row)
-            self._standing[row.key] = row
-        news: dict[str, Any] = {"probes": manifest.probes | message.findings}
+        news = self._selected(message.selection) if message.selection else {}
+        news["probes"] = manifest.probes | message.findings
         if message.sandbox and manifest.sandbox != "none":  # one unisolated worker marks the run
             news["sandbox"] = message.sandbox
-        if message.selection:
-            cases = [*manifest.plan, *message.selection.function_cases]
-            news["plan"] = list({(case.lane, case.case_id): case for case in cases}.values())
-        if any(getattr(manifest, key) != value for key, value in news.items()):
+        changed = {key for key, value in news.items() if getattr(manifest, key) != value}
+        if is_news := row and self._is_news(row):
+            self.writer.append(row)
+            self._standing[row.key] = row
+        if changed:
             self.manifest = manifest.model_copy(update=news)
             self.writer.save(self.manifest)
-        if row and self._early_stop and self._early_stop.observe(row):
-            self.manifest.stopped_early = True
-            self.stop_reason = "stopping early: the candidate has regressed"
+        if "plan" in changed:
+            self._stopping = self._watch()
+        if row and is_news and (reason := self._stopping.observe(row)):
+            self.manifest.stopped_early = not manifest.limits.sequential
+            self.stop_reason = reason
+        elif row and self.settings.until and time.time() > self.settings.until:
+            self.stop_reason = "stopping: the time is up"
+
+    def _selected(self, selection: Selection) -> dict[str, Any]:
+        """Return the fields of the manifest that follow from what the tests turned out to be."""
+        news: dict[str, Any] = {}
+        cases = joined(self.manifest.plan, selection.function_cases)
+        if requested := [
+            name for name in selection.requested_lanes if name not in self.manifest.workload.lanes
+        ]:
+            for name in requested:
+                self.plan.request(name)
+            news = {"workload": self.plan.workload_facts(), "lanes": self.plan.traits()}
+            cases = joined(cases, self.plan.planned_cases())
+            write_record(self.writer.files.workload, self.plan.spec.workload)
+        self.writer.refuse_overwrite({case.lane for case in cases})
+        chosen = {key[:2] for key in (*self._standing, *dict(selection.tokens))}.union(selection.waiting)
+        cases = [
+            case.model_copy(update={"selected": True}) if (case.lane, case.case_id) in chosen else case
+            for case in cases
+        ]
+        return news | {"plan": with_draws(cases, self.plan.traits()) if self.settings.in_draws else cases}
 
     def _is_news(self, row: Row) -> bool:
         """The first grade stands, and skipping a case again for the same reason is no retry."""
@@ -117,12 +160,13 @@ class Session:
     def standing_rows(self) -> dict[RowKey, Row]:
         return self._standing
 
-    def assignment(self, replica: int, contended: bool) -> Assignment:
+    def assignment(self, replica: int, workers: int) -> Assignment:
         settings = self.settings
         return Assignment(
             manifest=self.manifest.model_copy(update={"plan": []}),
             replica=self.manifest.endpoints.index(self.replicas[replica].client.url),
-            contended=contended,
+            workers=workers,
+            draws=self._draw_limits() if settings.in_draws else None,
             gated=settings.gated,
             timeout=settings.timeout,
             api_key_env=settings.api_key_env,
@@ -135,6 +179,15 @@ class Session:
             settled=[
                 (key, Result.of(row)) for key, row in self.standing_rows().items() if row.outcome in SETTLED
             ],
+        )
+
+    def _draw_limits(self) -> DrawLimits:
+        most = self._stopping.draws_if_decided()
+        return DrawLimits(
+            plan=self.manifest.plan,
+            traits=self.plan.traits(),
+            most=self.settings.draws if most is None else most,
+            paired={row.key[:2] for row in self.baseline.rows} if self.baseline else None,
         )
 
 
@@ -150,11 +203,15 @@ def open_session(
 ) -> Session:
     # The user's files come first, since a server can take minutes to start.
     protocol = load_protocol(settings.protocol)
-    baseline = _load_baseline(settings.baseline) if settings.baseline else None
+    baseline = _load_baseline(settings.baseline, plan, settings, hooks) if settings.baseline else None
     writer = _open_output(settings.output, invocation, cleanup) if settings.output else None
     earlier = writer.earlier if writer else None
     if baseline and earlier and baseline.rows[0].run_id == earlier.run_id:
         raise InputError(f"{settings.baseline}: this run is both the baseline and the output")
+    for name in earlier.workload.lanes if earlier else ():
+        plan.request(name)
+    if writer:
+        writer.refuse_overwrite(plan.lanes)
     tokenizer = Tokenizer.load(settings.tokenizer) if settings.tokenizer and wants_tokenizer else None
     # A run that began before its runtime had a dialect goes on without one.
     is_generic = earlier and earlier.dialect == Dialect.name and earlier.server.adjustments is None
@@ -170,7 +227,7 @@ def open_session(
         manifest.declared = earlier.declared | manifest.declared  # before the protocol asks for them
     manifest.protocol = protocol.model_dump(mode="json")
     if baseline:
-        baseline = _told_apart(baseline, manifest.label)
+        baseline = as_baseline(baseline, manifest.label)
         manifest.baseline_run_id = baseline.rows[0].run_id
     no_tokenizer = None
     if tokenizer is None:
@@ -200,32 +257,37 @@ def open_session(
             invocation.folder / "results", manifest.label + "-rerun" * manifest.diagnostic
         )
         cleanup.callback(writer.close)
-    if earlier:
-        manifest = resumed(earlier, manifest, writer.files.path)
+    if known := earlier and upgrade(Run(writer.rows, earlier)).manifest:
+        manifest = resumed(known, manifest, plan, writer.files.path)
+    if settings.in_draws:
+        manifest.plan = with_draws(manifest.plan, plan.traits())
     manifest.rerun_options.append(f"--shiftedx-expect-model={model_digest(manifest)}")
     writer.save(manifest)
+    write_record(writer.files.workload, plan.spec.workload)
     replicas = [replace(replica, facts=manifest.server) for replica in replicas]
     return Session(
-        settings, invocation, manifest, writer, replicas, baseline, protocol, tokenizer, no_tokenizer
+        settings,
+        invocation,
+        manifest,
+        writer,
+        replicas,
+        baseline,
+        protocol,
+        tokenizer,
+        no_tokenizer,
+        plan,
+        hooks,
     )
 
 
-def _load_baseline(path: Path) -> Run:
+def _load_baseline(path: Path, plan: Plan, settings: Settings, hooks: HookRelay) -> Run:
+    """Return the baseline, graded as this run's cases will be."""
     run, *others = load_runs([path])
     if others:
         raise InputError(f"{path}: holds {len(others) + 1} runs; name one as the baseline")
     if run.manifest and run.manifest.diagnostic:
         raise InputError(f"{path}: is a diagnostic rerun, which cannot be a baseline")
-    return run
-
-
-def _told_apart(baseline: Run, label: str) -> Run:
-    """Two quants are often served under one name, and so get one label."""
-    if baseline.rows[0].label != label:
-        return baseline
-    renamed = {"label": f"{label}-baseline"}
-    rows = [row.model_copy(update=renamed) for row in baseline.rows]
-    return Run(rows, baseline.manifest and baseline.manifest.model_copy(update=renamed))
+    return regrade_older(run, plan.lanes, hooks, settings.allow_unisolated)
 
 
 def _open_output(path: Path, invocation: Invocation, cleanup: ExitStack) -> RunWriter:

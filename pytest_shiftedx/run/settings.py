@@ -6,7 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, ValidationError, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import from_json
 
 from pytest_shiftedx.errors import InputError
@@ -45,6 +53,9 @@ class Settings(Record):
     profile: Profile = "auto"
     variants: str | None = None
     trials: int = Field(default=1, ge=1, le=1000)
+    limit: PositiveInt | None = None
+    draws: NonNegativeInt | None = None
+    until: float | None = None
     label: str | None = Field(default=None, max_length=200)
     declare: dict[Declaration, str] = {}
     output: Path | None = None
@@ -100,12 +111,20 @@ class Settings(Record):
             raise ValueError(f"{flag(min(given))} needs --shiftedx-cases")
         if self.thinking == "off" and self.reasoning_effort:
             raise ValueError("--shiftedx-reasoning-effort has no effect with --shiftedx-thinking=off")
-        if self.limits.stop_early and not self.baseline:
-            raise ValueError("--shiftedx-stop-early needs --shiftedx-baseline")
+        for key in ("stop_early", "sequential"):
+            if getattr(self.limits, key) and not self.baseline:
+                raise ValueError(f"{flag(key)} needs --shiftedx-baseline")
+        if self.limits.stop_early and self.limits.sequential:
+            raise ValueError("--shiftedx-sequential stops early by itself; leave out --shiftedx-stop-early")
         for key in ("gate", "min_speedup", "max_drift"):
             if key in self.limits.model_fields_set and not (self.baseline or self.variants):
                 raise ValueError(f"{flag(key)} needs --shiftedx-baseline or --shiftedx-variants")
         return self
+
+    @property
+    def in_draws(self) -> bool:
+        """Whether cases are asked in the order of a sequential test."""
+        return self.limits.sequential or self.draws is not None
 
     @property
     def gated(self) -> bool:
@@ -133,6 +152,8 @@ def make_settings(options: Mapping[str, Any]) -> Settings:
     }
     if "gate" in limits:
         limits["gate_named"] = True
+    elif "sequential" in limits and "baseline" in values:
+        limits["gate"] = "promotable"  # a test that ends undecided has not passed
     rerun = [
         argument for option, value in given.items() if option.asks for argument in option.arguments(value)
     ]

@@ -131,7 +131,7 @@ def test_a_void_lane_is_in_no_verdict_and_blocks_promotion():
     found = compare({"quality": MANY, "context": "P" * 9}, {"quality": MANY, "context": "W" * 8 + "I"})
     assert (found.pairs, found.verdict, found.promotable) == (100, "non-inferior", False)
     assert (found.lanes["context"].delta, found.zero_regression_gate) == (None, False)
-    assert found.reasons == ["the evidence is invalid: prompt-length-mismatch"]
+    assert found.reasons == ["the protocol was violated: prompt-length-mismatch"]
 
 
 def test_other_workloads_are_compared_only_on_request():

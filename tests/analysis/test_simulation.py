@@ -3,7 +3,7 @@ from statistics import median
 import pytest
 from scipy import stats
 
-from pytest_shiftedx.analysis.verdict import EARLY_STOP_ALPHA, LANES_ALPHA, POOLED_ALPHA, Evidence
+from pytest_shiftedx.analysis.verdict import EARLY_STOP_ALPHA, LANES_ALPHA, POOLED_ALPHA, PairedTest
 from tests.analysis.test_statistics import flips
 from tests.support.simulation import QUANT_GATE, TABLE, Scenario, coin, sampled, simulate
 
@@ -39,7 +39,7 @@ def test_with_losses_alone_the_exact_chance_of_a_false_non_inferior_is_small(cas
     accepted = [
         losses
         for losses in range(30)
-        if Evidence(flips(0, losses, cases - losses)).verdict(False, 0.05) != "inconclusive"
+        if PairedTest(flips(0, losses, cases - losses)).verdict(False, 0.05) != "inconclusive"
     ]
     assert sum(stats.binom.pmf(accepted, cases, 0.05)) <= 0.05
     assert bool(accepted) == (cases >= 73)

@@ -16,7 +16,7 @@ from pytest_shiftedx.analysis.statistics import (
     sign_flip_tails,
     wilson,
 )
-from pytest_shiftedx.analysis.verdict import Evidence
+from pytest_shiftedx.analysis.verdict import PairedTest
 
 counts = st.integers(0, 60)
 quick = settings(max_examples=40)
@@ -50,15 +50,15 @@ def test_percentile_of_nothing_is_null():
 )
 def test_p_value_is_the_exact_mcnemar_test(gains, losses):
     expected = stats.binomtest(gains, gains + losses).pvalue
-    assert Evidence(flips(gains, losses, 7)).p_value == pytest.approx(expected, rel=1e-9)
+    assert PairedTest(flips(gains, losses, 7)).p_value == pytest.approx(expected, rel=1e-9)
 
 
 def test_p_value_without_a_flip_is_one():
-    assert Evidence(flips(0, 0, 7)).p_value == 1
+    assert PairedTest(flips(0, 0, 7)).p_value == 1
 
 
 def test_an_overwhelming_loss_has_a_tiny_p_value_that_is_not_zero():
-    assert 0 < Evidence(flips(0, 5000, 0)).p_value < 1e-20
+    assert 0 < PairedTest(flips(0, 5000, 0)).p_value < 1e-20
 
 
 @settings(max_examples=25)

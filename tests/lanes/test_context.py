@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.hooks import LANES, standalone_hooks
+from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.lanes.context.families import FAMILIES
-from pytest_shiftedx.lanes.registry import plan_lane
+from pytest_shiftedx.lanes.registry import LANES, plan_lane
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.files import load
 from pytest_shiftedx.records.workload import Workload, find_config

@@ -6,10 +6,10 @@ import pytest
 
 from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.errors import InputError, Skipped
-from pytest_shiftedx.hooks import LANES
 from pytest_shiftedx.lanes import quality
 from pytest_shiftedx.lanes.quality import FAMILIES, QualitySettings, make_cases
 from pytest_shiftedx.lanes.quality.case import Question
+from pytest_shiftedx.lanes.registry import LANES
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.workload import find_config
 from pytest_shiftedx.sandbox import Result, Sandbox

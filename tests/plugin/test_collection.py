@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from pytest_shiftedx.hooks import LANES
+from pytest_shiftedx.lanes.registry import LANES
 from pytest_shiftedx.plugin.collection import balanced_order
 from tests.support.quiz import asked, nodeid, number_of, pupil, quiz
 

@@ -13,13 +13,13 @@ def junit(folder):
     return {case.get("name"): next((child.tag for child in case), "passed") for case in cases}
 
 
-def test_a_good_run_leaves_its_four_files_and_a_scorecard(serve, run):
+def test_a_good_run_leaves_its_files_and_a_scorecard(serve, run):
     finished = run(
         serve(pupil(), name="models/demo-q4.gguf"), "--shiftedx-declare=Surface=gpu", lanes=quiz(2)
     )
     assert finished.status == 0
     names = {path.name for path in finished.path.iterdir()}
-    assert names == {"custom.jsonl", "manifest.json", "summary.json", "report.html"}
+    assert names == {"custom.jsonl", "manifest.json", "summary.json", "report.html", "stored-workload.json"}
     manifest, row = finished.manifest, finished.rows[0]
     assert (manifest["model"], manifest["label"]) == ("models/demo-q4.gguf", "demo-q4")
     assert manifest["request"] == {"temperature": 0, "top_p": 1, "max_tokens": 4096}

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-import pytest_shiftedx
 from tests.support.quiz import asked, http_error, pupil
 
 MANUAL = Path(__file__).parents[2] / "docs" / "extending.md"
@@ -194,21 +193,3 @@ def test_the_manuals_lane_and_observer(serve, run, folder, workers):
         sorted(row["nodeid"] for row in finished.rows)[0] == "cases/test_reversal.py::test_reversal[word-0]"
     )
     assert sorted((folder / "seen.log").read_text().splitlines()) == [f"word-{n} pass" for n in range(3)]
-
-
-def test_the_public_names():
-    names = [
-        "Call",
-        "Case",
-        "Dialect",
-        "Grade",
-        "Lane",
-        "Prompt",
-        "Reply",
-        "Row",
-        "Rule",
-        "Violation",
-        "hookimpl",
-    ]
-    assert pytest_shiftedx.__all__ == names
-    assert all(getattr(pytest_shiftedx, name) for name in names)

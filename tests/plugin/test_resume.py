@@ -74,7 +74,7 @@ def test_another_contract_is_refused(serve, run, change, named):
 def test_another_model_or_workload_is_refused(serve, run):
     run(serve(pupil()), lanes=quiz(2))
     assert 'model: "fake-model" against "other"' in run(serve(pupil(), name="other"), lanes=quiz(2)).output
-    assert "workload: " in run(serve(pupil()), lanes=quiz(3)).output
+    assert "workload: its cases have changed: q1" in run(serve(pupil()), lanes=quiz(1)).output
 
 
 def test_another_chat_template_is_refused(serve, run, folder):
@@ -175,7 +175,13 @@ def test_a_single_file_run_resumes(serve, run, folder):
     run(server, lanes=quiz(2), output="out/a.b.jsonl")
     assert asked(server) == [1]
     names = {path.name for path in (folder / "out").iterdir()}
-    assert names == {"a.b.jsonl", "a.b.manifest.json", "a.b.summary.json", "a.b.report.html"}
+    assert names == {
+        "a.b.jsonl",
+        "a.b.manifest.json",
+        "a.b.summary.json",
+        "a.b.stored-workload.json",
+        "a.b.report.html",
+    }
 
 
 def test_without_an_output_each_run_gets_a_new_folder(serve, pytester, folder):

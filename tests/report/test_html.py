@@ -44,7 +44,7 @@ def page():
 
 def test_the_verdict_comes_first_and_every_part_follows(page):
     parts = [
-        "regressed q4 against parent",
+        "may not ship q4 against parent",
         "gate failed",
         "Passed Accuracy",
         "Paired accuracy",

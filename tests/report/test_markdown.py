@@ -15,7 +15,11 @@ PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 def test_the_verdict_comes_first_and_the_tables_follow():
     text = render_markdown(summary_of(full_run("parent"), full_run("q4", loss=0.25), baseline="parent"))
     headings = [line for line in text.splitlines() if line.startswith("### ")]
-    assert headings[:3] == ["### Regressed: q4 against parent", "### Gate failed: significant", "### Scores"]
+    assert headings[:3] == [
+        "### May not ship: q4 against parent",
+        "### Gate failed: significant",
+        "### Scores",
+    ]
     assert "| quality | q4 | 30/40 | 75.0% | 59.8 to 85.8% |" in text
     assert "| quality | regressed | -15.0 | -29.1 to -4.9 | 0.031 | 40 |" in text
     assert PARSER.render(text).count("<table>") == len(headings) - 2

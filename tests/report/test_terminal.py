@@ -51,7 +51,7 @@ def test_everything_fits_the_width_and_no_figure_is_lost(label, width):
 def test_a_comparison_gives_its_verdict_what_was_varied_and_node_ids_to_paste():
     parent = make_run("parent", tools="PPPPPP", declared={"quant": "F16"})
     text = shown(parent, make_run("q4", tools="WWWWWW", declared={"quant": "Q4_K_M"}), baseline="parent")
-    assert "REGRESSED q4 against parent (surface and backend undeclared)" in text
+    assert "MAY NOT SHIP q4 against parent (surface and backend undeclared)" in text
     assert "Varied: quant F16 to Q4_K_M" in text
     assert re.search(r"Undeclared: .*kv_cache", text)
     assert "Promotable: no" in text
@@ -62,7 +62,7 @@ def test_a_comparison_gives_its_verdict_what_was_varied_and_node_ids_to_paste():
 def test_an_inconclusive_verdict_says_how_many_cases_would_settle_it():
     runs = make_run("parent", quality="PPPPPPPPWW"), make_run("q4", quality="PPPPPPWWWW")
     text = words(shown(*runs, baseline="parent"))
-    assert re.search(r"INCONCLUSIVE .* About [\d,]+ cases would settle it", text)
+    assert re.search(r"MAY NOT SHIP YET .* inconclusive.* About [\d,]+ cases would settle it", text)
     assert "Promotable: not yet shown" in text
 
 
@@ -125,7 +125,7 @@ def test_text_from_outside_is_not_markup(colour):
 def test_colour_adds_nothing_but_colour():
     runs = full_run("parent"), full_run("q4", loss=0.25)
     coloured = shown(*runs, baseline="parent", colour=True)
-    assert "\x1b[1;31mREGRESSED" in coloured
+    assert "\x1b[1;31mMAY NOT SHIP" in coloured
     assert re.sub(r"\x1b\[[\d;]*m", "", coloured) == shown(*runs, baseline="parent")
 
 
@@ -133,4 +133,4 @@ def test_a_collapsed_bootstrap_is_not_shown_and_a_gate_does_not_repeat_the_verdi
     text = words(shown(make_run("a", quality="PPP"), make_run("b", quality="PPP"), baseline="a"))
     assert "bootstrap" not in text
     assert text.count("would settle it") == 1
-    assert text.endswith("GATE PASSED significant b against a: inconclusive")
+    assert text.endswith("GATE PASSED significant b against a: inconclusive, and it may not ship yet")

@@ -54,7 +54,8 @@ def make_rows(letters, lane="quality", **fields):
 def make_manifest(rows, **fields):
     """Return a manifest that plans the cases of `rows`."""
     plan = {
-        (row.lane, row.case_id): row.model_dump(include={"lane", "case_id", "case_hash", "critical"})
+        (row.lane, row.case_id): row.model_dump(include={"lane", "case_id", "case_hash", "critical", "group"})
+        | {"selected": True}
         for row in rows
     }
     names = list(dict.fromkeys(row.variant for row in rows))

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pydantic import ConfigDict, RootModel, create_model
 
-from pytest_shiftedx.hooks import LANES, standalone_hooks
+from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.lanes.registry import LANES
 from pytest_shiftedx.records.command_results import AgenticTrials, BoundaryResult, ContextPlan, DoctorReport
 from pytest_shiftedx.records.custom_cases import CustomCase
 from pytest_shiftedx.records.manifest import Manifest

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from pytest_shiftedx.analysis.early_stop import EProcess
-from pytest_shiftedx.analysis.verdict import Evidence, judge
+from pytest_shiftedx.analysis.verdict import PairedTest, judge
 
 QUANT_GATE = (15, 10, 6, 2, 4)
 VERDICT = (340, 160)
@@ -45,7 +45,7 @@ class Scenario:
 
 @cache
 def evidence(counts, scale):
-    return Evidence(Counter({Fraction(value, scale): count for value, count in counts}))
+    return PairedTest(Counter({Fraction(value, scale): count for value, count in counts}))
 
 
 def simulate(scenario, rounds):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.arms import Arm, group_arms
+from pytest_shiftedx.analysis.matchups import counterpart
 from pytest_shiftedx.analysis.rules import anchors, comparisons, rows, series
 from pytest_shiftedx.analysis.rules.anchors import anchors_of, describe_anchor
 from pytest_shiftedx.analysis.rules.comparisons import Varied, varied
@@ -31,7 +32,7 @@ __all__ = [
 ]
 
 RULES = (
-    Rule("zero-tool-calls", rows.zero_tool_calls),
+    Rule(rows.ZERO_TOOL_CALLS, rows.zero_tool_calls),
     Rule("missing-field", rows.missing_field),
     Rule("unmatched-cases", comparisons.unmatched_cases),
     Rule("confounded", comparisons.confounded),
@@ -74,8 +75,8 @@ def check_before_run(
     parent = own.get(manifest.variants.parent or "")
     pairs = [(parent, arm) for arm in own.values() if parent and arm is not parent]
     if baseline:
-        root = (baseline.manifest and baseline.manifest.variants.parent) or next(iter(earlier))
-        pairs += [(earlier.get(variant) or earlier[root], arm) for variant, arm in own.items()]
+        root = baseline.manifest.variants.parent if baseline.manifest else None
+        pairs += [(earlier[counterpart(variant, list(earlier), root)], arm) for variant, arm in own.items()]
     names = {arm.name for arm in own.values()}
     violations = check_protocol(arms, pairs, protocol, manifest.limits, hooks)
     return [violation for violation in violations if violation.arm in names]
@@ -101,7 +102,9 @@ def _violation(rule: str, entry: RuleEntry, breach: Breach) -> Violation:
     subject = f"{breach.arm.name} against {baseline}" if baseline else breach.arm.name
     return Violation(
         rule=rule,
-        message=printable(f"{subject}: {breach.evidence.rstrip('.')}. Way out: {entry.way_out}"),
+        message=printable(
+            f"{subject}: {breach.evidence.rstrip('.')}. Way out: {breach.way_out or entry.way_out}"
+        ),
         arm=breach.arm.name,
         lane=breach.lane if entry.voids else None,
         baseline=baseline,

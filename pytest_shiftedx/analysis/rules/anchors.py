@@ -9,7 +9,7 @@ from pytest_shiftedx.analysis.pairs import Pair, differences_of, pair_up
 from pytest_shiftedx.analysis.rules.factors import differences
 from pytest_shiftedx.analysis.rules.rule import Breach, Evidence
 from pytest_shiftedx.analysis.rules.series import departures
-from pytest_shiftedx.analysis.speed import conditions_of, geometric_mean, speeds_of
+from pytest_shiftedx.analysis.speed import COLD_AND_ALONE, conditions_of, geometric_mean, speeds_of
 from pytest_shiftedx.analysis.statistics import mean_difference
 from pytest_shiftedx.records.protocol import Anchor, Protocol, same_build
 from pytest_shiftedx.records.row import GRADED, Row
@@ -143,7 +143,7 @@ def _pairs(old: Arm, new: Arm, keep: Callable[[Row], bool] = bool) -> list[Pair]
 def _measure(old: Arm, new: Arm) -> Anchor:
     pairs, moments = _pairs(old, new), _moments(old, new)
     # Timings with a warm cache or a shared server say nothing of a build.
-    speeds = speeds_of(_pairs(old, new, keep=lambda row: not any(conditions_of(row))))
+    speeds = speeds_of(_pairs(old, new, keep=lambda row: conditions_of(row) == COLD_AND_ALONE), old, new)
     return Anchor(
         old=_build(old)[:200],
         new=_build(new)[:200],

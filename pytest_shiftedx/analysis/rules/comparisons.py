@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from pytest_shiftedx.analysis.arms import Arm, in_lane_order
 from pytest_shiftedx.analysis.rules.factors import differences
 from pytest_shiftedx.analysis.rules.rule import Breach, Evidence
+from pytest_shiftedx.records.manifest import Declaration, same_path
 from pytest_shiftedx.records.protocol import Protocol
 from pytest_shiftedx.text import excerpt, listed
 
 # Arms think differently if their shares of replies with reasoning lie at least this far apart.
 THINKING_GAP = 0.5
+_IDENTITY = ("weights", "weights_type", "build", "template_sha256", "kv_cache")
+_OF_THE_WEIGHTS: tuple[Declaration, ...] = ("quant", "model", "hf_revision")
 
 
 @dataclass(frozen=True)
@@ -24,20 +27,48 @@ class Varied:
     """Such a comparison informs, but cannot promote."""
 
 
+@dataclass(frozen=True)
+class Sameness:
+    reported: bool
+    """Whether the servers describe their weights. If not, only the name and the address are the same."""
+    declared_apart: bool
+    """Whether the user says that the weights differ."""
+
+
+def same_weights_served(baseline: Arm, candidate: Arm) -> Sameness | None:
+    """Return how alike two separate runs' servers are, or None if anything recorded tells them apart."""
+    if not (baseline.manifests and candidate.manifests) or baseline.run_ids == candidate.run_ids:
+        return None
+    runs = baseline.manifests[0], candidate.manifests[0]
+    facts = [(baseline.reported(fact), candidate.reported(fact)) for fact in _IDENTITY]
+    paths = baseline.reported("weights_path"), candidate.reported("weights_path")
+    reported = all(facts[0]) or all(paths)
+    declared = [[run.declared.get(key, "").casefold() for run in runs] for key in _OF_THE_WEIGHTS]
+    declared_apart = any(all(both) and both[0] != both[1] for both in declared)
+    commands = [[each for each in run.rerun_options if each.startswith("--shiftedx-serve=")] for run in runs]
+    drafts = {any(row.telemetry.draft_n for row in arm.all_rows) for arm in (baseline, candidate)}
+    differ = (
+        (runs[0].model, runs[0].dialect) != (runs[1].model, runs[1].dialect)
+        or any(all(both) and both[0] != both[1] for both in facts)
+        or (all(paths) and not same_path(*paths))
+        or runs[0].server.adapters != runs[1].server.adapters
+        or (not reported and not (runs[0].endpoints and runs[0].endpoints == runs[1].endpoints))
+        # Two servers of one file may differ in ways that neither reports.
+        or (not declared_apart and (commands[0] != commands[1] or len(drafts) > 1))
+    )
+    return None if differ else Sameness(reported, declared_apart)
+
+
 def varied(baseline: Arm, candidate: Arm, protocol: Protocol) -> Varied:
     found = differences(baseline, candidate, protocol.comparisons)
     notes = [f"Varied: {change}." for change in found.changes.values()] + found.notes
     notes += _observed_thinking(baseline, candidate, asked="thinking" in found.changes)
     for factor, fact in (("runtime_build", "build"), ("kv_cache", "kv_cache")):
-        first, second = (_reported(arm, fact) for arm in (baseline, candidate))
+        first, second = (excerpt(arm.reported(fact) or "", 80) for arm in (baseline, candidate))
         if factor not in found.changes and first and second and first != second:
             notes.append(f"Not declared, but the servers report another {fact}: {first} and {second}.")
     surfaces = {arm.declared.get("surface", "").strip().casefold() for arm in (baseline, candidate)}
     return Varied(list(found.changes), found.undeclared, notes, len(surfaces - {""}) > 1)
-
-
-def _reported(arm: Arm, fact: str) -> str:
-    return excerpt(next(filter(None, (getattr(manifest.server, fact) for manifest in arm.manifests)), ""), 80)
 
 
 def _observed_thinking(baseline: Arm, candidate: Arm, asked: bool) -> list[str]:
@@ -89,7 +120,10 @@ def unmatched_cases(evidence: Evidence) -> Iterator[Breach]:
 def _unmatched(baseline: Arm, candidate: Arm, lane: str) -> Iterator[str]:
     first, second = baseline.plan.get(lane, set()), candidate.plan.get(lane, set())
     left_out = lane in baseline.left_out or lane in candidate.left_out
-    if first == second or left_out or (not (first and second) and _same_workload(baseline, candidate)):
+    in_part = not (first and second) or (
+        is_limited(baseline, candidate) and (first < second or second < first)
+    )
+    if first == second or left_out or (in_part and _same_workload(baseline, candidate)):
         return
     changed = {case for case, _ in first - second} & {case for case, _ in second - first}
     if changed:
@@ -97,6 +131,12 @@ def _unmatched(baseline: Arm, candidate: Arm, lane: str) -> Iterator[str]:
     for arm, extra in ((baseline, first - second), (candidate, second - first)):
         if only := sorted({case for case, _ in extra} - changed):
             yield f"in {lane}, only {arm.name} has {listed(only, 3)}"
+
+
+def is_limited(baseline: Arm, candidate: Arm) -> bool:
+    """Whether an arm planned only part of its workload, so that the two are compared on that part."""
+    manifests = [*baseline.manifests, *candidate.manifests]
+    return any(manifest.limit or manifest.limits.sequential for manifest in manifests)
 
 
 def _same_workload(baseline: Arm, candidate: Arm) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pytest_shiftedx.analysis.arms import Arm
+from pytest_shiftedx.analysis.arms import Arm, case_key, observation_key
 from pytest_shiftedx.analysis.rules.rule import Breach, Evidence
 from pytest_shiftedx.lanes.registry import LANES
 from pytest_shiftedx.records.row import GRADED, Row
@@ -11,6 +11,8 @@ from pytest_shiftedx.text import excerpt, listed
 # For an invalid row that names no rule.
 INVALID_ROW = "invalid-row"
 MISMATCH = "prompt-length-mismatch"
+ZERO_TOOL_CALLS = "zero-tool-calls"
+_SERVING = ("build", "template_sha256")
 
 
 def invalid_rows(arm: Arm) -> Iterator[tuple[str, Breach]]:
@@ -37,19 +39,54 @@ def _with_another_length(row: Row) -> Row | None:
 
 
 def zero_tool_calls(evidence: Evidence) -> Iterator[Breach]:
-    for arm in evidence.arms:
+    # A few cases that were picked for having failed say nothing about the server.
+    for arm in (arm for arm in evidence.arms if not arm.diagnostic):
+        baselines = [baseline for baseline, candidate in evidence.pairs if candidate is arm]
         for lane, rows in arm.rows.items():
-            graded = [row for row in rows if row.outcome in GRADED]
-            needing = [row for row in graded if _needs_call(row, arm)]
-            # An agent may have called tools before its server failed. A missing count is another rule's.
-            called = any(row.telemetry.tool_call_messages for row in rows)
-            if not called and any(row.telemetry.tool_call_messages == 0 for row in needing):
-                yield Breach(
-                    f"{len(needing)} of the {len(graded)} graded {lane} rows needed a tool call, "
-                    "and no reply held one",
-                    arm,
-                    lane,
-                )
+            if needing := _left_uncalled(arm, lane):
+                graded = sum(row.outcome in GRADED for row in rows)
+                found = f"{len(needing)} of the {graded} graded {lane} rows needed a tool call"
+                advice = _why_no_calls(arm, lane, needing, baselines)
+                yield Breach(f"{found}, and no reply held one", arm, lane, way_out=advice)
+
+
+def calls_lost(baseline: Arm, candidate: Arm, lane: str) -> int:
+    """Return in how many cases the baseline called a tool, if the candidate never did and is to blame.
+
+    It is not to blame where the servers report another build or template.
+    """
+    if any(baseline.reported(fact) != candidate.reported(fact) for fact in _SERVING):
+        return 0
+    called = {case_key(row) for row in baseline.rows.get(lane, []) if row.telemetry.tool_call_messages}
+    return len({observation_key(row) for row in _left_uncalled(candidate, lane) if case_key(row) in called})
+
+
+def _left_uncalled(arm: Arm, lane: str) -> list[Row]:
+    """Return the graded rows that needed a tool call, if the lane holds none at all."""
+    rows = arm.rows.get(lane, [])
+    needing = [row for row in rows if row.outcome in GRADED and _needs_call(row, arm)]
+    # An agent may have called tools before its server failed. A missing count is another rule's.
+    called = any(row.telemetry.tool_call_messages for row in rows)
+    return needing if not called and any(row.telemetry.tool_call_messages == 0 for row in needing) else []
+
+
+def _why_no_calls(arm: Arm, lane: str, needing: list[Row], baselines: list[Arm]) -> str | None:
+    if baseline := next((each for each in baselines if calls_lost(each, arm, lane)), None):
+        if all(map(arm.reported, _SERVING)):
+            return (
+                f"{baseline.name} made calls on the same build and template, so the model is the cause, "
+                "and the cases that it lost count against it. Choose another."
+            )
+        return (
+            f"{baseline.name} made calls, so the cases that were lost count against {arm.name}. "
+            "The model is the cause, unless its server or template differs in a way that is not reported."
+        )
+    if (cut := sum(row.outcome == "truncated" for row in needing)) * 2 > len(needing):
+        return (
+            f"The output budget ran out before a call in {cut} of them. "
+            "Raise it with --shiftedx-request=max_tokens=N, in a new run."
+        )
+    return None
 
 
 def _needs_call(row: Row, arm: Arm) -> bool:

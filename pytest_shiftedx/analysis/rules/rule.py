@@ -27,6 +27,8 @@ class Breach:
     """The lane that loses its score, if the protocol says that the rule voids one."""
     baseline: Arm | None = None
     """Set when the fault lies in comparing `arm` with this one."""
+    way_out: str | None = None
+    """Advice that fits this evidence better than the protocol's."""
 
 
 @dataclass(frozen=True)

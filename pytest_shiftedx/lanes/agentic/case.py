@@ -13,10 +13,11 @@ from pytest_shiftedx.lanes.agentic.environment import Environment
 from pytest_shiftedx.lanes.agentic.instructions import FormatError, Instructions, Values, normalised
 from pytest_shiftedx.lanes.agentic.loop import Episode, NoAnswer
 from pytest_shiftedx.lanes.case import Case, Grade
-from pytest_shiftedx.records.row import Outcome
+from pytest_shiftedx.records.row import Outcome, Row
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:
+    from pytest_shiftedx.endpoint.messages import Reply
     from pytest_shiftedx.sandbox import Sandbox
 
 
@@ -70,6 +71,23 @@ class AgenticCase(Case):
         metadata = episode.metadata | {"forbidden_calls": len(environment.forbidden)}
         return Grade(outcome, reason, json.dumps(self.answer), got, metadata=metadata)
 
+    def describe(self) -> str:
+        return self.instructions.prompt
+
+    def regrade(self, reply: Reply, row: Row, sandbox: Sandbox) -> Grade | None:
+        """A row does not hold the end state, so only a final answer whose grade stays can be graded again."""
+        text = row.metadata.get("transcript", {}).get("projected_answer") or reply.content
+        try:
+            is_right = not self._wrong_keys(self.instructions.read_answer(text))
+        except FormatError:
+            is_right = False
+        lost_on_answer = row.outcome == "unparsed" or "expected value" in (row.reason or "")
+        changes = lost_on_answer if is_right else row.passed
+        return None if changes else Grade(row.outcome, row.reason, row.expected, row.got)
+
+    def _wrong_keys(self, answer: Values) -> list[str]:
+        return [key for key, value in self.answer.items() if normalised(answer[key]) != normalised(value)]
+
     def _judge(self, ending: str | NoAnswer, environment: Environment) -> tuple[Outcome, str | None]:
         if environment.forbidden:
             return "wrong", f"forbidden call: {environment.forbidden[0]}"
@@ -79,6 +97,7 @@ class AgenticCase(Case):
             answer = self.instructions.read_answer(ending)
         except FormatError as fault:
             return "unparsed", str(fault)
-        wrong = [key for key, value in self.answer.items() if normalised(answer[key]) != normalised(value)]
-        faults = [f'"{key}" is not the expected value' for key in wrong] + environment.unmet_goals()
+        faults = [
+            f'"{key}" is not the expected value' for key in self._wrong_keys(answer)
+        ] + environment.unmet_goals()
         return ("wrong", "; ".join(faults)) if faults else ("pass", None)

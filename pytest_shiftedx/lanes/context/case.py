@@ -90,6 +90,11 @@ class ContextCase(Case):
         )
         return ContextPrompt(fitted.messages, exact_tokens=self.length, achieved_position=fitted.position)
 
+    def describe(self) -> str:
+        notes = "\n".join(self.puzzle.lines)
+        place = f"{self.position:.0%} of the way through {self.length:,} tokens of other notes"
+        return f"{self.puzzle.question}\nThe evidence, from {place}:\n{notes}"
+
     def grade(self, reply: Reply, prompt: ContextPrompt | None = None) -> Grade:
         """Grade the reply. Given the prompt, the row also records where the evidence lay."""
         measured = {"achieved_position": round(prompt.achieved_position, 4)} if prompt else {}

@@ -16,7 +16,7 @@ from pytest_shiftedx.lanes.case import Case, Grade, Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.drift.prompts import PROMPTS, fill
 from pytest_shiftedx.lanes.drift.texts import KINDS, long_prompt, own_prompt
-from pytest_shiftedx.records.base import Record, fingerprint
+from pytest_shiftedx.records.base import Record
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -144,7 +144,7 @@ def _unforced_cases(settings: DriftSettings, seed: int) -> Iterator[DriftCase]:
 
 def _forced_cases(settings: DriftSettings, forcing: Forcing, seed: int) -> Iterator[ForcedCase]:
     """Yield the kinds in turn, so that the first few cases are a fair mix. Each round has one own prompt."""
-    own = iter(sorted(settings.own, key=lambda entry: fingerprint([seed, entry["id"]])))
+    own = iter(settings.own)  # in the file's order, so that adding to its end changes no case
     for kind, turn, prompt in islice(_rounds(forcing, seed), settings.count):
         chosen = [(kind, prompt)]
         if kind == next(iter(KINDS)) and (entry := next(own, None)):
@@ -165,5 +165,12 @@ def _rounds(forcing: Forcing, seed: int) -> Iterator[tuple[str, int, Prompt]]:
 
 
 LANE = Lane(
-    "drift", DriftSettings, make_cases, title="Drift", generated=True, request=GREEDY, own_cases="own"
+    "drift",
+    DriftSettings,
+    make_cases,
+    title="Drift",
+    scored=False,
+    generated=True,
+    request=GREEDY,
+    own_cases="own",
 )

@@ -120,6 +120,7 @@ AS_THEY_ARE = {
     "ended_at",
     "stopped_early",
     "trials",
+    "limit",
     "stream",
     "concurrency",
     "profile",
@@ -135,6 +136,8 @@ LIMITS = {
     "max_drift",
     "common_subset",
     "stop_early",
+    "sequential",
+    "candidates",
 }
 SERVER_FACTS = {"model_listed", "context_window", "thinking_switch", "vision", "template_has_date"}
 DECLARATIONS = (
@@ -192,6 +195,8 @@ def public_manifest(manifest: Manifest, label: str) -> Manifest:
                 case_id=values.name(case.case_id),
                 case_hash=values.hexadecimal(case.case_hash),
                 critical=case.critical,
+                selected=case.selected,
+                draw=case.draw,
                 group=case.group and values.withheld(case.group),
             )
             for case in manifest.plan

@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from pytest_shiftedx.hooks import LANES
+from pytest_shiftedx.lanes.registry import LANES
 from pytest_shiftedx.records.base import fingerprint
 from tests.support import agents
 from tests.support.agents import HARNESS, PROFILES, attempt, case_named, cases_of, scripted

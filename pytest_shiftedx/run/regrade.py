@@ -1,0 +1,117 @@
+"""Grades a run's stored replies again with today's graders, without the model."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from pluggy import HookRelay
+
+from pytest_shiftedx.endpoint.messages import Reply
+from pytest_shiftedx.errors import InputError, Ungraded
+from pytest_shiftedx.lanes.case import Case
+from pytest_shiftedx.lanes.registry import LanePlan
+from pytest_shiftedx.lanes.stored import lane_traits, stored_cases
+from pytest_shiftedx.records.row import GRADED, Row
+from pytest_shiftedx.records.runs import Run
+from pytest_shiftedx.records.workload import Workload
+from pytest_shiftedx.run.attempt import graded_fields
+
+
+@dataclass
+class Regraded:
+    run: Run
+    changes: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    """How many rows of each lane went from one outcome to another, or kept theirs."""
+    left: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    """The case ids of the rows that could not be regraded, by lane and cause."""
+
+
+def regrade(
+    run: Run,
+    hooks: HookRelay,
+    *,
+    allow_unisolated: bool = False,
+    known: Sequence[Workload] = (),
+    cases: Mapping[tuple[str, str], Case] | None = None,
+    only: Callable[[Row], bool] = lambda _: True,
+) -> Regraded:
+    """Return the run with its graded rows graded again. `known` and `cases` help to find what was asked."""
+    from pytest_shiftedx.sandbox import Sandbox
+
+    chosen = {id(row): row for row in run.rows if row.outcome in GRADED and only(row)}
+    given = {
+        row.key[:2]: case
+        for row in chosen.values()
+        if (case := (cases or {}).get(row.key[:2])) and case.hash == row.case_hash
+    }
+    if lanes := {row.lane for row in chosen.values() if row.key[:2] not in given}:
+        given |= stored_cases(run, hooks, lanes, known)
+    sandbox, result, new = Sandbox(allow_unisolated), Regraded(run), {}
+    for place, row in chosen.items():
+        case, cause = given.get(row.key[:2]), "its grader needs more than the stored reply"
+        if row.response is None:
+            cause = "the reply was not stored"
+        elif case is None:
+            cause = "it is a test function, or its case is in no stored workload"
+        else:
+            try:
+                if (grade := case.regrade(_reply_of(row), row, sandbox)) is not None:
+                    version = hooks.pytest_shiftedx_lane(name=row.lane).grader_version
+                    fields = graded_fields(grade) | {"passed": None, "grader_version": version}
+                    new[place] = Row(**dict(row) | fields | {"metadata": row.metadata | dict(grade.metadata)})
+                    result.changes[row.lane, row.outcome, grade.outcome] += 1
+                    continue
+            except (Ungraded, InputError) as error:
+                cause = str(error)
+        result.left.setdefault((row.lane, cause), []).append(row.case_id)
+    result.run = replace(run, rows=[new.get(id(row), row) for row in run.rows])
+    return result
+
+
+def _reply_of(row: Row) -> Reply:
+    assert row.response
+    truncated = row.outcome == "truncated" or row.response.finish_reason == "length"
+    fields = dict(row.response) | {"content": row.response.content or ""}
+    return Reply(**fields, truncated=truncated, telemetry=row.telemetry)
+
+
+def regrade_older(run: Run, lanes: Mapping[str, LanePlan], hooks: HookRelay, allow_unisolated: bool) -> Run:
+    """Return the run with the rows regraded that an older grader of these lanes graded."""
+    versions = {name: each.lane.grader_version for name, each in lanes.items()}
+    cases = {(name, case.id): case for name, each in lanes.items() for case in each.cases}
+    return _brought_up(run, versions, cases, hooks, allow_unisolated)
+
+
+def with_one_grader(runs: Sequence[Run], hooks: HookRelay, allow_unisolated: bool = False) -> list[Run]:
+    """Return the runs, with each lane that has grades of several versions regraded as far as it can be."""
+    found: dict[str, set[int]] = {}
+    for row in (row for run in runs for row in run.rows if row.outcome in GRADED):
+        found.setdefault(row.lane, set()).add(row.grader_version)
+    versions = {
+        name: lane.grader_version
+        for name, seen in found.items()
+        if len(seen) > 1 and (lane := hooks.pytest_shiftedx_lane(name=name))
+    }
+    if not versions:
+        return list(runs)
+    # One run's stored workload serves another that stored none.
+    cases = {key: case for run in runs for key, case in stored_cases(run, hooks, versions).items()}
+    return [_brought_up(run, versions, cases, hooks, allow_unisolated) for run in runs]
+
+
+def _brought_up(
+    run: Run,
+    versions: Mapping[str, int],
+    cases: Mapping[tuple[str, str], Case],
+    hooks: HookRelay,
+    allow_unisolated: bool,
+) -> Run:
+    made = lane_traits(run)
+
+    def is_older(row: Row) -> bool:
+        return row.outcome in GRADED and row.lane in made and row.grader_version < versions.get(row.lane, 0)
+
+    if not any(map(is_older, run.rows)):
+        return run
+    result = regrade(run, hooks, allow_unisolated=allow_unisolated, cases=cases, only=is_older)
+    return replace(result.run, regraded=run.regraded + result.changes.total())

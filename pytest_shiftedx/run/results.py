@@ -1,0 +1,25 @@
+"""Summarises stored runs from Python, as `shiftedx-bench summarize` does."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from pytest_shiftedx.analysis import summary
+from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.records.runs import Run, load_runs
+from pytest_shiftedx.records.summary import Summary
+from pytest_shiftedx.run.regrade import with_one_grader
+
+Source = Run | str | os.PathLike[str]
+
+
+def summarize(*runs: Source | Iterable[Source], baseline: str | None = None) -> Summary:
+    """Score runs, given as paths or as `load_run` returns them, and compare them with a baseline.
+
+    `baseline` is a label, a variant or a run id. It defaults to the run that the others were made against.
+    """
+    given = [each for run in runs for each in ([run] if isinstance(run, Run | str | os.PathLike) else run)]
+    paths = [Path(each) for each in given if not isinstance(each, Run)]
+    loaded = [*(each for each in given if isinstance(each, Run)), *(load_runs(paths) if paths else [])]
+    hooks = standalone_hooks()
+    return summary.summarize(with_one_grader(loaded, hooks), hooks=hooks, baseline=baseline)

@@ -1,0 +1,82 @@
+import json
+
+import pytest
+
+from tests.support.expert import expert
+from tests.support.quiz import asked, http_error, number_of, pupil, questions, quiz
+
+SEQUENTIAL = ("--shiftedx-baseline=parent", "--shiftedx-sequential", "--shiftedx-label=new")
+
+
+@pytest.fixture
+def against(serve, run):
+    """Run a candidate against a baseline that passes all 150 cases."""
+    run(serve(pupil()), "--shiftedx-label=parent", lanes=quiz(150), output="parent")
+
+    def against(model, *args):
+        server = serve(model)
+        done = run(server, *SEQUENTIAL, *args, lanes=quiz(150))
+        return done, done.summary["comparisons"][0], asked(server)
+
+    return against
+
+
+def test_an_equal_candidate_is_cleared_in_a_random_order_and_not_asked_again(against, bench, folder):
+    done, found, numbers = against(pupil())
+    assert (done.status, found["promotable"], found["sequential"]["status"]) == (0, True, "cleared")
+    assert len(numbers) == found["pairs"] <= 91
+    assert numbers != sorted(numbers)
+    assert found["ci"][0] > -0.05
+    again, _, numbers = against(pupil())
+    assert (again.status, numbers) == (0, [])
+    assert bench("summarize", "parent", "run", "--output=again.json")[0] == 0
+    assert json.loads((folder / "again.json").read_text()) == again.summary
+
+
+def test_a_broken_candidate_is_rejected_in_a_few_cases(against):
+    done, found, numbers = against(pupil(wrong=range(150)))
+    assert (done.status, found["verdict"], found["promotable"]) == (1, "regressed", False)
+    assert len(numbers) == found["pairs"] < 10
+
+
+def test_workers_and_a_resume_do_not_change_the_decision(against, folder):
+    model = pupil(wrong=range(0, 150, 5))
+    _, alone, order = against(model)
+    (folder / "run").rename(folder / "alone")
+    against(model, "--shiftedx-draws=7")
+    _, shared, numbers = against(model, "-n2")
+    assert shared["sequential"] == alone["sequential"]
+    assert not set(numbers) & set(order[:7])
+
+
+def test_an_error_keeps_a_candidate_from_being_cleared_until_it_is_mended(against):
+    done, found, _ = against(pupil(**{f"q{n}": http_error(400) for n in range(0, 150, 10)}))
+    assert (done.status, found["promotable"], found["sequential"]["status"]) == (11, False, "undecided")
+    done, found, _ = against(pupil())
+    assert (found["promotable"], found["pairs"] <= 91) == (True, True)
+
+
+def test_a_test_that_runs_out_of_cases_has_not_passed(against):
+    done, found, numbers = against(pupil(), "--shiftedx-limit=20")
+    assert (done.status, found["promotable"], len(numbers)) == (1, None, 20)
+    assert found["cases_needed"] > 20
+
+
+def test_own_cases_are_a_check_that_comes_first_and_can_reject(serve, run):
+    cases = questions(260)
+    cases[259]["critical"] = True
+    lanes = {"custom": {"cases": cases}, "tools": {"count": 100}}
+    run(serve(expert), "--shiftedx-label=parent", lanes=lanes, output="parent")
+
+    def attempt(name, wrong):
+        server = serve(lambda body: expert(body) if number_of(body) is None else pupil(wrong=wrong)(body))
+        done = run(server, *SEQUENTIAL, lanes=lanes, output=name)
+        return done.summary["comparisons"][0], asked(server), len(server.case_requests)
+
+    found, numbers, requests = attempt("good", ())
+    assert (found["promotable"], numbers[0], len(numbers) in (200, 201)) == (True, 259, True)
+    assert found["pairs"] <= requests - len(numbers)
+    found, numbers, requests = attempt("critical", [259])
+    assert (found["promotable"], 259 in numbers, requests < 20) == (False, True, True)
+    found, numbers, requests = attempt("worse", range(0, 259, 2))
+    assert (found["verdict"], requests < 60) == ("regressed", True)

@@ -1,0 +1,154 @@
+"""What the first release promised: its imports, its workloads and its runs. Never write their files again."""
+
+import json
+import shutil
+import tarfile
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+import pytest_shiftedx
+from pytest_shiftedx import load_run, summarize
+from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.records.base import fingerprint
+from pytest_shiftedx.run.plan import Plan, read_spec
+from pytest_shiftedx.run.settings import make_settings
+from tests.support.expert import expert
+from tests.support.quiz import asked
+
+DATA = Path(__file__).parent / "data"
+IMPORTS = {
+    "": "Call Case Dialect Grade Lane Prompt Reply Row Rule Violation hookimpl",
+    ".analysis.rules": "Breach Rule RuleEntry",
+    ".endpoint.chat": "Endpoint",
+    ".endpoint.tokenizer": "Tokenizer",
+    ".lanes.agentic": "AgenticCase play",
+    ".lanes.boundary": "BoundaryCase",
+    ".lanes.context": "ContextCase",
+    ".lanes.custom": "UserCase",
+    ".lanes.drift": "DriftCase",
+    ".lanes.quality.case": "QualityCase",
+    ".lanes.tools.case": "ToolsCase",
+    ".lanes.vision": "VisionCase",
+    ".records.variants": "Variant",
+    ".sandbox": "Call Sandbox",
+}
+# The start of each workload's hash, and of a hash of its cases' ids and hashes.
+WORKLOADS = {
+    "context-boundary-v1": ("5d97585ca222fa38", "e68103b87546cd41"),
+    "context-max-window-v1": ("168b561e88b78753", "97f5071ee804141e"),
+    "context-release-v1": ("b22bf0bb60c31a40", "8f0b60e4a02c4cb8"),
+    "context-smoke-v1": ("fe94f1c64f17b4a9", "55f95bf631692160"),
+    "demo-v1": ("28b4fa98a4131be1", "d7b783ef900b937c"),
+    "drift-v1": ("2b02f7a1af075968", "1c9fa0136e7461f4"),
+    "quant-gate-v1": ("45e5fd792d0373a6", "e71d07a6c5a5cd59"),
+    "suites-release-v1": ("c82bee5cefb66b28", "2f1c0c14777f8403"),
+    "suites-smoke-v1": ("c84a2bbde70a2d2c", "f68262163112f6cc"),
+    "verdict-v1": ("dade19f6c939016f", "72955e7a3abd4600"),
+}
+MIXED = ("--shiftedx-config=w.json", "--shiftedx-cases=own.csv")
+
+
+@pytest.mark.parametrize("module", IMPORTS)
+def test_each_name_imports_from_its_path_and_is_public(module):
+    for name in IMPORTS[module].split():
+        assert getattr(import_module(f"pytest_shiftedx{module}"), name) is getattr(pytest_shiftedx, name)
+
+
+def test_the_public_names():
+    added = "Dice EndpointError Evidence ForcedCase InputError Invalid LaneFigures Run Skipped Summary"
+    names = {*" ".join(IMPORTS.values()).split(), *added.split(), "load_run", "summarize"}
+    assert set(pytest_shiftedx.__all__) == names
+    assert all(getattr(pytest_shiftedx, name) for name in names)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_workload_keeps_its_hash_and_its_cases(name):
+    hooks = standalone_hooks()
+    plan = Plan(read_spec(make_settings({"config": name}), True, hooks), hooks)
+    cases = fingerprint([[case.lane, case.case_id, case.case_hash] for case in plan.planned_cases()])
+    assert (plan.workload_facts().sha256[:16], cases[:16]) == WORKLOADS[name]
+
+
+def test_a_real_run_opens_whole(bench, folder):
+    assert bench("summarize", DATA / "run-v1", "--output", "summary.json", "--html", "report.html")[0] == 0
+    [arm] = json.loads((folder / "summary.json").read_text())["arms"]
+    scores = {name: (lane["passed"], lane["graded"], lane["planned"]) for name, lane in arm["lanes"].items()}
+    assert scores == {"context": (4, 12, 12), "quality": (0, 4, 4)}
+    assert arm["model"] == "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture(scope="module")
+def granite(tmp_path_factory):
+    """Real runs of four quants of granite-4.0-350m on llama-server."""
+    folder = tmp_path_factory.mktemp("stored")
+    with tarfile.open(DATA / "granite.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "granite"
+
+
+def test_real_quants_are_ordered_by_drift_and_the_broken_one_has_regressed(granite, bench):
+    summary = summarize(granite)
+    found = {each.candidate: each for each in summary.comparisons}
+    drifts = [found[name].lanes["drift"].drift.kl for name in ("Q8_0", "Q4_K_M", "Q2_K")]
+    assert drifts == pytest.approx([0.004, 0.21, 2.65], rel=0.03)
+    assert [found[name].verdict for name in ("Q8_0", "Q4_K_M", "Q2_K")] == [
+        "inconclusive",
+        *["regressed"] * 2,
+    ]
+    assert summary.arm("BF16").lanes["tools"].passed == 17
+    assert summary.arm("Q2_K").lanes["tools"].accuracy is None
+    [violation] = summary.violations
+    assert (violation.rule, "the model is the cause" in violation.message) == ("zero-tool-calls", True)
+    status, output = bench("summarize", granite / "drift-BF16", granite / "drift-Q2_K", "--max-drift=0.1")
+    assert (status, "KL 2.649 is above 0.1" in output) == (1, True)
+
+
+def test_a_stored_run_shows_its_questions_and_is_regraded(granite, bench, folder):
+    status, output = bench("show", granite / "acc-Q8_0", "tools-nested-05")
+    assert (status, "user: " in output) == (0, True)
+    status, output = bench("regrade", granite / "acc-Q8_0", "--output", "again")
+    assert (status, "Regraded 82 rows" in output) == (0, True)
+    before, after = load_run(granite / "acc-Q8_0"), load_run(folder / "again")
+    assert [row.response for row in before.rows] == [row.response for row in after.rows]
+    assert ({row.grader_version for row in before.rows}, {row.grader_version for row in after.rows}) == (
+        {1},
+        {2},
+    )
+
+
+@pytest.fixture
+def unfinished(folder):
+    """A run that was killed at the second of its three own cases, with its config and its case file."""
+    shutil.copytree(DATA / "unfinished-v1", folder, dirs_exist_ok=True)
+
+
+def test_an_unfinished_run_resumes(unfinished, serve, run):
+    server = serve(expert)
+    done = run(server, *MIXED)
+    assert done.status == 0, done.output
+    assert (asked(server), len(server.case_requests), len(done.rows)) == ([1, 2], 2, 17)
+
+
+def test_a_run_serves_as_a_baseline(unfinished, serve, run):
+    done = run(serve(expert), *MIXED, "--shiftedx-baseline=run", "--shiftedx-label=new", output="new")
+    [comparison] = done.summary["comparisons"]
+    pairs = {name: (lane["pairs"], lane["observations"]) for name, lane in comparison["lanes"].items()}
+    assert done.status == 0, done.output
+    assert pairs == {
+        "quality": (4, 4),
+        "tools": (4, 4),
+        "agentic": (2, 2),
+        "vision": (2, 1),
+        "drift": (2, 2),
+        "custom": (1, 1),
+    }
+
+
+def test_copies_of_the_test_functions_run(unfinished, serve, run, folder):
+    names = [f"test_{lane}.py" for lane in ("quality", "tools", "agentic", "vision", "drift", "custom")]
+    for name in names:
+        shutil.copy(DATA / "cases-v1" / f"{name}.txt", folder / name)
+    done = run(serve(expert), *names, *MIXED, output="copies")
+    assert (done.status, len(done.rows)) == (0, 17), done.output
