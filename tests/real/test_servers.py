@@ -84,6 +84,10 @@ def test_tools_reach_the_model_only_with_a_template_for_them(real_run, llama):
     assert rules(kept) <= {"zero-tool-calls"}
 
 
+def drift_of(finished):
+    return finished.summary["comparisons"][0]["lanes"]["drift"]["drift"]
+
+
 def test_drift_ranks_the_quants(real_run, llama, pytester):
     lanes = {"drift": {"count": 10}}
     assert real_run(llama("F16"), "--shiftedx-label=parent", lanes=lanes, output="parent").status == 0
@@ -92,8 +96,33 @@ def test_drift_ranks_the_quants(real_run, llama, pytester):
         options = [f"--shiftedx-label={name}", "--shiftedx-baseline=parent"]
         finished = real_run(llama(name), *options, lanes=lanes, output=name)
         assert finished.status == 0
-        drifts.append(finished.summary["comparisons"][0]["lanes"]["drift"]["drift"]["kl"])
+        drifts.append(drift_of(finished)["kl"])
     assert 0 == drifts[0] < drifts[1] < drifts[2] < drifts[3], json.dumps(drifts)
+
+
+# Chat, a tool call, code, and Chinese, in which this model writes halves of characters.
+FORCED = {"drift": {"count": 4, "forced": {"reply_tokens": 24}}}
+
+
+def test_forced_drift_compares_every_token_of_every_quant(real_run, llama):
+    assert real_run(llama("F16"), "--shiftedx-label=parent", lanes=FORCED, output="parent").status == 0
+    drifts = []
+    for name in ("F16", "Q8_0", "Q2_K"):
+        options = [f"--shiftedx-label={name}", "--shiftedx-baseline=parent"]
+        drift = drift_of(real_run(llama(name), *options, lanes=FORCED, output=name))
+        assert (drift["forced_prompts"], drift["positions"]) == (4, drift["baseline_tokens"])
+        drifts.append(drift["kl"])
+    assert drifts[0] < 1e-5 < drifts[1] < 0.02 < drifts[2], json.dumps(drifts)
+
+
+def test_ollama_is_forced_along_llama_servers_tokens(real_run, llama, small_ollama):
+    assert real_run(llama(), "--shiftedx-label=parent", lanes=FORCED, output="parent").status == 0
+    drift = drift_of(
+        real_run(f"--shiftedx-endpoint={small_ollama}", "--shiftedx-baseline=parent", lanes=FORCED)
+    )
+    assert drift["forced_prompts"] == 4
+    assert drift["positions"] > 0.7 * drift["baseline_tokens"]
+    assert drift["kl"] < 0.02
 
 
 def test_a_speculative_run_records_its_acceptance(real_run, llama, quant):

@@ -38,11 +38,14 @@ NO_REFERENCE = "the baseline has no tokens for this case; run it there first, an
 
 def references_of(rows: Iterable[Row]) -> dict[str, Trace]:
     """Return the tokens to walk along, by case hash: those of the first trial, which is the one compared."""
-    return {
-        row.case_hash: trace.without_logprobs()
-        for row in sorted(rows, key=lambda row: row.trial, reverse=True)
+    traces = [
+        (row, trace)
+        for row in rows
         if row.outcome == "measured" and row.response and (trace := row.response.trace) and not trace.hashed
-    }
+    ]
+    # A variant that fell back to chat wrote tokens of its own.
+    traces.sort(key=lambda each: (each[0].trial, each[1].route == CHAT_ROUTE), reverse=True)
+    return {row.case_hash: trace.without_logprobs() for row, trace in traces}
 
 
 @dataclass
@@ -77,7 +80,8 @@ class Tracer:
 
 
 def _without_thinking(requester: Requester) -> Requester:
-    if requester.variant.thinking is None and not requester.deployment.facts.thinking_switch:
+    has_switch = requester.deployment.facts.thinking_switch
+    if not (requester.variant.thinking if has_switch is None else has_switch):
         return requester
     variant = requester.variant.model_copy(update={"thinking": False, "reasoning_effort": None})
     return replace(requester, variant=variant)
