@@ -104,6 +104,8 @@ class Endpoint:
         if self._tracer is None:
             raise Skipped("forced tokens need a run")
         self.replies.append(self._tracer(self._requester, prompt))
+        if why := other_weights(self._requester.deployment):
+            raise Invalid("wrong-model", why)
         return self.replies[-1]
 
     def require_tokenizer(self, tokenizer: Tokenizer) -> None:

@@ -46,9 +46,16 @@ class Deployment:
 
     def describe_again(self) -> ServerFacts:
         """Return what the server says of the model now."""
-        listing = _list_models(self.client)
-        served = _upstream(listing, self.client, self.model) or _Served(self.client, listing, self.model)
+        served = self._served()
         return self.dialect.facts(served.client, served.model, served.entry(self.dialect))
+
+    def runtime_client(self) -> Client:
+        """Return the client that reaches the runtime's own routes, which a proxy may keep under a prefix."""
+        return self._served().client
+
+    def _served(self) -> _Served:
+        listing = _list_models(self.client)
+        return _upstream(listing, self.client, self.model) or _Served(self.client, listing, self.model)
 
     @property
     def wire_model(self) -> str:

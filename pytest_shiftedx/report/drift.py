@@ -75,7 +75,7 @@ def _remarks(drift: Drift) -> list[str]:
 def _kind(keys: Keys, kind: str, figures: Divergence) -> Line:
     cells: dict[str, Cell | str] = {
         "Tokens": n.count(figures.positions),
-        "Top-1 agreement": n.percent(figures.top1_agreement),
+        "Top-1": n.percent(figures.top1_agreement),
         "KL": n.amount(figures.kl),
         "95% interval": n.span(figures.kl_ci, n.amount),
     }

@@ -14,7 +14,7 @@ from tests.support.tokenizers import PLAIN, THINKING, saved_tokenizer
 
 ONE, TWO = ({"drift": {"count": count, "forced": {}}} for count in (1, 2))
 BASELINE = "--shiftedx-baseline=base"
-ID_ROUTES = ["llama.cpp", "vllm", "mtplx"]
+ID_ROUTES = ["llama.cpp", "vllm", "sglang", "mtplx"]
 TEXT_ROUTES = ["ollama", "mlx-lm"]
 
 
@@ -189,10 +189,19 @@ def test_text_that_is_split_otherwise_is_missing_and_not_compared(arm):
 
 
 def test_a_case_that_the_baseline_lacks_waits_for_it(arm):
-    arm("base", "-k", "chat", lanes=TWO)
+    arm("base", "--shiftedx-limit=1", lanes=TWO)
     assert [row["outcome"] for row in arm("q", BASELINE, lanes=TWO).rows] == ["measured", "skipped"]
     arm("base", lanes=TWO)
     assert drift(arm("q", BASELINE, lanes=TWO))["forced_prompts"] == 2
+
+
+def test_a_limit_can_be_raised_on_both_arms(arm):
+    for limit in (1, 2):
+        options = f"--shiftedx-limit={limit}", "--shiftedx-config=drift-v2"
+        arm("base", *options, lanes=None)
+        candidate = arm("q", BASELINE, "--shiftedx-max-drift=0.01", *options, lanes=None)
+        assert (candidate.status, drift(candidate)["forced_prompts"]) == (0, limit)
+    assert arm("bad", BASELINE, "--shiftedx-max-drift=0.01", *options, lanes=None, damage=1).status == 1
 
 
 def test_workers_get_the_baselines_tokens(arm):

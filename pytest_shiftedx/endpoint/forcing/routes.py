@@ -47,6 +47,7 @@ class Route(ABC):
 
     def __init__(self, requester: Requester, tokenizer: Callable[[], Tokenizer]) -> None:
         self.requester, self.tokenizer = requester, tokenizer
+        self._client = requester.deployment.runtime_client()
         self.prompt_tokens: int | None = None
 
     def open(self, prompt: Prompt) -> None:
@@ -59,8 +60,7 @@ class Route(ABC):
         self._render()
 
     def post(self, path: str, body: Fields) -> Any:
-        deployment = self.requester.deployment
-        return deployment.client.post(path, body, deployment.dialect.headers, self._seconds)
+        return self._client.post(path, body, self.requester.deployment.dialect.headers, self._seconds)
 
     def render_locally(self) -> str:
         try:
@@ -69,7 +69,9 @@ class Route(ABC):
             raise NoRoute(
                 f"the server does not show its prompts, and no tokenizer is at hand ({error})"
             ) from None
-        return tokenizer.render(self.chat["messages"], self.requester.variant, self.chat.get("tools"))
+        return tokenizer.render(
+            self.chat["messages"], self.requester.template_variant, self.chat.get("tools")
+        )
 
     @abstractmethod
     def _render(self) -> None: ...
