@@ -4,18 +4,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle, islice
 
-from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.endpoint.probes import no, unknown, yes
+from pytest_shiftedx.endpoint.messages import Prompt, Reply, leaked_call
+from pytest_shiftedx.endpoint.probes import PROBE_TOOL, no, unknown, yes
 from pytest_shiftedx.endpoint.requester import Requester, nonce, probe_prompt
 from pytest_shiftedx.endpoint.values import rate
 from pytest_shiftedx.errors import EndpointError
 from pytest_shiftedx.records.manifest import Finding
 from pytest_shiftedx.records.row import Telemetry
+from pytest_shiftedx.text import excerpt
 
 # Any model goes on and on with this, and even the simplest draft model foresees some of it.
 RUNS_ON = "Write this line out twenty times: one two three four five, one two three four five."
 REPLY_TOKENS = 32
 CAP_TOKENS = 4
+CALL_TOKENS = 64
 # Each of these is one token in any vocabulary.
 _WORDS = ("the", "of", "and", "to", "in", "a", "is")
 SHORT_PROMPT_WORDS = 256
@@ -90,6 +92,19 @@ class DoctorProbes:
         if "output-cap-ignored" in reply.telemetry.wire_faults:
             return no(evidence)
         return yes(evidence) if reply.truncated else unknown(f"{evidence}, so the cap was not reached")
+
+    def calls_parsed(self) -> Finding:
+        """The one probe that needs the model's help, so a model that makes no call leaves it unknown."""
+        requester = self._requester
+        if requester.deployment.facts.thinking_switch:
+            requester = replace(requester, variant=requester.variant.model_copy(update={"thinking": False}))
+        question = "Look up the tide table of the harbour of Leith with the tool."
+        reply = requester.ask(probe_prompt(question, tools=[PROBE_TOOL], request={"max_tokens": CALL_TOKENS}))
+        if reply.tool_calls:
+            return yes("asked to call a tool, the model did, and the call came back in tool_calls")
+        if leaked_call(reply.content):
+            return no(f"a call came back as text: {excerpt(reply.content.strip(), 80)}")
+        return unknown("asked to call a tool, the model did not")
 
     def logprobs(self) -> Finding:
         request = {"max_tokens": 2, "logprobs": True, "top_logprobs": 3}

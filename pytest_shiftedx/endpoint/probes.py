@@ -23,6 +23,29 @@ IMAGE_SIDE = 224
 THOUGHT_TOKENS = 96
 _NO_COUNTS = "the server reports no prompt_tokens to compare"
 
+PROBE_TOOL = {
+    "type": "function",
+    "function": {
+        "name": "tide_table",
+        # Longer than the rest of the prompt, so that it shows even in a count that leaves out cached tokens.
+        "description": (
+            "Look up the tide table of a harbour for one day. The table gives the time and the height of "
+            "each high and low water, the range between them, the phase of the moon, and the hours of "
+            "daylight."
+        ),
+        "parameters": {
+            "type": "object",
+            "properties": {
+                "harbour": {
+                    "type": "string",
+                    "description": "The name of the harbour, as it is written on a chart.",
+                }
+            },
+            "required": ["harbour"],
+        },
+    },
+}
+
 
 def yes(evidence: str) -> Finding:
     return Finding(answer="yes", evidence=evidence)
@@ -38,16 +61,8 @@ def unknown(evidence: str) -> Finding:
 
 def tools_reach_model(requester: Requester) -> Finding:
     lead = nonce()
-    # Longer than the rest of the prompt, so that it shows even in a count that leaves out cached tokens.
-    description = (
-        "Look up the tide table of a harbour for one day. The table gives the time and the height of each "
-        "high and low water, the range between them, the phase of the moon, and the hours of daylight."
-    )
-    harbour = {"type": "string", "description": "The name of the harbour, as it is written on a chart."}
-    parameters = {"type": "object", "properties": {"harbour": harbour}, "required": ["harbour"]}
-    function = {"name": "tide_table", "description": description, "parameters": parameters}
     without = requester.count(probe_prompt(lead=lead))
-    with_tool = requester.count(probe_prompt(lead=lead, tools=[{"type": "function", "function": function}]))
+    with_tool = requester.count(probe_prompt(lead=lead, tools=[PROBE_TOOL]))
     if without is None or with_tool is None:
         return unknown(_NO_COUNTS)
     evidence = f"the prompt has {without} tokens without a tool and {with_tool} with one"

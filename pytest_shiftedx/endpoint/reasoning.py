@@ -55,6 +55,7 @@ _END_MARKERS = (
     *("<|END_OF_TURN_TOKEN|>", "<|END_RESPONSE|>", "<|END_TEXT|>", "<|end_of_solution|>", "<|role_end|>"),
     *("<|close|>response<|sep|>", "<|close|>message<|sep|>", "<|end_of_msg|>", "[END FINAL RESPONSE]"),
     *("<|end_message|>", "<|content_model_end_sampling|>", "<|assistant_end|>", "[|endofturn|]"),
+    *("<|ifm|im_end|>", "<sep>", "</assistant>"),
 )
 _MOST_END_MARKERS = 8
 
@@ -91,7 +92,7 @@ def _without_end_markers(text: str) -> str:
     for _ in range(_MOST_END_MARKERS):
         bare = text.rstrip()
         marker = next(filter(bare.endswith, _END_MARKERS), None)
-        if marker is None or (marker == "</s>" and "<s>" in bare):
+        if marker is None or (marker.startswith("</") and marker.replace("/", "") in bare):
             break
         text = bare.removesuffix(marker).rstrip()
     return text

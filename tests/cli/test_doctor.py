@@ -36,9 +36,10 @@ def test_a_sound_server(serve, doctor, folder):
         count=lambda body: 900 if has_image(body) else count(body),
     )
     status, output, report, answers = doctor(server, "--tokenizer", tokenizer, "--overflow")
-    assert (status, len(answers)) == (0, 18)
+    assert (status, len(answers)) == (0, 19)
     assert {name: answer for name, answer in answers.items() if answer != "yes"} == {
         "logprobs": "no",
+        "tool-calls": "unknown",
         "prefix-reuse": "no",
         "sampler": "unknown",
     }
@@ -105,3 +106,15 @@ def test_every_shipped_workload_is_estimated(serve, bench):
 def test_what_stops_the_doctor(serve, bench, option, status, message):
     found, output = bench("doctor", "--base-url", serve(lambda body: faults.server_error).url, option)
     assert found == status and message in output
+
+
+@pytest.mark.parametrize(
+    ("reply", "answer"),
+    [
+        ({"tool_calls": [{"function": {"name": "tide_table", "arguments": "{}"}}]}, "yes"),
+        ('<tool_call>\n{"name": "tide_table", "arguments": {}}\n</tool_call>', "no"),
+    ],
+)
+def test_a_call_that_the_server_does_not_parse(serve, doctor, reply, answer):
+    answers = doctor(serve(lambda body: reply if "tools" in body else "ok"))[3]
+    assert (answers["tools"], answers["tool-calls"]) == ("yes", answer)

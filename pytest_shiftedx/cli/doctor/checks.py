@@ -144,6 +144,14 @@ CHECKS = (
         "serve a chat template with tools (llama-server: --jinja; vLLM: --enable-auto-tool-choice)",
     ),
     Check(
+        "tool-calls",
+        "Tool calls are parsed",
+        lambda target: target.probes.calls_parsed(),
+        "the tools and agentic lanes, which end in zero-tool-calls",
+        "give the server a parser for this model's calls (llama-server: a chat template that writes "
+        "tool_calls; vLLM and SGLang: --tool-call-parser)",
+    ),
+    Check(
         "images",
         "Images reach the model",
         lambda target: images_reach_model(target.requester),
