@@ -138,6 +138,15 @@ def test_prompt_logprobs_take_one_request_and_as_many_tokens_as_the_server_allow
     assert (rendering[0], scoring["prompt_logprobs"]) == ("/tokenize", 30)
 
 
+@pytest.mark.parametrize("dialect", ["vllm", "sglang"])
+def test_an_unlikely_forced_token_does_not_lengthen_the_list(arm, dialect):
+    arm("base", dialect=dialect)
+    candidate = arm(
+        "q", BASELINE, dialect=dialect, toy=ToyModel(reply="Nothing of the kind. " * 5), most_top=100
+    )
+    assert max(len(token["top"]) for token in candidate.rows[0]["response"]["trace"]["tokens"]) == 100
+
+
 def test_thinking_is_off_and_the_sampler_is_greedy(arm):
     options = "--shiftedx-thinking=on", "--shiftedx-request=temperature=1"
     raw = arm("base", *options, toy=ToyModel(template=THINKING)).server.raw

@@ -190,7 +190,7 @@ CHECKS = (
         "logprobs",
         "Logprobs are returned",
         lambda target: target.probes.logprobs(),
-        "the drift lane, which can then compare text only",
+        "drift that is not forced, which can then compare text only",
         "measure drift on a runtime that returns top_logprobs",
     ),
     Check(

@@ -164,13 +164,7 @@ class PrefillRoute(IdRoute):
             return self._scored(ids)
         if len(scored) != len(ids):
             raise NoRoute("the server gives no logprobs for a prompt's tokens")
-        return [(name, _without_straggler(top, name)) for name, top in scored]
-
-
-def _without_straggler(top: Top, name: str) -> Top:
-    """The prompt's own token is listed however unlikely, but a list's last must bound all that it omits."""
-    is_last = len(top) > 2 and top.get(name) == min(top.values())
-    return {each: logprob for each, logprob in top.items() if each != name} if is_last else top
+        return scored
 
 
 class StepRoute(IdRoute):

@@ -137,7 +137,7 @@ class MtplxRoute(PrefillRoute):
             _last(at(listed, key), len(ids), len(self.prompt)) for key in ("tokens", "top_logprobs")
         )
         return [
-            (_text(name, "a token"), _top({"token": key, "logprob": value} for key, value in top.items()))
+            (_text(name, "a token"), _likeliest_only(_top(top.items()), name))
             for name, top in zip(names, objects(tops), strict=False)
         ]
 
@@ -201,12 +201,19 @@ def _scored(id: int, listed: list[tuple[Any, Any, Any]]) -> tuple[str, Top]:
     by_id = {str(key): (logprob, text) for logprob, key, text in listed if isinstance(text, str)}
     if str(id) not in by_id:
         raise NoRoute("the server's prompt logprobs are not those of the tokens sent")
-    top = _top({"token": distinct(text, key), "logprob": logprob} for key, (logprob, text) in by_id.items())
-    return well_formed(by_id[str(id)][1]), top
+    top = _top((distinct(text, key), logprob) for key, (logprob, text) in by_id.items())
+    name = well_formed(by_id[str(id)][1])
+    return name, _likeliest_only(top, distinct(name, id))
 
 
-def _top(entries: Iterable[dict[str, Any]]) -> Top:
-    return summed(filter(None, map(read_entry, entries)))
+def _likeliest_only(top: Top, given: str) -> Top:
+    """The prompt's own token is listed however unlikely, but a list's last must bound all that it omits."""
+    is_last = len(top) > 2 and top.get(given) == min(top.values())
+    return {name: logprob for name, logprob in top.items() if name != given} if is_last else top
+
+
+def _top(listed: Iterable[tuple[str, Any]]) -> Top:
+    return summed(filter(None, (read_entry({"token": name, "logprob": logprob}) for name, logprob in listed)))
 
 
 def _last(value: Any, wanted: int, before: int) -> list[Any]:
