@@ -108,6 +108,19 @@ class Endpoint:
             raise Invalid("wrong-model", why)
         return self.replies[-1]
 
+    def truncation_advice(self) -> str:
+        """Return what cut the last reply short, and how to give it room."""
+        reply = self.replies[-1]
+        written, window = reply.telemetry.completion_tokens or 0, self.context_window
+        thinking = bool(reply.reasoning and not reply.content)
+        state = f"the model was still {'thinking' if thinking else 'writing'}"
+        state += f" after {written:,} tokens" if written else ""
+        if window and (reply.telemetry.prompt_tokens or 0) + written >= window - 1:
+            way_out = f"raise the server's context window of {window:,} tokens"
+        else:
+            way_out = "raise the budget with --shiftedx-request=max_tokens=N"
+        return f"{state}: {way_out}" + (", or run with --shiftedx-thinking=off" if thinking else "")
+
     def require_tokenizer(self, tokenizer: Tokenizer) -> None:
         finding = self._find("token-counts", lambda requester: counts_match_tokenizer(requester, tokenizer))
         if finding.answer != "yes":

@@ -126,7 +126,7 @@ def _is_loading(status: int | None, message: object) -> bool:
 
 
 class Client:
-    """`say` is told when a server has to be waited for. Without `retry`, none is."""
+    """With `retry`, a server that is loading is waited for, up to `timeout`, and `say` is told of it."""
 
     def __init__(
         self,
@@ -134,6 +134,7 @@ class Client:
         api_key_env: str | None = None,
         *,
         retry: bool = True,
+        timeout: float | None = None,
         say: Callable[[str], None] = lambda line: None,
     ) -> None:
         root, self._api = locate_api(url)
@@ -141,7 +142,7 @@ class Client:
         """The shortest URL that leads here."""
         self.listing_url = f"{root}{self._api}/models"
         self._prefix = ""
-        self._retry, self._say = retry, say
+        self._retry, self._say, self._loading_seconds = retry, say, timeout or LOADING_SECONDS
         self._key = Key(api_key_env)
         self._transport = Transport(root, retry)
         self._headers = {
@@ -168,8 +169,8 @@ class Client:
         """GET a route, or POST `query` to it. Any HTTP status is an answer. One that `loads` gets longer."""
         body = None if query is None else json.dumps(query).encode()
         headers = self._headers | {"Connection": "close"}
-        seconds = LOADING_SECONDS if loads else PAGE_SECONDS
-        for _ in self._while_loading(LOADING_SECONDS if loads or path == MODELS else 0):
+        seconds = self._loading_seconds if loads else PAGE_SECONDS
+        for _ in self._while_loading(self._loading_seconds if loads or path == MODELS else 0):
             request = self._transport.request(self._route(path), body, headers, seconds)
             with self._safe_errors(), request as (response, _clock):
                 page = Page(response.status_code, response.headers, self._read(response))

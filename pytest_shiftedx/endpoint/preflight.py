@@ -92,12 +92,23 @@ def first_requests(
     changes = "; ".join(facts.adjusted.changes())
     findings[REQUEST_FORMAT] = no(changes) if changes else yes("requests are sent unchanged")
     if sampler := dialect.sampler_is_neutral(client, deployment.model):
-        kept = sorted(facts.adjusted.fixed_fields.keys() & dialect.defaults.keys())
-        findings["sampler"] = unknown(f"no request sets {', '.join(kept)}") if kept else sampler
+        findings["sampler"] = _as_sent(sampler, deployment)
     if facts.thinking_switch is None:
         findings["thinking-switch"] = _thinking_switch(requester) if resuming else _find_switch(requester)
         facts.thinking_switch = {"yes": True, "no": False}.get(findings["thinking-switch"].answer)
     return PreflightResult(requester, findings)
+
+
+def _as_sent(sampler: Finding, deployment: Deployment) -> Finding:
+    """Amend what the dialect says of its sampler by what this server sets and refuses."""
+    facts = deployment.facts
+    if kept := sorted(facts.adjusted.fixed_fields.keys() & deployment.dialect.defaults.keys()):
+        return unknown(f"no request sets {', '.join(kept)}")
+    if own := ", ".join(f"{name} {value:g}" for name, value in (facts.penalties or {}).items()):
+        return sampler.model_copy(
+            update={"evidence": f"{sampler.evidence}; requests undo the server's {own}"}
+        )
+    return sampler
 
 
 def _is_worth_another_try(answer: Exchange | EndpointError) -> bool:

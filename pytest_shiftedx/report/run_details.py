@@ -17,6 +17,7 @@ def contract_of(manifest: Manifest) -> dict[str, str]:
         "Runtime": " ".join(filter(None, [manifest.dialect, manifest.server.build])),
         "Workload": f"{manifest.workload.name}, {n.counted(len(manifest.plan), 'case')}",
         "Request": settings(manifest.request),
+        "Changed for the server": "; ".join(manifest.server.adjusted.changes()),
         "Variants": ", ".join(variant.name for variant in variants) if len(variants) > 1 else "",
         "Thinking": "; ".join(dict.fromkeys(map(thinking, variants))),
         "Trials": n.count(manifest.trials),

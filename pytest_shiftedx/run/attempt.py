@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -88,6 +88,8 @@ class Attempt:
         grade = self._final_grade(error)
         replies = self.endpoint.replies if self.endpoint else []
         telemetry = total([reply.telemetry for reply in replies]) if replies else Telemetry()
+        if grade.outcome == "truncated" and self.endpoint and replies:
+            grade = replace(grade, reason=f"{grade.reason}; {self.endpoint.truncation_advice()}")
         metadata = {**case.metadata, **grade.metadata}
         if self.item.definition and self.item.definition.multi_turn:
             metadata["agentic_control_profile"] = manifest.agentic_profile

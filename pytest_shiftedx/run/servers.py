@@ -53,7 +53,7 @@ class Servers:
         """`dialect` takes the place of detection, unless the settings name one."""
         settings = self._settings
         for url in settings.endpoint or [self._launch()]:
-            client = Client(url, settings.api_key_env, say=self.say)
+            client = Client(url, settings.api_key_env, timeout=settings.timeout, say=self.say)
             self._cleanup.callback(client.close)
             if any(client.url == other.url for other in self._clients):
                 raise InputError(f"--shiftedx-endpoint: {client.url} is given twice")

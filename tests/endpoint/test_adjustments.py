@@ -152,6 +152,7 @@ def test_a_baseline_that_left_a_penalty_on_still_serves_and_is_noted(serve, run)
     done = run(server, "--shiftedx-baseline=parent", lanes=ONE_CASE)
     assert (done.status, server.case_requests[-1]["presence_penalty"]) == (0, 0)
     assert "sets presence_penalty 1.5" in notes(done)
+    assert "undo the server's presence_penalty 1.5" in done.manifest["probes"]["sampler"]["evidence"]
 
 
 @pytest.mark.parametrize(

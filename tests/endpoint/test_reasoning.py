@@ -8,7 +8,7 @@ from pytest_shiftedx.endpoint.messages import leaked_call
 from pytest_shiftedx.endpoint.reasoning import split_thinking
 from pytest_shiftedx.errors import EndpointError
 from pytest_shiftedx.records.variants import Variant
-from tests.support.endpoints import endpoint_of
+from tests.support.endpoints import ONE_CASE, endpoint_of
 
 DRAFT, ANSWER = 'Maybe {"answer": "ok"}. No.', '{"answer": "no"}'
 HARMONY = "<|channel|>analysis<|message|>T<|end|><|start|>assistant<|channel|>final"
@@ -88,3 +88,15 @@ def test_a_thought_whose_end_was_stripped_is_not_graded(serve):
     endpoint = endpoint_of(serve(lambda body: f"thought\n{DRAFT}{ANSWER}"), variant=Variant(thinking=True))
     with pytest.raises(EndpointError, match="reasoning parser"):
         endpoint.chat("?")
+
+
+@pytest.mark.parametrize(
+    ("options", "way_out"),
+    [([], "max_tokens=N"), (["--shiftedx-declare=context_window=100"], "context window of 100 tokens")],
+)
+def test_a_thought_that_is_cut_off_is_truncated_with_advice(serve, run, options, way_out):
+    server = serve(
+        lambda body: {"content": "<think>It is ok", "finish_reason": "length"}, count=lambda body: 98
+    )
+    [row] = run(server, *options, lanes=ONE_CASE).rows
+    assert row["outcome"] == "truncated" and "still thinking" in row["reason"] and way_out in row["reason"]

@@ -55,11 +55,14 @@ def test_a_server_that_is_loading_is_waited_for(serve, run, monkeypatch):
     assert (done.status, done.output.count("is still loading its model; waiting")) == (0, 2)
 
 
-def test_the_wait_ends_at_the_deadline(serve, monkeypatch):
+def test_the_wait_ends_at_the_deadline(serve, run, monkeypatch):
     monkeypatch.setattr(transport, "PAUSES", ())
     monkeypatch.setattr(client, "LOADING_PAUSE", 0.1)
     with pytest.raises(EndpointError, match=r"Loading model|timed out"):
         endpoint_of(serve(lambda body: http_error(503, "Loading model")), timeout=0.5).chat("?")
+    server = serve(kind=RoutedServer, routes={"/v1/models": http_error(503, "Loading model")})
+    done = run(server, "--shiftedx-timeout=0.3", lanes=ONE_CASE)
+    assert done.status == 11 and "is not ready (HTTP 503: Loading model)" in done.output
 
 
 @pytest.mark.parametrize(("dialect", "streams"), [("llama.cpp", [False]), ("openai", [True, False])])

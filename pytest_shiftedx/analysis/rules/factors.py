@@ -65,7 +65,10 @@ def _compare_requests(baseline: Arm, candidate: Arm, found: Differences) -> None
     ]
     # A server may have made the same change unasked in a run that recorded none. Another runtime or model
     # brings its own form of request, which is then no second thing; a sampler that it fixes still is.
-    follows = first.adjustments is None or found.changes.keys() & {"runtime_build", "model"}
+    follows = None in (first.adjustments, second.adjustments) or found.changes.keys() & {
+        "runtime_build",
+        "model",
+    }
     if changes and (not follows or first.adjusted.fixed_fields != second.adjusted.fixed_fields):
         found.changes["request_format"] = ", ".join(changes)
     elif changes:

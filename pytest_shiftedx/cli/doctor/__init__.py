@@ -67,7 +67,8 @@ def run(args: argparse.Namespace) -> int:
     if args.output and args.output.is_dir():
         raise InputError(f"{args.output}: is a folder; name a file for --output")
     hooks = standalone_hooks()
-    with closing(Client(args.base_url, args.api_key_env, say=partial(print, flush=True))) as client:
+    client = Client(args.base_url, args.api_key_env, timeout=args.timeout, say=partial(print, flush=True))
+    with closing(client):
         tokenizer = Tokenizer.load(args.tokenizer) if args.tokenizer else None
         deployment = discover(client, args.model, args.dialect, hooks)
         deployment.facts.context_window = args.context_window or deployment.facts.context_window
