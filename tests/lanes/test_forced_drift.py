@@ -147,6 +147,16 @@ def test_an_unlikely_forced_token_does_not_lengthen_the_list(arm, dialect):
     assert max(len(token["top"]) for token in candidate.rows[0]["response"]["trace"]["tokens"]) == 100
 
 
+def test_mlx_lm_gets_past_a_prompt_that_is_wholly_cached(arm, folder):
+    # The first step and its extra token end with this character, after which the second step starts.
+    toy = {"toy": ToyModel(reply="The code雨 is the same"), "dialect": "mlx-lm"}
+    tokenizer = f"--shiftedx-tokenizer={saved_tokenizer(folder)}"
+    arm("base", tokenizer, **toy)
+    candidate = arm("q", BASELINE, tokenizer, **toy)
+    assert (candidate.status, drift(candidate)["missing_positions"]) == (0, 0)
+    assert any(body["prompt"].endswith("\0") for _, body in candidate.server.raw)
+
+
 def test_thinking_is_off_and_the_sampler_is_greedy(arm):
     options = "--shiftedx-thinking=on", "--shiftedx-request=temperature=1"
     raw = arm("base", *options, toy=ToyModel(template=THINKING)).server.raw

@@ -82,6 +82,7 @@ class ForcedServer(FakeServer):
             shift,
             [],
         )
+        self.cached = []
         super().__init__(self.chat, count=lambda body: len(self.prompt_ids(body)))
 
     def prompt_ids(self, body):
@@ -215,7 +216,11 @@ class ForcedServer(FakeServer):
 
     def mlx_lm(self, path, body):
         prompt = self.toy.encode(body["prompt"], True)
+        assert body.get("seed") is not None
+        if prompt in self.cached:
+            raise ConnectionError("nothing is left of the prompt to read")
         ids = self.toy.greedy(prompt, body["max_tokens"])
+        self.cached = [*(each for each in self.cached if each != (prompt + ids)[: len(each)]), prompt + ids]
         listed = self.entries(
             prompt, ids, body["top_logprobs"], lambda id: {"token": self.toy.tokenizer.id_to_token(id)}
         )

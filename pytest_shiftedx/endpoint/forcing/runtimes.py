@@ -20,6 +20,7 @@ from pytest_shiftedx.endpoint.forcing.routes import (
 from pytest_shiftedx.endpoint.forcing.spelling import spell_bytes, spell_from
 from pytest_shiftedx.endpoint.logprobs import piece_text, read_entry, read_logprobs, summed
 from pytest_shiftedx.endpoint.values import at, count, objects, well_formed
+from pytest_shiftedx.errors import EndpointError
 from pytest_shiftedx.records.trace import TracedToken
 
 if TYPE_CHECKING:
@@ -173,16 +174,32 @@ class MlxLmRoute(TextRoute):
         return self.tokenizer().without_start_token(self.render_locally())
 
     def generate(self, text: str, count: int) -> Generated:
-        body = {"prompt": text, "max_tokens": count, "logprobs": True, "top_logprobs": self.most_top}
-        reply = self.post("/v1/completions", self.fields | body)
+        """mlx-lm fails on a prompt that is exactly an earlier one and its reply, as a next step's is.
+
+        So each reply is one token longer than what is used. If it happens even so, a longer prompt displaces
+        the entry in the cache.
+        """
+        try:
+            reply = self._complete(text, count + 1)
+        except EndpointError as error:
+            if type(error) is not EndpointError or error.status:
+                raise
+            self._complete(text + "\0", 1)
+            reply = self._complete(text, count + 1)
         choice = _choice(reply)
         entries = read_logprobs(objects(at(choice, "logprobs", "content")), piece_text) or []
         # It names the first of its unsorted rivals as the token.
-        tops = list(takewhile(bool, (entry.top for entry in entries)))
+        tops = list(takewhile(bool, (entry.top for entry in entries[:count])))
         texts = spell_bytes([likeliest(top) for top in tops])
         tokens = [TracedToken(text=text, top=top) for text, top in zip(texts, tops, strict=True)]
-        return Generated(
-            _count(reply, "usage", "prompt_tokens"), tokens, choice.get("finish_reason") == "stop"
+        stopped = choice.get("finish_reason") == "stop" and len(entries) <= count
+        return Generated(_count(reply, "usage", "prompt_tokens"), tokens, stopped)
+
+    def _complete(self, text: str, count: int) -> Any:
+        # With a seed, that failure ends one request. Without, it ends the thread that serves them all.
+        body = {"prompt": text, "max_tokens": count, "seed": 0}
+        return self.post(
+            "/v1/completions", self.fields | body | {"logprobs": True, "top_logprobs": self.most_top}
         )
 
 
