@@ -70,10 +70,6 @@ def json_values(text: str, arrays: bool = False) -> Iterator[tuple[int, int, Any
             yield start, end, json.loads(text[start:end], strict=False)
 
 
-def json_objects(text: str) -> list[dict[str, Any]]:
-    return [value for _, _, value in json_values(text)]
-
-
 def same_json(a: Any, b: Any) -> bool:
     """Compare by JSON type: true is not 1 and "3" is not 3, but 3.0 is."""
     if isinstance(a, dict) and isinstance(b, dict):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.lanes.answer_kinds import NUMBER
 from pytest_shiftedx.lanes.answers import FORM, grade_answer
-from pytest_shiftedx.lanes.json_text import json_objects
+from pytest_shiftedx.lanes.json_text import json_values, relaxed
 from pytest_shiftedx.lanes.quality.exercise import submission
 from pytest_shiftedx.lanes.quality.reasoning import DATE, ORDER
 from pytest_shiftedx.lanes.quality.transformation import LETTERS, NUMBERS
@@ -260,7 +260,7 @@ OWN += [case("^18$", match="regex"), case("C", match="choice", choices=["x", "y"
 
 def read_in_every_way(text, truncated=False):
     reply = Reply(content=text, truncated=truncated)
-    json_objects(text)
+    list(json_values(relaxed(text)))
     submission(reply)
     return [
         *(each.grade(reply) for each in OWN),

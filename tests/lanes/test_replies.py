@@ -4,13 +4,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_shiftedx.lanes.json_text import fold, json_objects, same_json
+from pytest_shiftedx.lanes.json_text import fold, json_values, same_json
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
     max_leaves=8,
 )
+
+
+def json_objects(text):
+    return [value for _, _, value in json_values(text)]
 
 
 @pytest.mark.parametrize(
