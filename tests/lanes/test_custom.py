@@ -6,7 +6,7 @@ from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.lanes.custom import CustomSettings, make_cases
 from pytest_shiftedx.records.base import fingerprint
-from pytest_shiftedx.run.plan import make_plan, read_spec
+from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
 
 
@@ -279,7 +279,8 @@ def test_prompts_without_answers_serve_for_drift(folder):
     ]
     (folder / "mine.json").write_text(json.dumps(rows))
     options = {"endpoint": ["http://127.0.0.1:8080"], "cases": "mine.json", "config": "drift-v2"}
-    plan = make_plan(read_spec(make_settings(options), with_lanes=True), standalone_hooks())
+    hooks = standalone_hooks()
+    plan = Plan(read_spec(make_settings(options), with_lanes=True, hooks=hooks), hooks)
     [own] = [each for each in plan.lanes["drift"].cases if each.family == "own"]
     assert [message["content"] for message in own.prompt.messages] == ["Be brief.", "Hi", "Write a poem"]
     assert plan.lanes["custom"].cases == []
