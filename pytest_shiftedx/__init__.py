@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from pytest_shiftedx.lanes.dice import Dice
     from pytest_shiftedx.lanes.drift import DriftCase, ForcedCase
     from pytest_shiftedx.lanes.quality.case import QualityCase
+    from pytest_shiftedx.lanes.recall import RecallCase
     from pytest_shiftedx.lanes.tools.case import ToolsCase
     from pytest_shiftedx.lanes.vision import VisionCase
     from pytest_shiftedx.records.row import Row
@@ -55,6 +56,7 @@ __all__ = [
     "LaneFigures",
     "Prompt",
     "QualityCase",
+    "RecallCase",
     "Reply",
     "Row",
     "Rule",
@@ -96,6 +98,7 @@ _HOMES = {
     "LaneFigures": "records.summary",
     "Prompt": "endpoint.messages",
     "QualityCase": "lanes.quality.case",
+    "RecallCase": "lanes.recall",
     "Reply": "endpoint.messages",
     "Row": "records.row",
     "Rule": "analysis.rules",

@@ -111,5 +111,5 @@ OPTIONS = (
     Option(
         "draws", "N", "ask the checks and the first N draws of a sequential test", asks=False, internal=True
     ),
-    Option("until", "TIME", "start no case after this Unix time", asks=False, internal=True),
+    Option("started", "URL", "where the server of --shiftedx-serve is running", asks=False, internal=True),
 )

@@ -57,7 +57,9 @@ def test_each_name_imports_from_its_path_and_is_public(module):
 
 
 def test_the_public_names():
-    added = "Dice EndpointError Evidence ForcedCase InputError Invalid LaneFigures Run Skipped Summary"
+    added = (
+        "Dice EndpointError Evidence ForcedCase InputError Invalid LaneFigures RecallCase Run Skipped Summary"
+    )
     names = {*" ".join(IMPORTS.values()).split(), *added.split(), "load_run", "summarize"}
     assert set(pytest_shiftedx.__all__) == names
     assert all(getattr(pytest_shiftedx, name) for name in names)

@@ -71,8 +71,12 @@ def compare(
     ]
     lost = _set_verdicts(comparison, lanes, tested, limits)
     if sequential:
-        lost = _set_sequential(comparison, sequential, lanes, tested, drawn)
-    if silent := [name for name, lane in lanes.items() if stopped_calling(lane.calls_lost, lane.sampled)]:
+        lost = _set_sequential(comparison, sequential, lanes, tested, _drawn_lanes(candidate))
+    if silent := [
+        name
+        for name, lane in lanes.items()
+        if stopped_calling(lane.calls_lost, lane.sampled or bool(sequential))
+    ]:
         comparison.verdict, comparison.cases_needed = "regressed", None
         for name in silent:
             comparison.lanes[name].verdict, comparison.lanes[name].cases_needed = "regressed", None
@@ -89,11 +93,15 @@ def compare(
     return comparison
 
 
-def sequential_run(arm: Arm) -> Manifest | None:
+def _sequential_run(arm: Arm) -> Manifest | None:
     return next((manifest for manifest in arm.manifests if manifest.limits.sequential), None)
 
 
-def draws_of(baseline: Arm, candidate: Arm, manifest: Manifest) -> Draws:
+def _drawn_lanes(arm: Arm) -> set[str]:
+    return {case.lane for manifest in arm.manifests for case in manifest.plan if case.draw is not None}
+
+
+def _draws_of(baseline: Arm, candidate: Arm, manifest: Manifest) -> Draws:
     """Return the sequential test of the candidate's run that has this manifest."""
     draws = Draws(manifest, baseline.all_rows, max((each.trials for each in baseline.manifests), default=1))
     for row in candidate.all_rows:
@@ -107,13 +115,13 @@ def _narrowed(
 ) -> tuple[Matchup, SequentialResult | None, set[Key]]:
     """Cut both arms down to the cases that they are compared on. Add the sequential test and its cases."""
     baseline, candidate = matchup.baseline, matchup.candidate
-    manifest = sequential_run(candidate) if baseline.run_ids != candidate.run_ids else None
+    manifest = _sequential_run(candidate) if baseline.run_ids != candidate.run_ids else None
     if not (manifest or limits.common_subset or is_limited(baseline, candidate)):
         return matchup, None, set()
     kept = baseline.planned_keys() & candidate.planned_keys()
     result, drawn = None, set[Key]()
     if manifest:
-        draws = draws_of(baseline, candidate, manifest)
+        draws = _draws_of(baseline, candidate, manifest)
         is_refused = any(
             (each.baseline, each.arm, each.lane) == (baseline.name, candidate.name, None)
             for each in violations
@@ -176,17 +184,14 @@ def _set_sequential(
     result: SequentialResult,
     lanes: dict[str, PairedLane],
     tested: list[Pair],
-    drawn: set[Key],
+    drawn_lanes: set[str],
 ) -> list[str]:
     """Return the lanes that the test does not draw from, and that failed as checks of their own."""
     comparison.pairs, comparison.observations = len(tested), len(observations_of(tested))
     if tested:
         result.baseline_score, result.candidate_score = scores_of(tested)
         comparison.delta, comparison.ci = result.delta, result.ci
-    drawn_lanes = {lane for lane, _, _ in drawn}
-    checks = {
-        name: lane for name, lane in lanes.items() if lane.own and lane.graded and name not in drawn_lanes
-    }
+    checks = {name: lane for name, lane in lanes.items() if lane.graded and name not in drawn_lanes}
     failed = [
         name
         for name, lane in checks.items()

@@ -34,7 +34,7 @@ def with_draws(plan: Sequence[PlannedCase], traits: Mapping[str, LaneTraits]) ->
     The test draws from the generated lanes, or else from the user's own. Other lanes are checks.
     """
     own = LaneTraits()
-    scored = [case for case in plan if (each := traits.get(case.lane, own)).in_verdict and each.scored]
+    scored = [case for case in plan if traits.get(case.lane, own).can_be_drawn]
     drawn = [case for case in scored if traits.get(case.lane, own).generated] or scored
     first = max((case.draw + 1 for case in plan if case.draw is not None), default=0)
     known = {(case.lane, case.group): case.draw for case in drawn if case.group and case.draw is not None}

@@ -112,7 +112,9 @@ def _gaps(comparison: Comparison, findings: Findings) -> Found:
     for name, selected in findings.lanes_not_run.items():
         gaps["missing" if selected else "partial"].append(f"{name} was not run")
     for name, lane in comparison.lanes.items():
-        if (lane.missing or lane.partial) and not (lane.void and not lane.pairs):
+        # Drift never clears a candidate, so a prompt that it skips holds none up.
+        is_optional = comparison.sequential and not findings.matchup.candidate.traits_of(name).scored
+        if (lane.missing or (lane.partial and not is_optional)) and not (lane.void and not lane.pairs):
             errors = lane.baseline_side.errors + lane.candidate_side.errors
             cause = f"; errors: {errors}" if errors else "" if lane.unpaired else "; some rows are missing"
             paired = f"{name} ({lane.pairs} of {lane.pairs + lane.unpaired} cases paired{cause})"

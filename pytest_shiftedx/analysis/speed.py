@@ -52,6 +52,8 @@ def speeds_of(pairs: Iterable[Pair], baseline: Arm, candidate: Arm) -> Speeds:
 
 
 def _add(speeds: Speeds, pair: Pair, baseline: Arm, candidate: Arm) -> None:
+    if any(row.response and row.response.trace for row in pair.candidate):  # being forced is not writing
+        return
     speeds.counts["pairs"] += 1
     if any(map(is_empty, pair.baseline + pair.candidate)):  # saying nothing is quick
         speeds.counts["empty"] += not any(map(is_empty, pair.baseline))
@@ -80,7 +82,9 @@ def _add(speeds: Speeds, pair: Pair, baseline: Arm, candidate: Arm) -> None:
 
 def is_empty(row: Row) -> bool:
     reply = row.response
-    return bool(reply and not ((reply.content or "").strip() or reply.reasoning or reply.tool_calls))
+    return bool(
+        reply and not (reply.trace or (reply.content or "").strip() or reply.reasoning or reply.tool_calls)
+    )
 
 
 def _cache_is_unknown(timing: Telemetry) -> bool:

@@ -109,13 +109,16 @@ def has_collapsed(differences: Differences, among: int, sampled: bool) -> bool:
     return (lost_all and not sampled) or chance <= COLLAPSE_ALPHA / among
 
 
-def stopped_calling(calls_lost: int, sampled: bool) -> bool:
-    """Whether a candidate that never called a tool has regressed. Under sampling, a few misses are chance."""
-    return calls_lost >= (FEWEST_ALL_LOST if sampled else 1)
+def stopped_calling(calls_lost: int, by_chance: bool) -> bool:
+    """Whether a candidate that never called a tool has regressed.
+
+    Where replies are sampled or cases are drawn, a few misses can come by chance.
+    """
+    return calls_lost >= (FEWEST_ALL_LOST if by_chance else 1)
 
 
 def fails_check(pairs: list[Pair], is_whole: bool, among: int) -> bool:
-    """Whether a lane of the user's own cases shows a loss, beside a sequential test on other cases."""
+    """Whether a lane that is a check shows a loss, beside a sequential test on other cases."""
     from pytest_shiftedx.analysis.sequential import shows_any_loss
 
     running, whole = (alpha / among for alpha in CHECK_ALPHAS)

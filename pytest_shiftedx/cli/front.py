@@ -2,8 +2,9 @@
 
 import argparse
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pluggy import HookRelay
 
@@ -18,9 +19,12 @@ OTHER_SPELLINGS = {
 }
 
 
-def add_run_options(parser: argparse.ArgumentParser, only: Collection[str] | None = None) -> None:
+def add_run_options(
+    parser: argparse.ArgumentParser, only: Collection[str] | None = None, group: Any = None
+) -> None:
     options = [option for option in OPTIONS if (not option.internal if only is None else option.name in only)]
     parser.set_defaults(run_options=options)
+    parser = group or parser
     for option in options:
         flags = [*OTHER_SPELLINGS.get(option.name, []), f"--{option.name}"]
         if option.kind == "flag":
@@ -49,11 +53,15 @@ def require_server(args: argparse.Namespace) -> None:
 
 
 def run_pytest(args: argparse.Namespace, arguments: list[str]) -> int:
+    return run_plugin({option.key: getattr(args, option.key) for option in args.run_options}, arguments)
+
+
+def run_plugin(options: Mapping[str, Any], arguments: Sequence[str], plugins: Sequence[object] = ()) -> int:
     """Run the plugin, untouched by the pytest settings of the folder that we happen to be in."""
     import pytest
 
     words = [f"--config-file={os.devnull}", f"--rootdir={Path.cwd()}", "--noconftest", "-pno:cacheprovider"]
-    for option in args.run_options:
-        if (value := getattr(args, option.key)) is not None:
+    for option in OPTIONS:
+        if (value := options.get(option.key)) is not None:
             words += option.arguments(value)
-    return int(pytest.main([*words, *arguments]))
+    return int(pytest.main([*words, *arguments], list(plugins)))

@@ -15,6 +15,7 @@ from pytest_shiftedx.text import printable, printable_lines
 
 # Each module has configure(parser) and run(args) -> exit status. Its docstring is the command's help.
 COMMANDS = {
+    "compare": ("compare", "say which deployment to ship"),
     "doctor": ("doctor", "check what a server really does, before a long run"),
     "plan-context": ("plan_context", "show a workload's context cases, without a server"),
     "run-quant-gate": ("runners", "run the quick gate over all five lanes"),
@@ -65,6 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the locale
     args = build_parser(arguments).parse_args(arguments)
+    args.arguments = list(arguments)
     try:
         status = int(args.run(args))
         sys.stdout.flush()

@@ -2,6 +2,7 @@
 --shiftedx-OPTION there, and the run, its files and its exit status are the same."""
 
 import argparse
+from typing import Any
 
 from pytest_shiftedx.cli.front import add_run_options, require_server, run_pytest
 from pytest_shiftedx.hooks import standalone_hooks
@@ -27,10 +28,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
         lane = command.removeprefix("run-")
         parser.set_defaults(suite=lane if lane in LANES else None)
     add_run_options(parser)
-    for key, (metavar, meaning) in DECLARED_BY_FLAG.items():
-        add(f"--{key.replace('_', '-')}", metavar=metavar, help=meaning)
+    add_declarations(parser)
     add("--case-id", action="append", default=[], metavar="ID", help="ask only this case, as a diagnostic")
     add("-n", "--workers", type=int, metavar="N", help="cases at once (default: one for each replica)")
+
+
+def add_declarations(parser: Any) -> None:
+    for key, (metavar, meaning) in DECLARED_BY_FLAG.items():
+        parser.add_argument(f"--{key.replace('_', '-')}", metavar=metavar, help=meaning)
 
 
 def _lane_name(typed: str) -> str:

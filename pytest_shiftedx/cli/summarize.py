@@ -18,10 +18,13 @@ from pytest_shiftedx.records.manifest import Gate, Limits
 from pytest_shiftedx.records.power_log import PowerLog, read_power_log
 from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.runs import load_runs
+from pytest_shiftedx.run.compare.folder import StudyFolder, decision_status
 from pytest_shiftedx.run.finish import write_results
 from pytest_shiftedx.run.regrade import with_one_grader
 
 COMPARING = ("gate", "min_speedup", "max_drift", "common_subset")
+# With any of these, the runs of a `compare` folder are summarised like any others.
+AMENDING = ("baseline", "protocol", "power_log")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -69,6 +72,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     protect_inputs([args.output, args.html, args.markdown], [*args.runs, args.power_log, args.protocol])
     hooks = standalone_hooks()
+    folder = StudyFolder(args.runs[0])
+    is_as_it_stands = len(args.runs) == 1 and not any(
+        getattr(args, key, None) for key in (*Limits.model_fields, *AMENDING)
+    )
+    if is_as_it_stands and (study := folder.study()):
+        summary, runs = folder.summary(study, hooks)
+        write_results(summary, runs, json=args.output, html=args.html, markdown=args.markdown)
+        print_summary(summary)
+        return decision_status(study, summary)
     runs, baseline = with_one_grader(load_runs(args.runs), hooks), args.baseline
     if baseline is None:
         runs, baseline = cited_baseline(runs)

@@ -133,6 +133,8 @@ class Lane(Generic[Settings]):
     """False for a lane that checks the server and not the model."""
     scored: bool = True
     """False for a lane whose cases are measured, and have no right answer."""
+    is_check: bool = False
+    """Whether a sequential test asks all its cases first, and draws none. Such a lane can only reject."""
     generated: bool = False
     """Whether the cases come from a seed. If not, they and their critical marks are the user's."""
     request: dict[str, Any] = field(default_factory=dict)

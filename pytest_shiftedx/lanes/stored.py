@@ -102,6 +102,16 @@ def stored_cases(
     return found
 
 
+def likely_workload(run: Run, hooks: HookRelay) -> Workload | None:
+    """Return a workload that makes every case of the run's rows, if one can be found."""
+    bare = replace(run, files=None, manifest=None)
+    wanted = {row.key[:2] for row in run.rows}
+    found = (
+        each for each in _likely_workloads(run) if stored_cases(bare, hooks, known=[each]).keys() == wanted
+    )
+    return next(found, None)
+
+
 def _likely_workloads(run: Run) -> Iterator[Workload]:
     if run.files and run.files.workload.exists():
         yield load(Workload, run.files.workload)
@@ -112,4 +122,4 @@ def _likely_workloads(run: Run) -> Iterator[Workload]:
             seeds.append(load(Workload, find_config(options.get("--shiftedx-config", ""))).seed)
         configs = (json.loads(path.read_bytes()) for path in sorted(shipped_folder("configs").glob("*.json")))
         for seed in dict.fromkeys([*seeds, *(config.get("seed", 0) for config in configs)]):
-            yield Workload(seed=seed, lanes=run.manifest.workload.lanes)
+            yield Workload(name=run.manifest.workload.name, seed=seed, lanes=run.manifest.workload.lanes)

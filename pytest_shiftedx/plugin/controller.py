@@ -53,6 +53,10 @@ class Controller:
         self._status: ExitStatus | None = None
         self._stopped = self._error_shown = False
 
+    @property
+    def cases_left(self) -> int:
+        return self._progress.cases_left if self._progress else 0
+
     def open(self, wants_tokenizer: bool) -> None:
         try:
             with usage_errors():

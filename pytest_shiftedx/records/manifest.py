@@ -56,8 +56,14 @@ class LaneTraits(Record):
     multi_turn: bool = False
     in_verdict: bool = True
     scored: bool = True
+    is_check: bool = False
     generated: bool = False
     request: dict[str, Any] = {}
+
+    @property
+    def can_be_drawn(self) -> bool:
+        """Whether a sequential test may draw from the lane."""
+        return self.in_verdict and self.scored and not self.is_check
 
 
 class WorkloadFacts(Record):

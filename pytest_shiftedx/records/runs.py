@@ -153,18 +153,39 @@ def _manifest_of(ledger: Path) -> Path | None:
     return next(filter(Path.is_file, candidates), None)
 
 
+class FolderLock:
+    """Keeps other writers out of a folder, or a single file. A killed process leaves no lock behind."""
+
+    def __init__(self, path: Path, single: bool = False) -> None:
+        if path.is_file() and not single:
+            raise InputError(f"{path}: is a file; a run is written to a folder or to a .jsonl file")
+        with explained(path, "written"):
+            (path.parent if single else path).mkdir(parents=True, exist_ok=True)
+            self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT if single else os.O_RDONLY, 0o666)
+            try:
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                self.close()
+                raise InputError(
+                    f"{path}: another run is writing here; wait for it, or name another output"
+                ) from None
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
 class RunWriter:
     def __init__(self, path: Path) -> None:
         self.files = RunFiles(path)
         self._is_new = not path.exists()
         self._saved = False
         self._ledgers: dict[Path, Ledger] = {}
-        self._lock = self._take_lock()
+        self._lock = FolderLock(path, self.files.is_single_file)
         try:
             self.earlier = load(Manifest, self.files.manifest) if self.files.manifest.exists() else None
             self.rows = [row for ledger in self.files.ledgers() for row in self._rows_in(ledger)]
         except BaseException:
-            os.close(self._lock)
+            self._lock.close()
             raise
 
     @classmethod
@@ -210,24 +231,7 @@ class RunWriter:
             ledger.close()
         if not self.rows and self.earlier is None:
             self._leave_no_trace()
-        os.close(self._lock)
-
-    def _take_lock(self) -> int:
-        """The kernel drops the lock with its holder, so a killed run leaves none behind."""
-        path, single = self.files.path, self.files.is_single_file
-        if path.is_file() and not single:
-            raise InputError(f"{path}: is a file; a run is written to a folder or to a .jsonl file")
-        with explained(path, "written"):
-            (path.parent if single else path).mkdir(parents=True, exist_ok=True)
-            lock = os.open(path, os.O_RDWR | os.O_CREAT if single else os.O_RDONLY, 0o666)
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                os.close(lock)
-                raise InputError(
-                    f"{path}: another run is writing here; wait for it, or name another output"
-                ) from None
-        return lock
+        self._lock.close()
 
     def _rows_in(self, ledger: Path) -> list[Row]:
         if self.earlier is None and ledger.stat().st_size:

@@ -4,6 +4,7 @@ import re
 
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report import costs, differences, drift, scores, verdicts
+from pytest_shiftedx.report.decision import decision_notes, decision_table
 from pytest_shiftedx.report.tables import Table
 from pytest_shiftedx.report.verdicts import Statement
 from pytest_shiftedx.text import printable
@@ -28,8 +29,11 @@ _MARKUP = re.compile(
 
 
 def render_markdown(summary: Summary) -> str:
-    statements = verdicts.statements(summary)
-    blocks = ["## pytest-shiftedx", *(block for statement in statements for block in _statement(statement))]
+    blocks = ["## pytest-shiftedx"]
+    if decision := summary.decision:
+        blocks += [f"**{escape(decision.answer)}**", pipe_table(decision_table(decision))]
+        blocks += map(escape, [*decision_notes(decision), *decision.advice])
+    blocks += [block for statement in verdicts.statements(summary) for block in _statement(statement)]
     blocks += map(escape, summary.notes)
     for table in (table for make in TABLES for table in make(summary)):
         blocks += [f"### {table.title}", escape(table.scope), pipe_table(table)]

@@ -9,8 +9,10 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from pytest_shiftedx.records.decision import Decision
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report import costs, differences, drift, scores, verdicts
+from pytest_shiftedx.report.decision import decision_notes, decision_table
 from pytest_shiftedx.report.tables import Cell, Table, Tone, labelled, split_by_arm
 from pytest_shiftedx.report.verdicts import Statement
 from pytest_shiftedx.text import printable
@@ -34,6 +36,8 @@ _COLOURS = {"": "", "good": "green", "bad": "red", "warn": "yellow"}
 
 def render_terminal(summary: Summary, *, width: int, colour: bool) -> str:
     screen = Screen(width, colour)
+    if summary.decision:
+        return "\n\n".join("\n".join(block) for block in _decision(summary.decision, screen) if block)
     tables = [part for make in TABLES for table in make(summary) for part in screen.fitted(table)]
     blocks = [list(screen.table(table)) for table in tables]
     blocks.append([line for note in summary.notes for line in screen.wrap(note)])
@@ -41,6 +45,15 @@ def render_terminal(summary: Summary, *, width: int, colour: bool) -> str:
     blocks.append([line for gate in verdicts.gates(summary) for line in screen.statement(gate)])
     blocks += [list(screen.statement(violation)) for violation in verdicts.violations(summary)]
     return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _decision(decision: Decision, screen: "Screen") -> Iterator[list[str]]:
+    """One sentence and one table. Everything else is in the report."""
+    yield screen.headline(decision.answer, "good" if decision.pick else "warn")
+    yield list(screen.table(decision_table(decision)))
+    yield [line for note in decision_notes(decision) for line in screen.wrap(note)]
+    yield [line for advice in decision.advice for part in advice.split("\n") for line in screen.wrap(part)]
+    yield ["To go on:", GAP + printable(decision.next)] if decision.next else []
 
 
 class Screen:
@@ -63,6 +76,9 @@ class Screen:
         if statement.nodeids:
             yield f"{GAP}{statement.nodeids_title}:"
             yield from (GAP * 2 + printable(nodeid) for nodeid in statement.nodeids)  # whole, for pasting
+
+    def headline(self, text: str, tone: Tone) -> list[str]:
+        return [self._styled(line, f"bold {_COLOURS[tone]}") for line in self.wrap(text)]
 
     def fitted(self, table: Table) -> list[Table]:
         """Return the table, or one for each arm if it is too wide."""

@@ -76,7 +76,7 @@ class Plan:
     def _limited(self, name: str) -> LanePlan:
         whole = self._whole[name]
         cases = whole.cases[: self.spec.limit]
-        has_pool = any(each.lane.generated and each.lane.scored for each in self._whole.values())
+        has_pool = any(each.lane.generated and each.lane.traits.can_be_drawn for each in self._whole.values())
         if self.spec.in_draws and has_pool and not whole.lane.generated:
             groups = shuffled(planned_case(name, case) for case in cases)
             before = accumulate(map(len, groups), initial=0)
@@ -120,15 +120,22 @@ def planned_case(lane: str, case: Case) -> PlannedCase:
     )
 
 
-def read_spec(settings: Settings, with_lanes: bool, hooks: HookRelay) -> PlanSpec:
-    """Without lanes, only the user's own test functions run, under the config's request fields."""
-    path = find_config(settings.config or DEFAULT_CONFIG)
-    source, config = str(path), load(Workload, path)
-    if "name" not in config.model_fields_set:
-        config.name = path.stem
+def read_spec(
+    settings: Settings, with_lanes: bool, hooks: HookRelay, config: Workload | None = None
+) -> PlanSpec:
+    """Without lanes, only the user's own test functions run, under the config's request fields.
+
+    `config` takes the place of the file that the settings name.
+    """
+    is_named, source = bool(settings.config or config), config.name if config else ""
+    if config is None:
+        path = find_config(settings.config or DEFAULT_CONFIG)
+        source, config = str(path), load(Workload, path)
+        if "name" not in config.model_fields_set:
+            config.name = path.stem
     workload = config.model_copy()
-    if not (settings.config or (with_lanes and not settings.cases)):
-        source, workload = str(settings.cases or path), Workload(name=OWN_LANE, lanes={})
+    if not (is_named or (with_lanes and not settings.cases)):
+        source, workload = str(settings.cases or source), Workload(name=OWN_LANE, lanes={})
     workload.request = DEFAULT_REQUEST | workload.request | settings.request
     variants = _variants(settings)
     _refuse_misspelt_lanes(variants, [*LANES, *workload.lanes], settings.variants)

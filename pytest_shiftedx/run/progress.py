@@ -42,11 +42,11 @@ class Progress:
         elapsed = moment - self._started
         return (
             f"shiftedx: {done}/{self._cases} cases, {tokens_done:,}/{self._tokens:,} prompt tokens, "
-            f"{_duration(elapsed)} gone, about {_duration(elapsed * work_left)} left"
+            f"{duration(elapsed)} gone, about {duration(elapsed * work_left)} left"
         )
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)

@@ -8,6 +8,7 @@ from pytest_shiftedx.analysis import summary
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.runs import Run, load_runs
 from pytest_shiftedx.records.summary import Summary
+from pytest_shiftedx.run.compare.folder import StudyFolder
 from pytest_shiftedx.run.regrade import with_one_grader
 
 Source = Run | str | os.PathLike[str]
@@ -20,6 +21,8 @@ def summarize(*runs: Source | Iterable[Source], baseline: str | None = None) -> 
     """
     given = [each for run in runs for each in ([run] if isinstance(run, Run | str | os.PathLike) else run)]
     paths = [Path(each) for each in given if not isinstance(each, Run)]
-    loaded = [*(each for each in given if isinstance(each, Run)), *(load_runs(paths) if paths else [])]
     hooks = standalone_hooks()
+    if len(given) == len(paths) == 1 and not baseline and (study := StudyFolder(paths[0]).study()):
+        return StudyFolder(paths[0]).summary(study, hooks)[0]
+    loaded = [*(each for each in given if isinstance(each, Run)), *(load_runs(paths) if paths else [])]
     return summary.summarize(with_one_grader(loaded, hooks), hooks=hooks, baseline=baseline)

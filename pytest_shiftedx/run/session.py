@@ -1,6 +1,5 @@
 """Opens a run, new or resumed: every check that can come before the first case."""
 
-import time
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from pytest_shiftedx.endpoint.preflight import run_preflight, with_tokenizer
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.stored import upgrade
+from pytest_shiftedx.records.decision import SequentialResult
 from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.protocol import Protocol, load_protocol
@@ -95,6 +95,10 @@ class Session:
         rule.replay(self._standing.values())
         return rule
 
+    def evidence(self) -> SequentialResult | None:
+        """Return where the sequential test stands, if there is one."""
+        return self._stopping.evidence()
+
     def runs(self) -> list[Run]:
         """Return the baseline and this run, as one grader grades them."""
         runs = [*filter(None, [self.baseline]), Run(self.writer.rows, self.manifest, self.writer.files)]
@@ -127,8 +131,6 @@ class Session:
         if row and is_news and (reason := self._stopping.observe(row)):
             self.manifest.stopped_early = not manifest.limits.sequential
             self.stop_reason = reason
-        elif row and self.settings.until and time.time() > self.settings.until:
-            self.stop_reason = "stopping: the time is up"
 
     def _selected(self, selection: Selection) -> dict[str, Any]:
         """Return the fields of the manifest that follow from what the tests turned out to be."""

@@ -55,7 +55,7 @@ class Settings(Record):
     trials: int = Field(default=1, ge=1, le=1000)
     limit: PositiveInt | None = None
     draws: NonNegativeInt | None = None
-    until: float | None = None
+    started: str | None = None
     label: str | None = Field(default=None, max_length=200)
     declare: dict[Declaration, str] = {}
     output: Path | None = None

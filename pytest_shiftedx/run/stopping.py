@@ -8,6 +8,7 @@ from pytest_shiftedx.analysis.early_stop import EarlyStop
 from pytest_shiftedx.analysis.matchups import counterpart
 from pytest_shiftedx.analysis.promotion import is_rejected
 from pytest_shiftedx.lanes.stored import upgrade
+from pytest_shiftedx.records.decision import SequentialResult
 from pytest_shiftedx.records.manifest import Manifest, PlannedCase
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run
@@ -90,6 +91,8 @@ class StoppingRule:
         is_check = row.key in self._checks
         if self._take(row):
             return "stopping early: the candidate has regressed"
+        if row.outcome == "invalid" and self._tests:
+            return "stopping: after an invalid case, the candidate cannot be cleared"
         # A summary takes time, and only a miss or the end of a lane's checks can reject.
         if is_check and (row.passed is False or all(lane != row.lane for lane, *_ in self._checks)):
             named = [each for each in self._summary().comparisons if each.named_baseline]
@@ -99,6 +102,9 @@ class StoppingRule:
         if not statuses or "undecided" in statuses or ("cleared" in statuses and self._checks):
             return None
         return f"stopping: the sequential test has {' and '.join(sorted(statuses))} the candidate"
+
+    def evidence(self) -> SequentialResult | None:
+        return next((test.report() for test in self._tests.values()), None)
 
     def draws_if_decided(self) -> int | None:
         """Return how many draws the sequential test took, if it is over."""

@@ -13,9 +13,11 @@ from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.protocol import Protocol
 from pytest_shiftedx.records.recording import Label, Prediction, Recording, Scorecard
 from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.records.study import Study
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.records.variants import VariantSet
 from pytest_shiftedx.records.workload import Workload
+from pytest_shiftedx.run.compare.deployments import DeploymentEntry
 
 FOLDER = Path(__file__).parents[2] / "schemas"
 
@@ -51,6 +53,8 @@ def schemas():
         "boundary": BoundaryResult,
         "agentic-trials": AgenticTrials,
         "doctor": DoctorReport,
+        "compare": Study,
+        "deployments": create_model("Deployments", __base__=RootModel[list[DeploymentEntry]]),
     }
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     made = {name: model.model_json_schema() for name, model in models.items()}

@@ -93,9 +93,9 @@ def _terms(evidence: Evidence, claims: Claims, lanes: list[str]) -> Iterator[tup
     yield "Runtime contract", f"{runtime}; KV cache {stated('kv_cache')}; MTP depth {stated('mtp_depth')}"
     yield "Quant", arm.declared.get("quant", "")
     yield "Host", f"{stated('host')}; {surface_of(tested.scores)}"
-    yield "Sampler", by_lane(lambda each: _sampler(request(each)))
+    yield "Sampler", by_lane(lambda each: sampler_of(request(each)))
     yield "Thinking", by_lane(lambda each: thinking(arm.variant_in(each)))
-    yield "Output budget", by_lane(lambda each: _budget(request(each).get("max_tokens")))
+    yield "Output budget", by_lane(lambda each: budget_of(request(each).get("max_tokens")))
     trials = {lane: tested.scores.lanes[lane].graded / tested.scores.lanes[lane].cases for lane in lanes}
     each_lane = ", ".join(f"{number:g} ({lane})" for lane, number in trials.items())
     yield "Trials of each case", each_lane if len(set(trials.values())) > 1 else f"{trials[lanes[0]]:g}"
@@ -115,14 +115,14 @@ def _workload(manifest: Manifest) -> str:
     return f"{'own config' if values.is_withheld(name) else name}, hash {manifest.workload.sha256[:12]}"
 
 
-def _sampler(request: dict[str, object]) -> str:
+def sampler_of(request: dict[str, object]) -> str:
     shown = {key: value for key, value in request.items() if not values.is_withheld(str(value))}
     unshown = len(request) - len(shown)
     sampler = settings({key: shown[key] for key in shown if key not in ("max_tokens", "depth")})
     return (sampler or "the server's own") + (f", and {n.counted(unshown, 'other field')}" if unshown else "")
 
 
-def _budget(tokens: object) -> str:
+def budget_of(tokens: object) -> str:
     return f"{tokens:,} tokens a reply" if isinstance(tokens, int) else "the server's own"
 
 

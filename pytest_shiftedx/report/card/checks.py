@@ -56,6 +56,8 @@ def _runs(tested: Tested) -> Iterator[str]:
         yield "the run is diagnostic: its cases were picked by id; run the whole workload"
     if tested.scores.stopped_early:
         yield "the run was stopped early; run the whole workload"
+    if any(manifest.limit for manifest in arm.manifests):
+        yield "the run has only the first cases of each lane; name the same output without --limit"
     if any(manifest.ended_at is None for manifest in arm.manifests):
         yield "the run is still going, or was killed; name the same output to finish it"
     yield from (f"violation {violation.rule}: {violation.message}" for violation in tested.violations)

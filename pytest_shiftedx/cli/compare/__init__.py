@@ -1,0 +1,168 @@
+"""Say which deployment to ship. The most wanted candidate is tried first, and the first one that is shown
+to be no worse than the baseline by the margin is picked. The same command again goes on where it stopped.
+
+Exit status: 0 with a pick, 1 without; 10 or 11 if the baseline is at fault.
+"""
+
+import argparse
+import re
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from pytest_shiftedx.cli.compare.arguments import DEFAULT_POOL, Request
+from pytest_shiftedx.cli.compare.progress import INTERRUPTED, TerminalFront
+from pytest_shiftedx.cli.front import add_run_options
+from pytest_shiftedx.cli.outputs import print_summary
+from pytest_shiftedx.cli.runners import add_declarations
+from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.options import OPTIONS
+from pytest_shiftedx.records.files import from_home, read_bytes, write_bytes, write_record
+from pytest_shiftedx.records.runs import FolderLock
+from pytest_shiftedx.records.study import Study
+from pytest_shiftedx.report.card.block import marker_problem, with_block
+from pytest_shiftedx.report.card.comparison import problems_after, problems_before, render_comparison
+from pytest_shiftedx.run.compare.folder import decision_status
+from pytest_shiftedx.run.compare.procedure import Procedure
+from pytest_shiftedx.run.finish import write_results
+from pytest_shiftedx.text import printable
+
+_LEADING = ("cases", "config", "margin", "output")
+# `compare` sets these itself, for each deployment.
+_SET_HERE = "endpoint serve local label baseline gate common-subset stop-early sequential expect-model"
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+# The end of a budget is kept for stopping the server and writing the report.
+RESERVE_S, RESERVE_SHARE = 10, 0.25
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s BASELINE CANDIDATE... [options]"
+    add = parser.add_argument
+    add(
+        "deployment",
+        nargs="*",
+        metavar="[LABEL=]WHAT",
+        help="a .gguf file, a URL, URL#MODEL or a model for --serve; the baseline may be an earlier folder",
+    )
+    add("--cases", metavar="FILE", help="your own cases: a check that can reject a candidate")
+    add(
+        "--config",
+        metavar="NAME|none",
+        help=f"what the test draws on (default: {DEFAULT_POOL}); none is --cases alone",
+    )
+    add("--margin", metavar="X", help="the loss of score that you accept (default: 0.05)")
+    add("--budget", type=_seconds, metavar="30m", help="end within this time, decided or not")
+    add(
+        "--prefer",
+        type=str.lower,
+        choices=("size", "speed", "order"),
+        help="what to try first (default: the smallest)",
+    )
+    add("--all", action="store_true", help="test every candidate, and not only until one is cleared")
+    add("--output", "--output-dir", metavar="DIR", help="the folder of the runs (default: under results/)")
+    add("--card", type=from_home, metavar="README.md", help="write the table into this model card")
+    add = parser.add_argument_group("servers").add_argument
+    add(
+        "--server-args",
+        metavar="ARGS",
+        help="further arguments of each server, as in --server-args='-ngl 99'",
+    )
+    add("--serve", metavar="COMMAND", help="start this for each model; {model} and {port} are filled in")
+    add(
+        "--deployments",
+        metavar="FILE",
+        help="a list of named deployments, each with its own server arguments",
+    )
+    add("-n", "--workers", type=_workers, default=1, metavar="N", help="cases at once (default: 1)")
+    group = parser.add_argument_group("as for any run")
+    others = [
+        each.name
+        for each in OPTIONS
+        if not each.internal and each.name not in (*_SET_HERE.split(), *_LEADING)
+    ]
+    add_run_options(parser, others, group)
+    add_declarations(group)
+    parser.set_defaults(run_options=[each for each in OPTIONS if each.name in (*others, *_LEADING)])
+
+
+def _seconds(text: str) -> float:
+    part = r"(\d+(?:\.\d+)?)\s*(d|days?|h|hours?|hrs?|m|mins?|minutes?|s|secs?|seconds?)\s*"
+    if re.fullmatch(f"(?:{part})+", text.strip().lower()):
+        seconds = sum(float(count) * _UNITS[unit[0]] for count, unit in re.findall(part, text.lower()))
+        if 0 < seconds < 1e8:
+            return float(seconds)
+    raise argparse.ArgumentTypeError("must be a time with its unit, such as 90s, 30m or 1h30m")
+
+
+def _workers(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text) <= 256):
+        raise argparse.ArgumentTypeError("must be a whole number from 1 to 256")
+    return int(text)
+
+
+def run(args: argparse.Namespace) -> int:
+    started, hooks = time.monotonic(), standalone_hooks()
+    request = Request(args, hooks)
+    study, folder = request.study, request.folder
+    if args.card:
+        _check_card(args.card, study)
+    request.join()
+    deadline = args.budget and started + args.budget - min(RESERVE_S, RESERVE_SHARE * args.budget)
+    interrupted = False
+    with closing(FolderLock(folder.path)):
+        folder.save(study)
+        if request.stored and not folder.run(study.baseline.label):
+            folder.adopt(request.stored, study.baseline.label)
+        if request.stored and not folder.workload_file.exists():
+            write_record(folder.workload_file, request.pool)
+        for notice in request.notices:
+            print(notice, file=sys.stderr)
+        front = TerminalFront(args.workers)
+        try:
+            with front.display, _until(deadline):
+                Procedure(study, folder, front, hooks).run(request.pool)
+        except KeyboardInterrupt:
+            interrupted = not (deadline and time.monotonic() >= deadline)
+        summary, runs = folder.summary(study, hooks)
+        write_results(summary, runs, json=folder.path / "summary.json", html=folder.path / "report.html")
+    print_summary(summary)
+    print("", printable(f"report: {folder.path / 'report.html'}"), sep="\n")
+    assert summary.decision
+    if args.card and (problems := list(problems_after(summary.decision))):
+        print(f"No card was written: {problems[0]}.")
+    elif args.card:
+        write_bytes(args.card, with_block(_card(args.card), render_comparison(study, summary, runs)))
+        print(printable(f"card: {args.card}"))
+    return INTERRUPTED if interrupted else decision_status(study, summary)
+
+
+def _card(path: Path) -> bytes:
+    return read_bytes(path) if path.exists() else b""
+
+
+def _check_card(path: Path, study: Study) -> None:
+    if path.suffix.lower() in (".json", ".jsonl", ".html", ".gguf", ".csv", ".tsv"):
+        raise InputError(f"--card: {path} is not named like a model card")
+    if fault := marker_problem(_card(path)):
+        raise InputError(f"{path}: {fault}")
+    if problems := list(problems_before(study)):
+        raise InputError(f"--card: {'; '.join(problems)}")
+
+
+@contextmanager
+def _until(deadline: float | None) -> Iterator[None]:
+    """Interrupt the block at the deadline, as Ctrl-C does. A request under way is given up."""
+    if not deadline:
+        yield
+        return
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.001))
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

@@ -1,0 +1,76 @@
+"""What a `compare` folder holds beside its runs: the deployments, and what was settled about the cases."""
+
+from pathlib import Path
+from typing import Literal
+
+from pytest_shiftedx.records.base import Name, Record
+from pytest_shiftedx.records.decision import MixPart
+from pytest_shiftedx.records.manifest import Declaration
+from pytest_shiftedx.records.variants import VariantSet
+
+STUDY_FILE = "compare.json"
+Preference = Literal["size", "speed", "order"]
+
+
+class WeightsFile(Record):
+    path: Path
+    size: int
+    modified_ns: int
+    sha256: str | None = None
+    """Null until the deployment is first served."""
+
+
+class Contender(Record):
+    """One deployment of a study: how to reach it, and what is known of it."""
+
+    label: Name
+    url: str | None = None
+    command: str | None = None
+    """Starts its server, with {port} still to be filled in."""
+    model: str | None = None
+    """The id to ask for, where the server lists several."""
+    variant: VariantSet | None = None
+    """Its one variant, if it is a variant of a server."""
+    declared: dict[Declaration, str] = {}
+    files: list[WeightsFile] = []
+    failure: str | None = None
+    """Why it would not start or answer, the last time that it was tried."""
+    refusal: str | None = None
+    """Why the protocol let no run of it start."""
+
+    @property
+    def size_bytes(self) -> int | None:
+        return sum(file.size for file in self.files) or None
+
+    @property
+    def can_answer(self) -> bool:
+        """False for a stored run that stands in as a baseline."""
+        return bool(self.url or self.command)
+
+
+class Study(Record):
+    schema_version: Literal[1] = 1
+    baseline: Contender
+    candidates: list[Contender]
+    """The most wanted first."""
+    earlier: list[Contender] = []
+    """Candidates of earlier commands in this folder. They still count towards the 5%."""
+    margin: float
+    prefer: Preference
+    try_all: bool = False
+    workload: str
+    """The name of the config that the test draws from, or "none"."""
+    options: dict[str, str | list[str] | bool] = {}
+    """The run options that every deployment gets, as on a command line."""
+    mix: list[MixPart] = []
+    command: str
+    """The command line that goes on."""
+    notes: list[str] = []
+
+    @property
+    def caches_differ(self) -> bool:
+        return len({each.declared.get("kv_cache") for each in (self.baseline, *self.candidates)} - {None}) > 1
+
+    @property
+    def shares(self) -> int:
+        return len(self.candidates) + len(self.earlier)

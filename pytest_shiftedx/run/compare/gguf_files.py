@@ -1,0 +1,93 @@
+"""What a GGUF file says of itself: its parts, its quant and its base model."""
+
+import re
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.records.files import explained
+
+_PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$", re.IGNORECASE)
+# The struct format of each of GGUF's scalar types, by its number.
+_SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+LONGEST_TEXT = 1 << 24
+
+
+@dataclass(frozen=True)
+class Header:
+    quant: str | None = None
+    base_model: str | None = None
+    shape: tuple[Any, ...] = ()
+    """The architecture and its sizes, which all quants of a model share whatever they are called."""
+    trained_window: int | None = None
+    is_model: bool = True
+    """False for a vision projector or an importance matrix."""
+
+
+def stem(path: Path) -> str:
+    return _PART.sub("", path.name).removesuffix(path.suffix)
+
+
+def parts_of(path: Path) -> list[Path]:
+    """Return all the files of a split model, given any of them."""
+    found = _PART.search(path.name)
+    if not found:
+        return [path]
+    names = (f"{stem(path)}-{number:05}-of-{found[2]}{path.suffix}" for number in range(1, int(found[2]) + 1))
+    parts = [path.with_name(name) for name in names]
+    if missing := next((part for part in parts if not part.is_file()), None):
+        raise InputError(f"{path}: is one of {len(parts)} parts, and {missing.name} is missing")
+    return parts or [path]
+
+
+def read_header(path: Path) -> Header | None:
+    """Return None if the file has no GGUF header that can be read."""
+    from gguf import Keys, LlamaFileType
+
+    try:
+        with explained(path, "read"), path.open("rb") as file:
+            fields = _fields(file)
+    except (ValueError, KeyError, struct.error, OverflowError, RecursionError):
+        return None
+    general, architecture = Keys.General, fields.get(Keys.General.ARCHITECTURE)
+    kind = next((each.name for each in LlamaFileType if each == fields.get(general.FILE_TYPE)), None)
+    named = [fields.get(key) for key in (general.BASENAME, general.SIZE_LABEL, general.FINETUNE)]
+    name = "-".join(map(str, filter(None, named))) if named[0] else fields.get(general.NAME)
+    sizes = (Keys.LLM.BLOCK_COUNT, Keys.LLM.EMBEDDING_LENGTH, Keys.LLM.CONTEXT_LENGTH)
+    blocks, width, window = (fields.get(key.format(arch=architecture)) for key in sizes)
+    return Header(
+        quant=(kind and kind.partition("_")[2]) or None,
+        base_model=" ".join(str(name).split()) if name else None,
+        shape=(architecture, blocks, width),
+        trained_window=window if isinstance(window, int) and window > 0 else None,
+        is_model=architecture != "clip" and fields.get(general.TYPE, "model") == "model",
+    )
+
+
+def _fields(file: BinaryIO) -> dict[str, Any]:
+    """Return the metadata, without its arrays. gguf's own reader takes 15 s over one vocabulary."""
+    from gguf import GGUF_MAGIC, GGUFValueType
+
+    def number(form: str) -> Any:
+        return struct.unpack(f"<{form}", file.read(struct.calcsize(form)))[0]
+
+    def value(kind: int) -> Any:
+        if kind == GGUFValueType.STRING:
+            if (length := number("Q")) > LONGEST_TEXT:
+                raise ValueError(length)
+            return file.read(length).decode(errors="replace")
+        if kind != GGUFValueType.ARRAY:
+            return number(_SCALARS[kind])
+        inner, count = number("I"), number("Q")
+        if inner in _SCALARS:
+            file.seek(min(count * struct.calcsize(_SCALARS[inner]), 1 << 40), 1)
+        for _ in range(0 if inner in _SCALARS else count):
+            value(inner)
+        return None
+
+    magic, _version, _tensors, count = (number(form) for form in "IIQQ")
+    if magic != GGUF_MAGIC:
+        raise ValueError(magic)
+    return {value(GGUFValueType.STRING): value(number("I")) for _ in range(count)}

@@ -1,0 +1,233 @@
+import hashlib
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pytest_shiftedx import load_run
+from tests.support.mtplx import MtplxServer
+from tests.support.quiz import asked, http_error, pupil, questions, wait_for
+from tests.support.served import missing, write_model
+
+LEVELS = [1, 2, 3, 4, 5]
+POOL = {
+    "seed": 3,
+    "lanes": {
+        "quality": {"revision": 2, "per_level": 8, "levels": {"sums": LEVELS, "lookup": LEVELS}},
+        "tools": {"revision": 2, "per_level": 8, "levels": {"call-arguments": LEVELS}},
+    },
+}
+QUICK = ("--config=pool.json", "--margin=0.2", "--output=out")
+OWN = ("--config=none", "--cases=own.json", "--margin=0.2", "--output=out")
+
+
+@pytest.fixture(autouse=True)
+def files(folder, monkeypatch):
+    (folder / "pool.json").write_text(json.dumps(POOL))
+    (folder / "own.json").write_text(json.dumps(questions(60)))
+    (folder / "bin").mkdir()
+    checkout = Path(__file__).parents[2]
+    script = f'#!/bin/sh\nPYTHONPATH="{checkout}" exec "{sys.executable}" -m tests.support.served "$@"\n'
+    (folder / "bin" / "llama-server").write_text(script)
+    (folder / "bin" / "llama-server").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder / "bin"), prepend=":")
+
+
+def decision(folder, name="out"):
+    return json.loads((folder / name / "summary.json").read_text())["decision"]
+
+
+def statuses(folder, name="out"):
+    return {each["label"]: each["status"] for each in decision(folder, name)["candidates"]}
+
+
+def events(folder):
+    return [line.split() for line in (folder / "servers.log").read_text().splitlines()]
+
+
+def test_the_smallest_that_clears_is_picked_with_one_server_at_a_time(bench, folder):
+    write_model(folder / "m-BF16.gguf", "BF16", 8000)
+    write_model(folder / "m-Q8_0.gguf", "Q8_0", 4000)
+    write_model(folder / "m-Q6_K.gguf", "Q6_K", 3000)
+    write_model(folder / "m-Q3_K_M.gguf", "Q3_K_M", 2000, crashes=True)
+    write_model(folder / "m-Q2_K.gguf", "Q2_K", 1000, wrong=1)
+    (folder / "README.md").write_bytes(b"# Mine\r\n")
+    command = ("compare", "m-BF16.gguf", *sorted(path.name for path in folder.glob("m-*.gguf")), *QUICK)
+    status, output = bench(*command, "--card=README.md")
+    assert (status, "Ship Q6_K" in output) == (0, True), output
+    assert statuses(folder) == {"Q2_K": "rejected", "Q3_K_M": "failed", "Q6_K": "cleared", "Q8_0": "untested"}
+    found = decision(folder)
+    assert "unknown tensor type" in found["candidates"][1]["reasons"][0]
+    assert "unknown tensor type" in (folder / "out" / "Q3_K_M" / "server.log").read_text()
+    assert [event for event, *_ in events(folder)] == ["start", "end"] * (len(events(folder)) // 2)
+
+    baseline, picked = load_run("out/BF16"), load_run("out/Q6_K")
+    assert picked.manifest.declared == {"quant": "Q6_K", "model": "Demo", "kv_cache": "f16"}
+    assert len({row.key for row in baseline.rows}) == len(baseline.rows) < 2 * len(picked.rows)
+    pilot = {
+        row.case_hash for place in (folder / "out/BF16/pilot").glob("*/") for row in load_run(place).rows
+    }
+    assert (len(pilot), pilot & {case.case_hash for case in baseline.manifest.plan}) == (15, set())
+
+    card = (folder / "README.md").read_bytes()
+    assert card.startswith(b"# Mine\r\n")
+    assert hashlib.sha256((folder / "m-Q6_K.gguf").read_bytes()).hexdigest().encode() in card
+    assert str(folder).encode() not in card
+
+    assert bench("summarize", "out", "--output=again.json")[0] == 0
+    assert (folder / "again.json").read_text() == (folder / "out" / "summary.json").read_text()
+    before = events(folder)
+    assert (bench(*command)[0], events(folder)) == (0, before)
+
+
+def test_a_case_of_a_study_is_rerun_by_its_node_id(bench, folder, pytester):
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
+    assert bench("compare", *models, *OWN)[0] == 1
+    run = load_run("out/b")
+    outcomes = pytester.runpytest(*run.manifest.rerun_options, run.rows[0].nodeid).parseoutcomes()
+    assert (outcomes.get("failed"), outcomes.get("passed")) == (1, None)
+
+
+def test_urls_are_tried_in_order_and_a_finished_folder_is_a_later_baseline(bench, serve, folder):
+    servers = [serve(pupil()), serve(pupil(wrong=range(0, 60, 2))), serve(pupil()), serve(pupil())]
+    base, bad, good, later = (
+        f"{label}={server.url}#fake-model" for label, server in zip("abcd", servers, strict=True)
+    )
+    assert bench("compare", base, bad, good, later, *OWN)[0] == 0
+    assert (statuses(folder), servers[3].requests) == ({"b": "rejected", "c": "cleared", "d": "untested"}, [])
+    assert bench("compare", base, bad, good, later, *OWN, "--all")[0] == 0
+    assert (decision(folder)["pick"], statuses(folder)["d"]) == ("c", "cleared")
+    assert bench("compare", "out/a", later, "--margin=0.1", "--output=next")[0] == 0
+    numbers = asked(servers[0])[2:]  # after the two own prompts of the drift
+    assert len(numbers) == len(set(numbers)) > len(asked(servers[2]))
+
+
+def test_a_plain_run_is_a_baseline_that_is_not_asked_again(bench, serve, run, folder):
+    run(serve(pupil()), "--shiftedx-cases=own.json", "--shiftedx-label=old")
+    status, output = bench("compare", "run", f"new={serve(pupil()).url}", "--margin=0.2", "--output=out")
+    assert (status, decision(folder)["pick"]) == (0, "new"), output
+
+
+def test_when_the_cases_run_out_it_says_so_and_added_cases_go_on(bench, serve, folder):
+    (folder / "own.json").write_text(json.dumps(questions(8)))
+    command = ("compare", f"a={serve(pupil()).url}", f"b={serve(pupil()).url}", *OWN)
+    status, output = bench(*command)
+    assert (status, decision(folder)["next"], "The cases ran out" in output) == (1, None, True)
+    (folder / "own.json").write_text(json.dumps(questions(60)))
+    assert bench(*command)[0] == 0
+
+
+def test_a_critical_case_of_ones_own_rejects_before_the_test(bench, serve, folder):
+    (folder / "own.json").write_text(
+        json.dumps([each | {"critical": each["id"] == "q7"} for each in questions(9)])
+    )
+    broken = serve(lambda body: "no" if "Question 7" in str(body) else missing(0)(body))
+    assert (
+        bench("compare", f"a={serve(missing(0)).url}", f"b={broken.url}", *QUICK, "--cases=own.json")[0] == 1
+    )
+    [found] = decision(folder)["candidates"]
+    assert (found["status"], found["pairs"], "q7" in found["reasons"][0]) == ("rejected", 0, True)
+
+
+def test_deployments_that_differ_in_their_cache_get_a_check_on_long_prompts(bench, folder):
+    write_model(folder / "m.gguf")
+    (folder / "d.csv").write_text(
+        "Label;Model;Server args\nfull;m.gguf;\nq4;m.gguf;-ctk q4_0\nq8;m.gguf;-ctk q8_0\n"
+    )
+    status, output = bench("compare", "--deployments=d.csv", *OWN)
+    assert (status, statuses(folder)) == (0, {"q4": "rejected", "q8": "cleared"}), output
+    assert "recall" in decision(folder)["candidates"][0]["explanation"]
+
+
+def test_variants_are_compared_with_their_parent(bench, serve, folder):
+    server = serve(lambda body: pupil(wrong=range(60) if body["depth"] == 3 else ())(body), kind=MtplxServer)
+    status, output = bench(
+        "compare", server.url, "--variants=mtplx-parity-v1", "--stream=off", "--prefer=speed", *OWN
+    )
+    assert (status, statuses(folder)) == (0, {"d3": "rejected", "d2": "cleared", "d1": "undecided"}), output
+
+
+def test_a_budget_ends_in_time_with_the_command_that_goes_on(bench, serve, folder):
+    stuck = True
+
+    def slow(body):
+        if stuck and len(asked(server)) > 3:
+            return lambda handler: handler.rfile.read(1)
+        return pupil()(body)
+
+    server = serve(slow)
+    command = ("compare", f"a={serve(pupil()).url}", f"b={server.url}", *OWN)
+    status, output = bench(*command, "--budget=6s")
+    assert (status, decision(folder)["pick"]) == (1, None), output
+    assert decision(folder)["next"].startswith("shiftedx-bench compare a=")
+    stuck = False
+    assert bench(*command)[0] == 0
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_a_server_is_stopped_however_the_command_ends(folder, how):
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf")
+    start = "import sys; from pytest_shiftedx.cli.main import main; sys.exit(main())"
+    with subprocess.Popen(
+        [sys.executable, "-c", start, "compare", *models, *OWN], stdout=subprocess.DEVNULL
+    ) as process:
+        wait_for(lambda: (folder / "out" / "a" / "manifest.json").exists())
+        process.send_signal(how)
+    wait_for(lambda: events(folder)[-1][0] == "end")
+    assert process.returncode == (2 if how == signal.SIGINT else -how)
+
+
+def test_a_candidate_that_errs_has_failed_and_a_baseline_that_errs_is_at_fault(bench, serve, folder):
+    good, erring = serve(pupil()), serve(pupil(**{f"q{n}": http_error(400) for n in range(0, 60, 3)}))
+    assert bench("compare", f"a={good.url}", f"b={erring.url}", *OWN)[0] == 1
+    assert statuses(folder) == {"b": "failed"}
+    assert bench("compare", f"b={erring.url}", f"a={good.url}", *OWN, "--output=other")[0] == 11
+    assert statuses(folder, "other") == {"a": "untested"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["a.gguf"], "at least one candidate"),
+        (["a.gguf", "nowhere.gguf"], "no such file"),
+        (["pool.json.gguf", "a.gguf"], "not a GGUF file"),
+        (["a.gguf", "part-00001-of-00002.gguf"], "part-00002-of-00002.gguf is missing"),
+        (["a.gguf", "owner/model"], "--serve"),
+        (["x=a.gguf", "x=b.gguf"], "two deployments are labelled x"),
+        (["a.gguf", "b.gguf", "--serve=serve {model}"], "{port}"),
+        (["a.gguf", "b.gguf", "--budget=30"], "with its unit"),
+        (["a.gguf", "b.gguf", "--margin=5"], "--margin"),
+        (["a.gguf", "b.gguf", "--config=none"], "--cases"),
+        (["a.gguf", "b.gguf", "--config=verdict-v9"], "did you mean"),
+        (["a.gguf", "b.gguf", "--config=drift-v2"], "drift alone"),
+        (["a.gguf", "b.gguf", "--cases=nowhere.csv"], "nowhere.csv"),
+        (["a.gguf", "b.gguf", "--trials=none"], "trials"),
+        (["a.gguf", "http://127.0.0.1:9", "--prefer=size"], "not known"),
+        (["a.gguf", "http://127.0.0.1:9", "--card=README.md"], "no hash"),
+        (["a.gguf", "--deployments=two.json"], "confounded"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_model_loads(bench, folder, arguments, message):
+    write_model(folder / "a.gguf", "F16")
+    write_model(folder / "b.gguf")
+    write_model(folder / "part-00001-of-00002.gguf")
+    (folder / "pool.json.gguf").write_text("{}")
+    (folder / "two.json").write_text(
+        json.dumps([{"name": "c", "model": "b.gguf", "server_args": ["-ctk", "q8_0"]}])
+    )
+    status, output = bench("compare", *arguments)
+    assert (status, message in output) == (4, True), output
+    assert not (folder / "servers.log").exists() and not (folder / "results").exists()
+
+
+def test_a_folder_is_not_mixed_with_another_study_or_another_file(bench, folder):
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
+    bench("compare", *models, *OWN)
+    status, output = bench("compare", *models, *OWN, "--margin=0.3")
+    assert (status, "margin: 0.2 against 0.3" in output) == (4, True)
+    write_model(folder / "b.gguf", wrong=0)
+    status, output = bench("compare", *models, *OWN)
+    assert (status, "has changed" in output) == (4, True)

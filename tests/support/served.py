@@ -1,0 +1,70 @@
+"""A stand-in for llama-server, whose model is described by the GGUF file that it is given.
+
+`python -m tests.support.served -m FILE --port N`. It notes its start and end in servers.log, beside the file.
+"""
+
+import argparse
+import hashlib
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+
+from tests.support.server import FakeServer, is_probe
+
+
+def write_model(path, quant="Q8_0", size=1000, name="Demo", **behaviour):
+    """`behaviour` has `wrong`, the share of cases that the model misses, and may have `crashes`."""
+    import gguf
+
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_name(name)
+    writer.add_token_list(["a", "b"])
+    writer.add_token_scores([0.0, 1.0])
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quant}"])
+    writer.add_description(f"behaviour {json.dumps(behaviour)}\n".ljust(size))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    return path
+
+
+def missing(share):
+    """Return a model that answers as the expert does, but for a fixed share of the questions."""
+    from tests.support.expert import expert
+
+    def model(body):
+        luck = hashlib.sha256(json.dumps(body["messages"]).encode()).digest()[0] / 256
+        return "No idea." if luck < share and not is_probe(body) else expert(body)
+
+    return model
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("-m", type=Path)
+    parser.add_argument("--port", type=int)
+    parser.add_argument("-ctk", default="f16")
+    args, _ = parser.parse_known_args()
+    behaviour = json.loads(args.m.read_bytes().partition(b"behaviour ")[2].partition(b"\n")[0])
+    if behaviour.get("crashes"):
+        sys.exit("error loading model: unknown tensor type")
+    able = missing(behaviour.get("wrong", 0))
+
+    def model(body):
+        return "I forget." if args.ctk == "q4_0" and len(str(body["messages"])) > 5000 else able(body)
+
+    def note(event):
+        with args.m.with_name("servers.log").open("a") as log:
+            print(event, args.m.name, os.getpid(), file=log)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    note("start")
+    FakeServer(model, name=args.m.name, port=args.port)
+    signal.sigwait([signal.SIGTERM])
+    note("end")
+
+
+if __name__ == "__main__":
+    main()
