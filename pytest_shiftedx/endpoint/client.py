@@ -145,6 +145,8 @@ class Client:
         self._retry, self._say, self._loading_seconds = retry, say, timeout or LOADING_SECONDS
         self._key = Key(api_key_env)
         self._transport = Transport(root, retry)
+        # llama-server keeps these routes' connections, but hangs up after a stream. Each learns its own.
+        self._own_routes = Transport(root, retry)
         self._headers = {
             "User-Agent": f"pytest-shiftedx/{__version__}",
             "Accept": "*/*",
@@ -155,6 +157,7 @@ class Client:
 
     def close(self) -> None:
         self._transport.close()
+        self._own_routes.close()
 
     def redact(self, text: str) -> str:
         return self._key.redact(text)
@@ -230,7 +233,7 @@ class Client:
 
     def post(self, path: str, query: dict[str, Any], headers: Mapping[str, str], seconds: float) -> Any:
         """Return the answer of a runtime's own route, which may run the model. Only HTTP 200 is one."""
-        request = self._transport.request(
+        request = self._own_routes.request(
             self._route(path), json.dumps(query).encode(), {**self._headers, **headers}, seconds
         )
         with self._safe_errors(), request as (response, _):

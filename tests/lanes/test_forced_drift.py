@@ -1,4 +1,5 @@
 import json
+import time
 from collections import Counter
 
 import numpy as np
@@ -155,6 +156,16 @@ def test_mlx_lm_gets_past_a_prompt_that_is_wholly_cached(arm, folder):
     candidate = arm("q", BASELINE, tokenizer, **toy)
     assert (candidate.status, drift(candidate)["missing_positions"]) == (0, 0)
     assert any(body["prompt"].endswith("\0") for _, body in candidate.server.raw)
+
+
+def test_a_server_may_hang_up_after_chat_and_not_after_other_routes(serve, run):
+    class HangsUp(ForcedServer):
+        def answer_chat(self, handler, body):
+            super().answer_chat(handler, body)
+            handler.close_connection = True
+            time.sleep(0.05)  # so that the next request is sent before the line is seen to be dead
+
+    assert run(serve(kind=HangsUp), "--shiftedx-dialect=llama.cpp", lanes=TWO).status == 0
 
 
 def test_thinking_is_off_and_the_sampler_is_greedy(arm):
