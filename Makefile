@@ -7,13 +7,18 @@ TORCH ?= torch==2.13.0
 # Without cached bytecode, each of the many processes that tests start takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-real lint bench generated
+.PHONY: demo test test-page test-real lint bench generated
 
 demo: $(VENV)/.local
 	$(BIN)/pytest --shiftedx-local=HuggingFaceTB/SmolLM2-135M-Instruct --shiftedx-config=demo-v1 --shiftedx-min-accuracy=0
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n auto
+
+# `make test` skips these where Chromium is not on PATH.
+test-page: $(VENV)/.test
+	chromium --version
+	$(BIN)/pytest tests/report/test_browser.py
 
 test-real: $(VENV)/.real
 	$(BIN)/pytest tests/real

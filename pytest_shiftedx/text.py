@@ -1,7 +1,7 @@
 """Keeps text from users, models and servers harmless and short where it is shown."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # Control characters, and the marks that reorder or break a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -25,3 +25,9 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     distinct = list(dict.fromkeys(names))
     more = f" and {len(distinct) - most} more" if len(distinct) > most else ""
     return ", ".join(map(excerpt, distinct[:most])) + more
+
+
+def shared_start(*texts: Sequence[str]) -> int:
+    """Return how many letters, or words, all of them start with."""
+    unlike = (place for place, each in enumerate(zip(*texts, strict=False)) if len(set(each)) > 1)
+    return next(unlike, min(map(len, texts)))

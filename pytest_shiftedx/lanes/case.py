@@ -139,6 +139,8 @@ class Lane(Generic[Settings]):
     """Whether the cases come from a seed. If not, they and their critical marks are the user's."""
     request: dict[str, Any] = field(default_factory=dict)
     """Request fields that the lane's cases set, whatever the run's. Reports say so."""
+    max_tokens: Callable[[Mapping[str, Any]], int] | None = None
+    """Returns the output budget that the lane's cases set, if it depends on the lane's recorded settings."""
     options: Mapping[str, str] = field(default_factory=dict)
     """For each run option that overrides a setting of the lane, the name of that setting."""
     own_cases: str | None = None
@@ -153,3 +155,8 @@ class Lane(Generic[Settings]):
     @property
     def traits(self) -> LaneTraits:
         return LaneTraits(**{name: getattr(self, name) for name in LaneTraits.model_fields})
+
+    def traits_under(self, settings: Mapping[str, Any]) -> LaneTraits:
+        """Return the traits as a run with these recorded settings has them."""
+        budget = {"max_tokens": self.max_tokens(settings)} if self.max_tokens else {}
+        return self.traits.model_copy(update={"request": self.request | budget})

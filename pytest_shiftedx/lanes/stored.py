@@ -48,8 +48,11 @@ def lane_traits(run: Run) -> dict[str, LaneTraits]:
 
 def _built_in_traits(run: Run, names: set[str]) -> dict[str, LaneTraits]:
     imported = run.manifest is not None and run.manifest.source != "pytest"
+    settings = run.manifest.workload.lanes if run.manifest else {}
     return {
-        name: lane.traits.model_copy(update={"generated": False}) if imported else lane.traits
+        name: lane.traits.model_copy(update={"generated": False})
+        if imported
+        else lane.traits_under(settings.get(name, {}))
         for name in sorted(names)
         if (lane := built_in_lane(name))
     }

@@ -1,5 +1,6 @@
 """The report as one HTML file that makes no request."""
 
+import json
 from base64 import b64encode
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,16 +12,19 @@ from typing import TYPE_CHECKING
 from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
 from jinja2.bccache import Bucket
 from markupsafe import Markup
+from pluggy import HookRelay
 
 from pytest_shiftedx import __version__
 from pytest_shiftedx.records.files import read_text
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Summary
-from pytest_shiftedx.report import case_list, costs, differences, drift, numbers, scores, verdicts
-from pytest_shiftedx.report.run_details import contract_of
+from pytest_shiftedx.report import costs, differences, drift, numbers, scores, verdicts
+from pytest_shiftedx.report.page import coverage, plots
+from pytest_shiftedx.report.page.answer import answer_of
+from pytest_shiftedx.report.page.cases import link, list_cases, visible
+from pytest_shiftedx.report.page.losses import losses_of
+from pytest_shiftedx.report.page.ranking import Ranking, rank
 from pytest_shiftedx.report.tables import Table, marked_name, surface_of
-from pytest_shiftedx.report.verdicts import Statement
-from pytest_shiftedx.text import printable
 
 if TYPE_CHECKING:
     from pytest_shiftedx.records.recording import Scorecard
@@ -28,9 +32,50 @@ if TYPE_CHECKING:
 TEMPLATES = Path(__file__).with_name("templates")
 # A template, and what it shows as `part`. Only the templates in use are compiled.
 Part = tuple[str, object]
+# Each section's heading and parts, by its id.
+Sections = dict[str, tuple[str, list[Part]]]
 
 
-def render_html(summary: Summary, runs: Sequence[Run]) -> str:
+def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
+    """`hooks` find the lanes, which know the questions."""
+    ranking = rank(summary, runs)
+    listed = list_cases(summary, ranking, runs, hooks)
+    figures = _figures(summary)
+    cases: Sections = {"cases": ("Cases", [("cases.html", listed)] * bool(listed.total))}
+    checks = {
+        "evidence": plots.evidence(ranking),
+        "verdicts": verdicts.verdicts(summary),
+        "gates": summary.gates,
+        "notes": [*summary.notes, *(summary.decision.notes if summary.decision else [])],
+        "gaps": coverage.not_covered(summary),
+        "ran": coverage.what_ran(summary, runs),
+        "mix": coverage.mix_tables(summary),
+    }
+    trust: Sections = {"trust": ("Can I believe it?", [("trust.html", checks)])}
+    if ranking.choices:
+        losses = losses_of(ranking)
+        sections: Sections = {
+            "choices": ("What does each choice cost?", [("choices.html", plots.trade_off(ranking))]),
+            "losses": ("What broke?", [("losses.html", losses)] * bool(losses)),
+            **trust,
+            **cases,
+            "figures": ("All figures", [("folded.html", each) for each in figures.items() if each[1][1]]),
+        }
+    else:
+        sections = figures | trust | cases
+    # A comparison's gates repeat its decision. Without one, a failed gate is the news.
+    failed = [] if ranking.choices else [gate for gate in verdicts.gates(summary) if gate.tone == "bad"]
+    return _page(
+        _title(summary, ranking),
+        sections,
+        answer=answer_of(summary, ranking, runs),
+        alerts=verdicts.violations(summary) + failed,
+        ranking=ranking,
+        counts=listed.counts,
+    )
+
+
+def _figures(summary: Summary) -> Sections:
     def tables(*makers: Callable[[Summary], list[Table]], template: str = "table.html") -> list[Part]:
         return [(template, table) for make in makers for table in make(summary)]
 
@@ -39,47 +84,44 @@ def render_html(summary: Summary, runs: Sequence[Run]) -> str:
         for name, arm, lane in scores.by_lane(summary)
         if lane.calibration
     ]
-    listed = case_list.list_cases(summary, runs)
-    contracts = [contract_of(run.manifest) for run in runs if run.manifest]
-    sections: dict[str, list[Part]] = {
-        "Scores": tables(
-            scores.score_tables, scores.agentic_tables, scores.figure_tables, scores.trial_tables
-        )
-        + tables(scores.family_tables, template="folded.html"),
-        "Differences": tables(differences.delta_tables, differences.speed_tables),
-        "Drift": tables(drift.drift_tables),
-        "Context": tables(scores.context_tables),
-        "Calibration": [("reliability.html", diagrams)] if diagrams else [],
-        "Speed": tables(costs.latency_tables, costs.acceptance_tables),
-        "Energy": tables(costs.energy_tables),
-        "Runs": [("terms.html", contracts)] if contracts else [],
-        "Cases": [("cases.html", listed)] if listed.cases else [],
+    by_lane = tables(scores.score_tables, scores.agentic_tables, scores.figure_tables, scores.trial_tables)
+    families = [
+        ("families", ("Scores by family", parts)) for parts in [tables(scores.family_tables)] if parts
+    ]
+    return {
+        "scores": ("Scores", by_lane + [("folded.html", each) for each in families]),
+        "differences": ("Differences", tables(differences.delta_tables, differences.speed_tables)),
+        "drift": ("Drift", tables(drift.drift_tables)),
+        "context": ("Context", tables(scores.context_tables)),
+        "calibration": ("Calibration", [("reliability.html", diagrams)] * bool(diagrams)),
+        "speed": ("Speed", tables(costs.latency_tables, costs.acceptance_tables)),
+        "energy": ("Energy", tables(costs.energy_tables)),
     }
-    return _page(_title(summary), verdicts.statements(summary), summary.notes, sections)
 
 
-def _title(summary: Summary) -> str:
-    baselines = dict.fromkeys(comparison.baseline for comparison in summary.comparisons)
-    others = ", ".join(arm.name for arm in summary.arms if arm.name not in baselines)
-    labels = dict.fromkeys(arm.label for arm in summary.arms)
-    return f"{others} against {', '.join(baselines)}" if baselines and len(labels) > 1 else ", ".join(labels)
+def _title(summary: Summary, ranking: Ranking) -> str:
+    if not ranking.choices:
+        return ", ".join(dict.fromkeys(arm.label for arm in summary.arms))
+    names = [choice.name for choice in ranking.choices]
+    candidates = names[0] if len(names) == 1 else numbers.counted(len(names), "candidate")
+    return f"{candidates} against {', '.join(ranking.baselines)}"
 
 
 def render_scorecard_html(card: "Scorecard") -> str:
     from pytest_shiftedx.report import recording  # no pytest run needs it
 
-    sections: dict[str, list[Part]] = {
-        "Scores": [("table.html", table) for table in recording.tables(card)],
-        "Calibration": [("reliability.html", [recording.diagram(card)])] if card.calibration.bins else [],
-        "Recording": [("terms.html", [recording.terms(card)])],
+    diagrams: list[Part] = [("reliability.html", [recording.diagram(card)])] if card.calibration.bins else []
+    sections: Sections = {
+        "scores": ("Scores", [("table.html", table) for table in recording.tables(card)]),
+        "calibration": ("Calibration", diagrams),
+        "recording": ("Recording", [("terms.html", recording.terms(card))]),
     }
-    return _page(card.manifest.model, [], [], sections)
+    return _page(card.manifest.model, sections, answer=None, alerts=[])
 
 
-def _page(title: str, statements: list[Statement], notes: list[str], sections: dict[str, list[Part]]) -> str:
-    used = {name: parts for name, parts in sections.items() if parts}
-    page = _environment().get_template("page.html")
-    return page.render(title=title, statements=statements, notes=notes, sections=used)
+def _page(title: str, sections: Sections, **shown: object) -> str:
+    used = {name: (heading, parts) for name, (heading, parts) in sections.items() if parts}
+    return _environment().get_template("page.html").render(title=title, sections=used, **shown)
 
 
 class _CompiledTemplates(FileSystemBytecodeCache):
@@ -99,33 +141,24 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
-        finalize=_visible,
+        finalize=lambda value: visible(value) if type(value) is str else value,
     )
     with suppress(OSError, RuntimeError):  # there is no safe folder
         environment.bytecode_cache = _CompiledTemplates(pattern=f"shiftedx-{__version__}-%s.cache")
     # Neither holds template code, so neither is compiled.
-    style, script = (read_text(TEMPLATES / name) for name in ("style.css", "filter.js"))
+    style, script = (read_text(TEMPLATES / name) for name in ("style.css", "page.js"))
     environment.globals.update(
         n=numbers,
+        link=link,
         version=__version__,
         style=Markup(style),
         script=Markup(script),
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
     )
-    environment.filters["cut"] = _cut
+    environment.filters["script_data"] = _script_data
     return environment
 
 
-def _visible(value: object) -> object:
-    """Write control characters as escapes, so that text cannot hide or reorder what stands near it."""
-    if type(value) is not str or value.isprintable():
-        return value
-    return "\n".join(printable(line.expandtabs(4)) for line in value.replace("\r\n", "\n").split("\n"))
-
-
-def _cut(text: str) -> str:
-    """Keep both ends of a long text: the answer is usually at the last."""
-    half, extra = case_list.MOST_CHARACTERS // 2, len(text) - case_list.MOST_CHARACTERS
-    if extra <= 0:
-        return text
-    return f"{text[:half]}\n[{numbers.counted(extra, 'more character')} in the ledger]\n{text[-half:]}"
+def _script_data(data: object) -> Markup:
+    """Return JSON that cannot end the script element which holds it."""
+    return Markup(json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c"))

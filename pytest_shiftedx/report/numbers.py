@@ -68,6 +68,13 @@ def gibibytes(size: int | None) -> str:
     return "" if size is None else f"{size / (1 << 30):.2f} GiB"
 
 
+def size(byte_count: int | None) -> str:
+    """A file's size, in the decimal units that model hubs use."""
+    if byte_count is None:
+        return ""
+    return amount(byte_count / 1e9, "GB") if byte_count >= 999.5e6 else amount(byte_count / 1e6, "MB")
+
+
 def span(interval: Interval | None, written: Format) -> str:
     if interval is None:
         return ""

@@ -5,8 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pluggy import HookRelay
+
 from pytest_shiftedx.analysis.gates import check_gates
 from pytest_shiftedx.errors import ExitStatus, InputError
+from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.files import write_record, write_text
 from pytest_shiftedx.records.runs import Run
@@ -49,17 +52,18 @@ def write_results(
     summary: Summary,
     runs: Sequence[Run],
     *,
+    hooks: HookRelay | None = None,
     json: Path | None = None,
     html: Path | None = None,
     markdown: Path | None = None,
 ) -> None:
-    """Write a summary in each form that is given a path."""
+    """Write a summary in each form that is given a path. `hooks` find the lanes that know the questions."""
     if json:
         write_record(json, summary)
     if html:
         from pytest_shiftedx.report.html import render_html
 
-        write_text(html, render_html(summary, runs))
+        write_text(html, render_html(summary, runs, hooks or standalone_hooks()))
     if markdown:
         from pytest_shiftedx.report.markdown import render_markdown
 
@@ -80,7 +84,7 @@ def finish(session: Session) -> tuple[Summary, list[RunReport]]:
         reports.append(RunReport("complete", ExitStatus.INCOMPLETE, message))
     try:
         writer.save(manifest)
-        write_results(summary, runs, json=writer.files.summary, html=writer.files.report)
+        write_results(summary, runs, hooks=session.hooks, json=writer.files.summary, html=writer.files.report)
     except InputError as error:
         reports.append(RunReport("summary", ExitStatus.INCOMPLETE, str(error)))
     return summary, reports

@@ -97,7 +97,7 @@ class Plan:
         return {(name, case.id): case.hash for name, lane in self._whole.items() for case in lane.cases}
 
     def traits(self) -> dict[str, LaneTraits]:
-        return {name: planned.lane.traits for name, planned in self.lanes.items()}
+        return {name: each.lane.traits_under(each.recorded_settings) for name, each in self.lanes.items()}
 
     def workload_facts(self) -> WorkloadFacts:
         workload = self.spec.workload

@@ -10,7 +10,7 @@ from pytest_shiftedx.records.manifest import LaneTraits
 from pytest_shiftedx.records.runs import Run
 from tests.support.records import OUTCOMES, make_row, make_rows, make_run, run_of, summary_of
 
-BUILT_IN = {name: built_in_lane(name).traits for name in LANES}
+BUILT_IN = {name: built_in_lane(name).traits_under({}) for name in LANES}
 
 
 def functions(letters, lane, label="parent"):

@@ -1,40 +1,46 @@
+"""What the page says. test_browser.py has how it looks and behaves."""
+
 import html
+import json
 import re
 import shlex
 from base64 import b64encode
 from hashlib import sha256
-from html.parser import HTMLParser
 
 import pytest
 
 from pytest_shiftedx.analysis.recordings import compare, score
 from pytest_shiftedx.records.recording import Recording
 from pytest_shiftedx.records.runs import Run
-from pytest_shiftedx.report import case_list
-from pytest_shiftedx.report.html import render_html, render_scorecard_html
+from pytest_shiftedx.report.html import render_scorecard_html
+from pytest_shiftedx.report.page import cases
+from pytest_shiftedx.report.page.ranking import shortened
+from tests.support.pages import HOSTILE, decided_page, page_of
 from tests.support.records import make_run
-from tests.support.reports import full_run, summary_of
-
-HOSTILE = "</pre></script><img src=x onerror=alert(1)>\"'\u202e"
+from tests.support.reports import full_run
 
 
-def page_of(*runs, **options):
-    return render_html(summary_of(*runs, **options), runs)
+def text_of(page, start="</style>", end="<script"):
+    shown = (
+        re.sub(r"<script type.*?</script>", "", page, flags=re.DOTALL).partition(start)[2].partition(end)[0]
+    )
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", shown)).split())
 
 
-def text_of(page):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page.partition("</style>")[2])).split())
+def answer_of(page):
+    return text_of(page, "<h1>", "</section>")
 
 
-def tags_of(page):
-    tags, parser = [], HTMLParser()
-    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
-    parser.feed(page)
-    return tags
+def ranked(page):
+    return re.findall(r"<b>([^<]*)</b> <span class=\"pill\">([^<]*)", page.partition("</table>")[0])
+
+
+def data_of(page):
+    return json.loads(re.search(r'id="case-data">(.*?)</script>', page, re.DOTALL)[1])
 
 
 def listed_ids(page):
-    return re.findall(r"<code>(.*?)</code>", page)
+    return [case["id"] for case in data_of(page)["cases"]]
 
 
 @pytest.fixture(scope="module")
@@ -42,89 +48,119 @@ def page():
     return page_of(full_run("parent"), full_run("q4", loss=0.25, speed=60), baseline="parent")
 
 
-def test_the_verdict_comes_first_and_every_part_follows(page):
+def test_the_four_questions_come_in_order_and_every_figure_follows(page):
     parts = [
-        "may not ship q4 against parent",
-        "gate failed",
-        "Passed Accuracy",
-        "Paired accuracy",
-        "Top-1 agreement",
+        "What do I ship? q4 may not ship",
+        "What does each choice cost?",
+        "What broke?",
+        "Can I believe it?",
     ]
-    parts += ["Effective length", "Reliability", "Latency", "Draft acceptance", "Flips and failures first"]
-    places = [text_of(page).index(part) for part in parts]
+    parts += ["Passed Accuracy", "Paired accuracy", "Top-1 agreement", "Effective length", "Reliability"]
+    places = [text_of(page).index(part) for part in [*parts, "Latency", "Draft acceptance"]]
     assert places == sorted(places)
 
 
-def test_a_violation_comes_before_even_the_verdict():
+def test_a_violation_stands_right_under_the_answer():
     text = text_of(page_of(make_run("a", context="PP"), make_run("b", context="PI"), baseline="a"))
-    assert text.index("violation prompt-length-mismatch") < text.index("Way out") < text.index("inconclusive")
+    parts = ["b may not ship", "violation prompt-length-mismatch", "Way out", "What does each choice cost?"]
+    assert sorted(parts, key=text.index) == parts
+
+
+def test_a_decision_gives_the_sentence_the_order_and_the_next_command():
+    page = decided_page()
+    assert answer_of(page).startswith("Q8 may ship Ship Q8, the smallest that is cleared. 0.0 points")
+    assert "380 MB in size 54% of the baseline" in answer_of(page)
+    assert "Q4 could still be cleared. shiftedx-bench compare BF16.gguf Q4.gguf --budget 30m" in answer_of(
+        page
+    )
+    assert ranked(page) == [
+        ("Q8", "may ship"),
+        ("Q4", "may not ship yet"),
+        ("F16", "not tested"),
+        ("Q2", "may not ship"),
+        ("BF16", "baseline"),
+    ]
+    assert re.findall(r">(\d+) pairs</text>", page) == ["100", "40", "12"]
+    assert "The pilot left out 1 of 2 families of cases. Not tested: F16." in text_of(page)
+
+
+def test_without_a_decision_the_smallest_that_may_ship_is_first():
+    def sized(label, letters, size):
+        return make_run(label, quality=letters, server={"weights": f"9 parameters in {size}000000 bytes"})
+
+    runs = [sized("a-big", "P" * 90, 400), sized("b-bad", "PW" * 45, 100), sized("c-small", "P" * 90, 300)]
+    page = page_of(sized("parent", "P" * 90, 700), *runs, baseline="parent")
+    assert [name for name, _ in ranked(page)] == ["c-small", "a-big", "b-bad", "parent"]
+    said = "Ship c-small: over 90 cases, any loss against parent is within 5 points, and a-big may ship too."
+    assert answer_of(page).startswith(f"c-small may ship {said}")
+
+
+def test_without_a_decision_the_next_command_names_the_candidates_that_have_not_regressed():
+    def quant(label, letters):
+        options = ["--shiftedx-cases=my cases.csv", f"--shiftedx-label={label}"]
+        return make_run(label, quality=letters, model=f"{label}.gguf", rerun_options=options)
+
+    page = page_of(quant("f16", "P" * 20), quant("q2", "W" * 20), quant("q8", "P" * 20), baseline="f16")
+    assert answer_of(page).startswith("No candidate may ship yet Keep f16 for now: q8 comes closest, but ")
+    assert "shiftedx-bench compare f16=f16.gguf q8=q8.gguf '--cases=my cases.csv' Copy" in answer_of(page)
+
+
+def test_changes_over_different_cases_are_said_to_be():
+    runs = make_run("a", quality="PPPP"), make_run("b", quality="PWPP"), make_run("c", quality="PW..")
+    assert "answered different cases" in page_of(*runs, baseline="a")
+    assert "answered different cases" not in page_of(*runs[:2], baseline="a")
+
+
+def test_a_single_run_has_its_scores_and_no_decision():
+    page = page_of(full_run("alone"), min_accuracy=0.99)
+    assert answer_of(page).startswith("No decision Nothing was compared")
+    assert "gate failed min-accuracy" in text_of(page)
+    assert re.findall(r'<section id="(\w+)"', page)[1:] == [
+        *("scores", "context", "calibration", "speed", "trust", "cases")
+    ]
+
+
+def test_what_was_run_is_what_was_asked_and_sent():
+    runs = (
+        make_run("a", quality="PPPP", tools="PP", drift="M"),
+        make_run("b", quality="PP..", tools="..", drift="M"),
+    )
+    text = text_of(page_of(*runs, baseline="a"), "What was run")
+    assert "Asked 3 cases: quality 2, drift 1" in text
+    assert "Request in drift temperature 0, max_tokens 24, " in text
+    assert "Request in quality temperature 0, max_tokens 4096 " in text
+    assert "b: Not run: tools. b: No result for 2 of 4 planned in quality." in text
+    assert "Not in the workload: context, agentic, vision." in text
+
+
+def test_a_run_records_the_budget_of_forced_drift(run, serve):
+    finished = run(serve(), lanes={"drift": {"count": 1, "forced": {"reply_tokens": 7}}})
+    assert "max_tokens 7," in text_of((finished.path / "report.html").read_text(), "Request in drift")
 
 
 def test_the_page_refers_to_nothing_outside_itself(page):
-    links = [value for _, each in tags_of(page) for name, value in each.items() if name in ("src", "href")]
-    assert all(link.startswith(("#", "data:")) for link in links)
+    assert all(link.startswith(("#", "data:")) for link in re.findall(r'(?:src|href)="(.*?)"', page))
     assert not re.search(r"url\(|@import", page)
     script = re.search(r"<script>(.*)</script>", page, re.DOTALL)[1]
     assert f"'sha256-{b64encode(sha256(script.encode()).digest()).decode()}'" in html.unescape(page)
 
 
-def test_a_flip_shows_both_answers_with_the_commands_that_rerun_them():
-    options = ["--shiftedx-serve=serve 'my model' --port {port}"]
-    parent = make_run("parent", quality="PP", row={"got": "four"}, rerun_options=options)
-    candidate = make_run("q4", quality="PW", row={"got": "five"}, rerun_options=["--shiftedx-label=q4"])
-    first = page_of(candidate, parent, baseline="parent").split('<details class="case"')[1]
-    assert re.search(r"regressed q-1 .* parent .* four .* q4 .* five", text_of("</style>" + first))
-    commands = [shlex.split(html.unescape(each)) for each in re.findall(r'"command">(.*?)<', first)]
-    nodeid = "cases/test_quality.py::test_quality[q-1]"
-    assert commands == [["pytest", *options, nodeid], ["pytest", "--shiftedx-label=q4", nodeid]]
-
-
-def test_a_transcript_is_shown_turn_by_turn(page):
-    told = r"tests pass\. Turn 1 .*? read_file .*? x = 1 read_file .*? blocked seen Turn 2 .*? All done\."
-    assert re.search(told + r" Sent back to the model Run the tests first\. Answer projected", text_of(page))
-
-
-def test_text_from_outside_stays_text():
-    call = {"name": HOSTILE, "arguments": HOSTILE}
-    turn = {
-        "content": HOSTILE,
-        "feedback": HOSTILE,
-        "calls": [call | {"status": "blocked", "result": HOSTILE}],
-    }
-    row = dict.fromkeys(["reason", "expected", "got", "family", "nodeid"], HOSTILE) | {
-        "response": {"content": HOSTILE + "\ud800", "reasoning": HOSTILE, "tool_calls": [call]},
-        "metadata": {"transcript": {"prompt": HOSTILE, "turns": [turn]}},
-    }
-    about = {"model": HOSTILE, "declared": {"backend": HOSTILE}, "rerun_options": [HOSTILE]}
-    runs = (
-        make_run("p", quality="P", agentic="P"),
-        make_run(HOSTILE, quality="W", agentic="W", row=row, **about),
-    )
-    page = page_of(*runs, baseline="p")
-    names = [tag for tag, _ in tags_of(page)]
-    assert "img" not in names
-    assert names.count("script") == 1
-    assert "\u202e" not in page.encode().decode()
-    assert "<img src=x onerror=alert(1)>" in text_of(page)
-
-
-def test_a_long_run_lists_flips_and_failures_first_and_says_what_it_left_out(monkeypatch):
-    monkeypatch.setattr(case_list, "MOST_ANSWERS", 8)
+def test_a_long_run_lists_changes_and_failures_first_and_says_what_it_left_out(monkeypatch):
+    monkeypatch.setattr(cases, "MOST_ANSWERS", 8)
+    monkeypatch.setattr(cases, "MOST_TEXT", 0)
     page = page_of(make_run("a", quality="PPPPWPWP"), make_run("b", quality="PPPPWEPW"), baseline="a")
     assert listed_ids(page) == ["q-7", "q-6", "q-5", "q-4"]
-    assert "The first 4 of 8 cases" in page
+    assert "the first 4 of 8 cases. The last 4 have results alone." in text_of(page)
 
 
 def test_among_many_trials_the_odd_one_is_shown():
-    text = text_of(page_of(make_run(quality=[*"PPPPPPPW"])))
-    assert re.search(r"trial 8, 1.00 s wrong .*3 more trials in the ledger", text)
+    [case] = data_of(page_of(make_run(quality=[*"PPPPPPPW"])))["cases"]
+    assert (case["trials"][-1][0]["about"], case["moreTrials"]) == ("trial 8, 1.00 s", 3)
 
 
 def test_a_long_reply_keeps_both_ends():
-    text = text_of(
-        page_of(make_run(quality="W", row={"response": {"content": "start" + "x" * 9992 + "end"}}))
-    )
-    assert re.search(r"startx+ \[8,000 more characters in the ledger\] x+end", text)
+    page = page_of(make_run(quality="W", row={"response": {"content": "start" + "x" * 9992 + "end"}}))
+    assert re.fullmatch(r"startx+\n\[8,000 more characters left out\]\nx+end", data_of(page)["texts"][-1])
 
 
 def test_only_the_standing_row_of_a_bare_ledger_is_listed():
@@ -132,7 +168,28 @@ def test_only_the_standing_row_of_a_bare_ledger_is_listed():
     page = page_of(Run(rows))
     assert listed_ids(page) == ["q-0"]
     assert "out of memory" not in page
-    assert "Rerun" not in page
+    assert "rerun" not in data_of(page)["cases"][0]["trials"][0][0]
+
+
+def test_a_damaged_workload_file_costs_only_the_questions(run, serve, bench, folder):
+    finished = run(serve(), lanes={"quality": {"count": 1}})
+    (finished.path / "stored-workload.json").write_text("{")
+    bench("summarize", "run", "--html=again.html")
+    assert data_of((finished.path / "report.html").read_text())["cases"][0]["question"]
+    assert not data_of((folder / "again.html").read_text())["cases"][0]["question"]
+
+
+@pytest.mark.parametrize(
+    ("names", "short"),
+    [
+        (["BF16", "Q4_K_M"], ["BF16", "Q4_K_M"]),
+        (["Llama-3.1-8B-BF16.gguf", "Llama-3.1-8B-Q4_K_M.gguf"], ["BF16", "Q4_K_M"]),
+        (["Llama-3.1-8B-Instruct", "Llama-3.1-8B-Instruct-4bit"], ["Instruct", "Instruct-4bit"]),
+        (["Llama-3.1-8B-Instruct"], ["Llama-3.1-8B-Instruct"]),
+    ],
+)
+def test_the_plot_names_a_candidate_by_what_tells_it_apart(names, short):
+    assert list(shortened(names).values()) == short
 
 
 def test_a_recording_has_a_page_too():
@@ -156,7 +213,9 @@ def test_a_recording_has_a_page_too():
 def test_the_command_on_the_page_asks_that_one_case_again(run, serve, pytester):
     server = serve(lambda body: "no idea")
     finished = run(server, "--shiftedx-label=my q4", lanes={"quality": {"count": 3}})
-    command = re.findall(r'"command">(.*?)<', (finished.path / "report.html").read_text())[-1]
+    data = data_of((finished.path / "report.html").read_text())
+    command = " ".join(data["texts"][part] for part in data["cases"][-1]["trials"][0][0]["rerun"])
     asked, server.requests = server.requests[-1], []
-    pytester.runpytest(*shlex.split(html.unescape(command))[1:]).assert_outcomes(failed=1)
+    assert "--shiftedx-expect-model=" in command
+    pytester.runpytest(*shlex.split(command)[1:]).assert_outcomes(failed=1)
     assert server.requests[-1] == asked

@@ -19,7 +19,7 @@ from pytest_shiftedx.lanes.drift.texts import KINDS, long_prompt, own_prompt
 from pytest_shiftedx.records.base import Record
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Iterator, Mapping
 
     from pytest_shiftedx.endpoint.chat import Endpoint
 
@@ -164,6 +164,11 @@ def _rounds(forcing: Forcing, seed: int) -> Iterator[tuple[str, int, Prompt]]:
             yield "long-prompt", place, long_prompt(dice, forcing.long_prompts[place])
 
 
+def _max_tokens(settings: Mapping[str, Any]) -> int:
+    forced = settings.get("forced") or {}
+    return int(forced.get("reply_tokens", UNFORCED_LENGTH["max_tokens"]))
+
+
 LANE = Lane(
     "drift",
     DriftSettings,
@@ -172,5 +177,6 @@ LANE = Lane(
     scored=False,
     generated=True,
     request=GREEDY,
+    max_tokens=_max_tokens,
     own_cases="own",
 )

@@ -1,0 +1,1 @@
+"""What report.html shows, as plain data. `report/html.py` puts it into the templates."""

@@ -1,0 +1,78 @@
+"""What each candidate broke: the families that lost most, and drift by kind of text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pytest_shiftedx.records.summary import Comparison, Drift, WorstPosition
+from pytest_shiftedx.report.page.cases import link
+from pytest_shiftedx.report.page.ranking import Choice, Ranking, drift_of
+
+MOST_FAMILIES = 5
+
+
+@dataclass(frozen=True)
+class FamilyLoss:
+    name: str
+    lane: str
+    pairs: int
+    before: float
+    after: float
+    link: str
+
+
+@dataclass(frozen=True)
+class KindDrift:
+    name: str
+    kl: float
+    share: float
+    """Of the candidate's largest."""
+    link: str
+
+
+@dataclass(frozen=True)
+class Losses:
+    choice: Choice
+    families: list[FamilyLoss]
+    more_families: int
+    unscored: dict[str, int]
+    """The cases lost in each lane that a violation left without a score."""
+    is_graded: bool
+    drift: Drift | None
+    kinds: list[KindDrift]
+    worst: WorstPosition | None
+
+
+def losses_of(ranking: Ranking) -> list[Losses]:
+    return [_losses(choice, choice.comparison) for choice in ranking.choices if choice.comparison]
+
+
+def _losses(choice: Choice, comparison: Comparison) -> Losses:
+    families = sorted(_families(comparison), key=lambda each: (each.after - each.before) * each.pairs)
+    lanes, drift = comparison.lanes.items(), drift_of(comparison)
+    return Losses(
+        choice,
+        families[:MOST_FAMILIES],
+        len(families[MOST_FAMILIES:]),
+        {name: len(lane.regressions) for name, lane in lanes if lane.void and lane.regressions},
+        any(lane.delta is not None for _, lane in lanes),
+        drift,
+        sorted(_kinds(comparison), key=lambda kind: -kind.kl),
+        next((each for each in drift.worst if each.context is not None), None) if drift else None,
+    )
+
+
+def _families(comparison: Comparison) -> Iterator[FamilyLoss]:
+    for name, lane in comparison.lanes.items():
+        for family, change in lane.families.items():
+            if change.candidate < change.baseline - 1e-9:
+                cases = link(arm=comparison.candidate, kind="regressed", lane=name, family=family)
+                yield FamilyLoss(family, name, change.pairs, change.baseline, change.candidate, cases)
+
+
+def _kinds(comparison: Comparison) -> Iterator[KindDrift]:
+    for name, lane in comparison.lanes.items():
+        kinds = lane.drift.kinds.items() if lane.drift else ()
+        measured = {kind: each.kl for kind, each in kinds if each.kl is not None}
+        for kind, kl in measured.items():
+            cases = link(arm=comparison.candidate, lane=name, family=kind)
+            yield KindDrift(kind, kl, kl and kl / max(measured.values()), cases)

@@ -1,0 +1,158 @@
+"""Lays out the two plots of the change in score: against size or speed, and as the evidence grew.
+
+Across, a place is a percentage of the plot's width. Down, it is in pixels, so text keeps its size on a phone.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from pytest_shiftedx.report.page.ranking import Choice, Ranking
+from pytest_shiftedx.text import excerpt
+
+# Labels are placed for a phone, and so have room on anything wider.
+NARROWEST = 300
+CHARACTER_WIDTH = 7
+LONGEST_LABEL = 14
+RADIUS = 10
+TICK_GAP = 20
+
+Tick = tuple[float, str]
+# Left, top, right and bottom, in pixels.
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class ChangeAxis:
+    """Nearly linear within the margin and logarithmic far past it, so that a ruined arm hides no other."""
+
+    margin: float
+    low: float
+    high: float
+    height: int
+
+    @classmethod
+    def holding(cls, changes: Iterable[float], margin: float, height: int) -> "ChangeAxis":
+        values = [-1.5 * margin, 0.5 * margin, *changes]
+        return cls(margin, min(values), max(values), height)
+
+    def at(self, change: float) -> float:
+        low, high, value = (math.asinh(each / self.margin) for each in (self.low, self.high, change))
+        inset = RADIUS + 2
+        return round(inset + (self.height - 2 * inset) * (high - value) / (high - low), 1)
+
+    @property
+    def ticks(self) -> list[Tick]:
+        sizes = (self.margin, 0.2, 1, 0.1, 0.5, 0.05, 0.02, 0.01)
+        ticks: list[Tick] = []
+        for value in (0, *(sign * size for size in sizes for sign in (-1, 1))):
+            if self.low <= value <= self.high and all(abs(self.at(value) - y) >= TICK_GAP for y, _ in ticks):
+                ticks.append((self.at(value), f"{value * 100:+g}" if value else "0"))
+        return ticks
+
+
+@dataclass
+class Point:
+    x: float
+    y: float
+    name: str
+    choice: Choice | None
+    """None for the baseline."""
+    label: tuple[int, int, str] | None = None
+    """The name's offset and anchor, if there is room for it."""
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    across: str
+    ticks: list[Tick]
+    axis: ChangeAxis
+    points: list[Point]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    choice: Choice
+    axis: ChangeAxis
+    line: str
+    band: str
+    """The points of an SVG polygon."""
+
+
+def trade_off(ranking: Ranking) -> TradeOff | None:
+    if not (choices := [choice for choice in ranking.choices if choice.delta is not None]):
+        return None
+    across, values, written = _costs(choices, ranking.baseline_size)
+    known = [value for value in values if value is not None]
+    least, most = min(known), max(known)
+
+    def at(value: float) -> float:
+        return round(9 + 82 * (value - least) / (most - least), 2) if most > least else 50
+
+    ends = [end for choice in choices for end in (choice.delta or 0, *(choice.ci or ()))]
+    axis = ChangeAxis.holding(ends, ranking.margin, 280 if len(choices) > 1 else 170)
+    baseline = ranking.baselines[0] if len(ranking.baselines) == 1 else "baseline"
+    points = []
+    for choice, value in zip([*choices, None], values, strict=True):
+        if value is not None:
+            name = choice.name if choice else baseline
+            short = excerpt(ranking.short_names.get(name, name), LONGEST_LABEL)
+            points.append(Point(at(value), axis.at((choice.delta or 0) if choice else 0), short, choice))
+    _place_labels(points)
+    ticks = [(at(value), written(value)) for value in _round_values(least, most)] if written else []
+    return TradeOff(across, ticks, axis, points)
+
+
+def _costs(
+    choices: list[Choice], baseline_size: int | None
+) -> tuple[str, list[float | None], Callable[[float], str] | None]:
+    """Return the axis's title, each choice's value and then the baseline's, and how a tick is written."""
+    sizes: list[float | None] = [*(choice.size_bytes for choice in choices), baseline_size]
+    if all(sizes[:-1]) and len(set(sizes) - {None}) > 1:
+        unit, name = (1e9, "GB") if max(filter(None, sizes)) >= 1e9 else (1e6, "MB")
+        return f"size, {name}", sizes, lambda value: f"{value / unit:g}"
+    if all(speeds := [choice.speed_ratio for choice in choices]):
+        return "decode speed against the baseline", [*speeds, 1], lambda value: f"{value:g}x"
+    return "candidates, by rank", [*(choice.rank for choice in choices), 0], None
+
+
+def _round_values(least: float, most: float) -> list[float]:
+    if not (width := most - least):
+        return [least]
+    power = 10 ** math.floor(math.log10(width / 4))
+    step = next(power * factor for factor in (1, 2, 5, 10) if width / (power * factor) <= 4.5)
+    first, last = math.ceil((least - width / 10) / step), math.floor((most + width / 10) / step)
+    return [step * number for number in range(first, last + 1)]
+
+
+def _place_labels(points: list[Point]) -> None:
+    """Give each point, the best first, a place for its name that covers no point and no other name."""
+    centres = [(point.x * NARROWEST / 100, point.y) for point in points]
+    taken: list[Box] = [(x - RADIUS, y - RADIUS, x + RADIUS, y + RADIUS) for x, y in centres]
+    for point, (x, y) in zip(points, centres, strict=True):
+        width = len(point.name) * CHARACTER_WIDTH
+        for dx, dy in ((15, -6), (-15, -6), (15, 13), (-15, 13), (5, -17), (-5, -17), (5, 26), (-5, 26)):
+            left = x + dx - width * (dx < 0)
+            box = (left, y + dy - 10, left + width, y + dy + 2)
+            if left >= 0 and box[2] <= NARROWEST and not any(_overlap(box, other) for other in taken):
+                point.label = (dx, dy, "start" if dx > 0 else "end")
+                taken.append(box)
+                break
+
+
+def _overlap(one: Box, other: Box) -> bool:
+    return one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]
+
+
+def evidence(ranking: Ranking) -> list[Evidence]:
+    """Return a plot for each candidate of a sequential test. All have the same axis of change."""
+    axis = ChangeAxis.holding((-1, 1), ranking.margin, 170)
+    plots = []
+    for choice in (choice for choice in ranking.choices if choice.path):
+        steps = [(round(100 * point.pairs / choice.path[-1].pairs, 2), point) for point in choice.path]
+        line = [f"{x},{axis.at(point.delta)}" for x, point in steps]
+        # Before the first case, any change is possible.
+        top = [f"0,{axis.at(1)}", *(f"{x},{axis.at(point.ci[1])}" for x, point in steps)]
+        bottom = [f"0,{axis.at(-1)}", *(f"{x},{axis.at(point.ci[0])}" for x, point in steps)]
+        plots.append(Evidence(choice, axis, " ".join(line), " ".join(top + bottom[::-1])))
+    return plots

@@ -1,0 +1,187 @@
+"""Ranks the candidates of a summary, each with its standing and what it costs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from pytest_shiftedx.records.decision import CandidateResult, Decision, EvidencePoint, Status
+from pytest_shiftedx.records.manifest import Manifest
+from pytest_shiftedx.records.runs import Run
+from pytest_shiftedx.records.summary import ArmSummary, Comparison, Drift, Interval, Summary
+from pytest_shiftedx.report.tables import Tone, marked_name
+from pytest_shiftedx.report.verdicts import STANDING_TONES
+from pytest_shiftedx.text import shared_start
+
+# From the best to the worst.
+_STATUSES: dict[Status, tuple[str, Tone]] = {
+    "cleared": ("may ship", "good"),
+    "undecided": ("may not ship yet", "warn"),
+    "untested": ("not tested", ""),
+    "rejected": ("may not ship", "bad"),
+    "failed": ("failed to run", "bad"),
+}
+_ORDERS = {"size": "the smallest", "speed": "the fastest", "order": "the one named"}
+LONGEST_UNSHORTENED = 12
+
+
+@dataclass
+class Choice:
+    """A candidate, as one line of the ranked table."""
+
+    name: str
+    title: str
+    """The name, with what a reader must know before trusting its figures."""
+    standing: str
+    tone: Tone
+    reasons: list[str]
+    comparison: Comparison | None
+    pairs: int
+    delta: float | None
+    ci: Interval | None
+    size_bytes: int | None
+    speed_ratio: float | None
+    kl: float | None
+    path: list[EvidencePoint]
+    recovery: float | None = None
+    rank: int = 0
+
+    @property
+    def may_ship(self) -> bool:
+        return self.tone == "good"
+
+    @property
+    def has_regressed(self) -> bool:
+        return self.comparison is not None and self.comparison.verdict == "regressed"
+
+
+@dataclass
+class Ranking:
+    choices: list[Choice]
+    baselines: list[str]
+    baseline_size: int | None
+    margin: float
+    order: str
+    """How the choices are ranked, in words."""
+    pick: Choice | None
+    short_names: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def cases_differ(self) -> bool:
+        return _cases_differ(self.choices)
+
+
+def rank(summary: Summary, runs: Sequence[Run]) -> Ranking:
+    """As for the gates, a variant's comparison with its parent counts only if no baseline was named."""
+    comparisons = [each for each in summary.comparisons if each.named_baseline] or summary.comparisons
+    if summary.decision:
+        ranking = _as_decided(summary.decision, comparisons)
+    else:
+        ranking = _by_standing(summary, comparisons, runs)
+    for place, choice in enumerate(ranking.choices, 1):
+        choice.rank = place
+    names = [*(arm.name for arm in summary.arms), *ranking.baselines, *(c.name for c in ranking.choices)]
+    ranking.short_names = shortened(list(dict.fromkeys(names)))
+    return ranking
+
+
+def _as_decided(decision: Decision, comparisons: list[Comparison]) -> Ranking:
+    compared = {each.candidate: each for each in comparisons}
+
+    def place(result: CandidateResult) -> tuple[bool, int, float]:
+        loss = -(result.delta or 0) if result.status == "rejected" else 0
+        return result.label != decision.pick, list(_STATUSES).index(result.status), loss
+
+    choices = [
+        Choice(
+            result.label,
+            result.label,
+            *_STATUSES[result.status],
+            reasons=[result.explanation] if result.explanation else result.reasons,
+            comparison=compared.get(result.label),
+            pairs=result.pairs,
+            delta=result.delta,
+            ci=result.ci,
+            size_bytes=result.size_bytes,
+            speed_ratio=result.speed_ratio,
+            kl=result.kl,
+            path=result.path,
+            recovery=result.recovery,
+        )
+        for result in sorted(decision.candidates, key=place)
+    ]
+    order = f"by standing, then {_ORDERS[decision.prefer]} first, and the rejected by their loss"
+    pick = next((choice for choice in choices if choice.name == decision.pick), None)
+    size = decision.baseline_result.size_bytes
+    return Ranking(choices, [decision.baseline], size, decision.margin, order, pick)
+
+
+def _by_standing(summary: Summary, comparisons: list[Comparison], runs: Sequence[Run]) -> Ranking:
+    choices = [_choice(each, summary.arm(each.candidate), runs) for each in comparisons]
+    # Changes over different cases cannot be ranked against each other, and drift can.
+    by_drift = all(choice.kl is not None for choice in choices) and (
+        _cases_differ(choices) or all(choice.delta is None for choice in choices)
+    )
+    sizes = {choice.size_bytes for choice in choices if choice.may_ship}
+    by_size = len(sizes) > 1 and None not in sizes
+
+    def place(choice: Choice) -> tuple[int, bool, float, float]:
+        size = (choice.size_bytes or 0) if by_size and choice.may_ship else 0
+        loss = (choice.kl or 0) if by_drift else 2 if choice.delta is None else -choice.delta
+        return ["good", "warn", "bad"].index(choice.tone), choice.has_regressed, size, loss
+
+    choices.sort(key=place)
+    order = "by standing, then by " + ("drift" if by_drift else "the change in score")
+    order += "; of those that may ship, the smallest is first" * by_size
+    baselines = list(dict.fromkeys(each.baseline for each in comparisons))
+    size = _size_of(summary.arm(baselines[0]), runs) if len(baselines) == 1 else None
+    pick = next((choice for choice in choices if choice.may_ship), None)
+    return Ranking(choices, baselines, size, summary.limits.margin, order, pick)
+
+
+def _choice(comparison: Comparison, arm: ArmSummary, runs: Sequence[Run]) -> Choice:
+    drift = drift_of(comparison)
+    return Choice(
+        arm.name,
+        marked_name(arm),
+        comparison.standing,
+        STANDING_TONES[comparison.promotable],
+        reasons=comparison.reasons,
+        comparison=comparison,
+        pairs=comparison.pairs,
+        delta=comparison.delta,
+        ci=comparison.ci,
+        size_bytes=_size_of(arm, runs),
+        speed_ratio=comparison.speed_ratio,
+        kl=drift.kl if drift else None,
+        path=comparison.sequential.path if comparison.sequential else [],
+    )
+
+
+def _cases_differ(choices: list[Choice]) -> bool:
+    return len({choice.pairs for choice in choices if choice.delta is not None}) > 1
+
+
+def drift_of(comparison: Comparison) -> Drift | None:
+    return next((lane.drift for lane in comparison.lanes.values() if lane.drift), None)
+
+
+def manifests_of(arm: ArmSummary, runs: Sequence[Run]) -> list[Manifest]:
+    return [run.manifest for run in runs if run.manifest and run.manifest.run_id in arm.run_ids]
+
+
+def _size_of(arm: ArmSummary, runs: Sequence[Run]) -> int | None:
+    """Some servers describe their weights with a size."""
+    sizes = (re.search(r" (\d{1,15}) bytes$", each.server.weights or "") for each in manifests_of(arm, runs))
+    return next((int(size[1]) for size in sizes if size), None)
+
+
+def shortened(names: list[str]) -> dict[str, str]:
+    """Return each name without the words that all of them start or end with."""
+    if len(names) < 2 or max(map(len, names)) <= LONGEST_UNSHORTENED:
+        return {name: name for name in names}
+    words = [re.split(r"(?<=[-/ ])|(?=\.gguf$)", name) for name in names]
+    start = min(shared_start(*words), min(map(len, words)) - 1)
+    rests = [each[start:] for each in words]
+    end = min(shared_start(*(rest[::-1] for rest in rests)), min(map(len, rests)) - 1)
+    short = ("".join(rest[: len(rest) - end]).rstrip("-/ ") for rest in rests)
+    return {name: each or name for name, each in zip(names, short, strict=True)}

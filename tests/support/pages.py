@@ -1,0 +1,48 @@
+"""Pages to test: made from runs, and from a decision such as `compare` records."""
+
+from pytest_shiftedx.analysis.sequential import evidence_path
+from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.records.decision import CandidateResult, Decision, DeploymentResult
+from pytest_shiftedx.report.html import render_html
+from tests.support.records import make_run, summary_of
+
+HOSTILE = "</pre></script><!--<img src=x onerror=alert(1)>\"'\u202e"
+
+
+def page_of(*runs, **options):
+    return render_html(summary_of(*runs, **options), runs, standalone_hooks())
+
+
+def decided_page(prefix="", **decision):
+    """Q8 is the pick. Q2 was rejected, Q4 is undecided, and F16 was not needed."""
+    letters = {"BF16": "P" * 100, "Q2": "WWWP" * 3, "Q4": "PPPPPPPPPW" * 4, "Q8": "P" * 100}
+    runs = [make_run(prefix + label, quality=each.ljust(100, ".")) for label, each in letters.items()]
+
+    def result(label, status, size):
+        path = evidence_path([-float(letter == "W") for letter in letters.get(label, "")])
+        figures = path[-1].model_dump() | {"path": path} if path else {}
+        return CandidateResult(label=prefix + label, status=status, size_bytes=size * 10**6, **figures)
+
+    summary = summary_of(*runs, baseline=f"{prefix}BF16")
+    wanted = [
+        ("Q2", "rejected", 180),
+        ("Q4", "undecided", 240),
+        ("Q8", "cleared", 380),
+        ("F16", "untested", 700),
+    ]
+    defaults = {
+        "baseline": f"{prefix}BF16",
+        "baseline_result": DeploymentResult(label=f"{prefix}BF16", size_bytes=710 * 10**6),
+        "candidates": [result(*each) for each in wanted],
+        "pick": f"{prefix}Q8",
+        "prefer": "size",
+        "answer": "Ship Q8, the smallest that is cleared.",
+        "advice": ["Q4 could still be cleared."],
+        "next": "shiftedx-bench compare BF16.gguf Q4.gguf --budget 30m",
+        "mix": [
+            {"lane": "quality", "family": "sums", "share": 1, "pilot_passed": 3, "pilot_asked": 4},
+            {"lane": "quality", "family": "proofs", "pilot_asked": 4, "left_out": "too hard"},
+        ],
+    }
+    summary.decision = Decision(**defaults | decision)
+    return render_html(summary, runs, standalone_hooks())
