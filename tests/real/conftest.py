@@ -15,6 +15,7 @@ from tests.real.conversion import write_gguf
 from tests.support.fixtures import Finished
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TOOL_MODEL = "ibm-granite/granite-4.0-350m"
 
 
 def program(name):
@@ -24,22 +25,20 @@ def program(name):
 
 
 @pytest.fixture(scope="session")
-def checkpoint():
-    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.safetensors"], ignore_patterns=["*/*"]))
-
-
-@pytest.fixture(scope="session")
-def quant(checkpoint, tmp_path_factory):
-    """Return the GGUF file of a quantisation, made at first use."""
+def quant(tmp_path_factory):
+    """Return the GGUF file of a model's quantisation, made at first use."""
     folder = tmp_path_factory.mktemp("gguf")
-    write_gguf(checkpoint, folder / "F16.gguf")
 
-    def quant(name):
-        path = folder / f"{name}.gguf"
-        if not path.exists():
-            subprocess.run(
-                [program("llama-quantize"), folder / "F16.gguf", path, name], check=True, capture_output=True
-            )
+    def quant(name, model=MODEL):
+        path = folder / f"{model.partition('/')[2]}-{name}.gguf"
+        if path.exists():
+            return path
+        if name == "F16":
+            wanted = ["*.json", "*.safetensors", "*.jinja"]
+            write_gguf(Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns=["*/*"])), path)
+        else:
+            command = [program("llama-quantize"), quant("F16", model), path, name]
+            subprocess.run(command, check=True, capture_output=True)
         return path
 
     return quant
@@ -49,8 +48,8 @@ def quant(checkpoint, tmp_path_factory):
 def llama(quant):
     """Return the option that starts llama-server."""
 
-    def llama(name="Q8_0", extra=""):
-        command = f"{program('llama-server')} -m {quant(name)} --alias smollm2 -c 4608 -np 1 {extra}"
+    def llama(name="Q8_0", extra="", model=MODEL):
+        command = f"{program('llama-server')} -m {quant(name, model)} --alias demo -c 4608 -np 1 {extra}"
         return f"--shiftedx-serve={command} --host 127.0.0.1 --port {{port}}"
 
     return llama

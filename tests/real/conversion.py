@@ -1,4 +1,4 @@
-"""Converts a SmolLM2 checkpoint to an F16 GGUF file, for llama-server and Ollama."""
+"""Converts a SmolLM2 or dense Granite 4 checkpoint to an F16 GGUF file, for llama-server and Ollama."""
 
 import json
 
@@ -11,12 +11,17 @@ def write_gguf(checkpoint, target):
         json.loads((checkpoint / f"{name}.json").read_text())
         for name in ("config", "tokenizer", "tokenizer_config")
     )
-    writer = gguf.GGUFWriter(target, "llama")
+    is_granite = config["model_type"] == "granitemoehybrid"
+    if is_granite:
+        chat["chat_template"] = (checkpoint / "chat_template.jinja").read_text()
+    writer = gguf.GGUFWriter(target, "granite" if is_granite else "llama")
     describe_model(writer, config)
-    describe_tokenizer(writer, tokenizer, chat)
+    if is_granite:
+        describe_granite_scales(writer, config)
+    describe_tokenizer(writer, tokenizer, chat, "dbrx" if is_granite else "smollm")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    for name, tensor in load_file(checkpoint / "model.safetensors").items():
+    for name, tensor in llama_tensors(load_file(checkpoint / "model.safetensors")):
         if count := heads.get(name.split(".")[-2]):
             # Rotary embeddings pair the two halves of a head here, and neighbouring rows in llama.cpp.
             tensor = tensor.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
@@ -26,6 +31,23 @@ def write_gguf(checkpoint, target):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+
+
+def llama_tensors(tensors):
+    """Yield the tensors under Llama's names. Granite keeps the gate and up projections in one."""
+    for name, tensor in tensors.items():
+        if "shared_mlp.input_linear" in name:
+            for part, half in zip(("gate_proj", "up_proj"), tensor.chunk(2), strict=True):
+                yield name.replace("shared_mlp.input_linear", f"mlp.{part}"), half
+        else:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor
+
+
+def describe_granite_scales(writer, config):
+    writer.add_attention_scale(config["attention_multiplier"])
+    writer.add_embedding_scale(config["embedding_multiplier"])
+    writer.add_residual_scale(config["residual_multiplier"])
+    writer.add_logit_scale(config["logits_scaling"])
 
 
 def describe_model(writer, config):
@@ -45,16 +67,17 @@ def describe_model(writer, config):
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
 
 
-def describe_tokenizer(writer, tokenizer, chat):
-    ids = tokenizer["model"]["vocab"]
+def describe_tokenizer(writer, tokenizer, chat, splitter):
+    ids = tokenizer["model"]["vocab"] | {added["content"]: added["id"] for added in tokenizer["added_tokens"]}
     types = [gguf.TokenType.NORMAL] * len(ids)
     for added in tokenizer["added_tokens"]:
-        types[added["id"]] = gguf.TokenType.CONTROL
+        types[added["id"]] = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(splitter)
     writer.add_token_list(sorted(ids, key=ids.get))
     writer.add_token_types(types)
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    merges = tokenizer["model"]["merges"]
+    writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
     writer.add_bos_token_id(ids[chat["bos_token"]])
     writer.add_eos_token_id(ids[chat["eos_token"]])
     writer.add_add_bos_token(False)

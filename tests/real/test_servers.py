@@ -1,11 +1,10 @@
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from pytest_shiftedx.endpoint.launch import LaunchedServer
-from tests.real.conftest import MODEL, program
+from tests.real.conftest import MODEL, TOOL_MODEL, program
 
 FAMILIES = ["single-fact", "multi-key", "latest-value", "multi-hop", "aggregation", "non-literal"]
 
@@ -72,16 +71,18 @@ def test_ollama_is_caught_truncating(real_run, small_ollama):
     assert [violation["rule"] for violation in finished.summary["violations"]] == ["silent-truncation"]
 
 
-def test_tools_reach_the_model_only_with_a_template_for_them(real_run, llama):
-    def rules(finished):
-        return {violation["rule"] for violation in finished.summary["violations"]}
+def test_a_template_without_tools_is_caught_dropping_them(real_run, llama):
+    dropped = real_run(llama(), lanes={"tools": {"count": 1}})
+    assert dropped.status == 10
+    assert [violation["rule"] for violation in dropped.summary["violations"]] == ["tools-dropped"]
 
-    dropped = real_run(llama(), lanes={"tools": {"count": 1}}, output="own")
-    assert (dropped.status, rules(dropped)) == (10, {"tools-dropped"})
-    template = Path(__file__).with_name("tools-with-example.jinja")
-    kept = real_run(llama(extra=f"--jinja --chat-template-file {template}"), lanes={"tools": {"count": 1}})
-    assert kept.manifest["probes"]["tools"]["answer"] == "yes"
-    assert rules(kept) <= {"zero-tool-calls"}
+
+def test_a_model_that_calls_tools_passes_the_tools_lane(real_run, llama):
+    options = llama(model=TOOL_MODEL), "--shiftedx-request=max_tokens=96"
+    finished = real_run(*options, lanes={"tools": {"count": 5}})
+    assert (finished.status, finished.summary["violations"]) == (0, [])
+    passed = [row for row in finished.rows if row["outcome"] == "pass" and row["response"]["tool_calls"]]
+    assert passed, [(row["case_id"], row["reason"]) for row in finished.rows]
 
 
 def drift_of(finished):
