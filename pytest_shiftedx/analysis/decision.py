@@ -165,7 +165,11 @@ def _status(
             losses = [each.text for each in comparison.obstacles if each.kind in LOSSES - {"regressed"}]
             limits = [each.text for each in comparison.obstacles if each.kind == "limit"]
             lost = comparison.sequential and comparison.sequential.status == "rejected"
-            causes = [f"it lost more than {margin}"] if lost else [*losses, *(each.message for each in own)]
+            causes = (
+                [f"a loss is shown, and its estimate is past the margin of {margin}"]
+                if lost
+                else [*losses, *(each.message for each in own)]
+            )
             causes += [comparison.explanation] if comparison.verdict == "regressed" else limits
             return "rejected", causes[0], list(dict.fromkeys([*causes, *losses]))
     if contender.failure:

@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from pytest_shiftedx.records.decision import EvidencePoint, SequentialResult
 
-# Shared equally among the candidates of one comparison.
-CLEAR_ALPHA = 0.05
+# Shared equally among the candidates of one comparison. The bound is nearly tight, so it is kept under 5%.
+CLEAR_ALPHA = 0.045
 # Under 5%, since a candidate's other checks can reject it too.
 REJECT_ALPHA = 0.04
 # The best stake is near 1 for arms that hardly differ, and falls as more cases flip both ways.

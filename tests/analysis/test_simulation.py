@@ -1,10 +1,14 @@
 from statistics import median
 
+import numpy as np
 import pytest
 from scipy import stats
 
+from pytest_shiftedx.analysis.promotion import failing
 from pytest_shiftedx.analysis.verdict import EARLY_STOP_ALPHA, LANES_ALPHA, POOLED_ALPHA, PairedTest
+from pytest_shiftedx.records.row import Telemetry
 from tests.analysis.test_statistics import flips
+from tests.support.records import make_rows, run_of, summary_of
 from tests.support.simulation import QUANT_GATE, TABLE, Scenario, coin, sampled, simulate
 
 
@@ -55,3 +59,39 @@ def test_a_large_loss_stops_a_run_early_and_the_stopped_run_is_regressed():
     assert len(stops) == 200
     assert shares["regressed"] == 1
     assert median(stops) < 80
+
+
+def equal_arms(generator, lanes, flip_rate, group_size, request):
+    """Two runs of one model. Cases of a group share their luck, and a missed tools case makes no call."""
+    runs = []
+    hard = {lane: generator.random(count // group_size) < 0.3 for lane, count in lanes.items()}
+    for label in ("parent", "q4"):
+        rows = []
+        for lane in lanes:
+            missed = np.repeat(hard[lane] ^ (generator.random(len(hard[lane])) < flip_rate), group_size)
+            for number, row in enumerate(make_rows(["PW"[int(each)] for each in missed], lane, label=label)):
+                row.family, row.group = f"f{number % 3}", str(number // group_size)
+                row.metadata["needs_call"] = lane == "tools"
+                row.telemetry = Telemetry(tool_call_messages=int(row.passed))
+                rows.append(row)
+        runs.append(run_of(rows, request=request))
+    return runs
+
+
+@pytest.mark.parametrize(
+    ("lanes", "flip_rate", "group_size", "temperature"),
+    [
+        ({"context": 15, "quality": 10, "tools": 6, "vision": 4}, 0.05, 1, 0),
+        ({"context": 15, "quality": 10, "tools": 6, "vision": 4}, 0.5, 1, 1),
+        ({"context": 96}, 0.2, 16, 0),
+    ],
+    ids=["greedy", "sampled", "correlated"],
+)
+def test_all_the_rules_together_seldom_fail_equal_arms(lanes, flip_rate, group_size, temperature):
+    generator, failures = np.random.default_rng(2), 0
+    for _ in range(200):
+        runs = equal_arms(generator, lanes, flip_rate, group_size, {"temperature": temperature})
+        [found] = summary_of(*runs, baseline="parent").comparisons
+        failures += bool(failing(found, "significant"))
+        assert found.verdict != "regressed" or failing(found, "significant")
+    assert failures <= 10

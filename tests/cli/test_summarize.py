@@ -1,6 +1,9 @@
 import json
+import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -122,3 +125,15 @@ def test_a_summary_without_a_comparison_needs_no_numpy(folder):
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert (done.returncode, "quality" in done.stdout) == (0, True)
+
+
+def test_the_manuals_ci_step_writes_the_job_page_when_the_gate_fails(folder):
+    save_run(make_run(quality="P" * 9), folder / "results" / "parent")
+    save_run(make_run("q4", quality="W" * 9, baseline_run_id="run-parent"), folder / "results" / "candidate")
+    pages = "".join(path.read_text() for path in (Path(__file__).parents[2] / "docs").rglob("*.md"))
+    [step] = [block for block in re.findall(r"```sh\n(.*?)```", pages, re.DOTALL) if "STEP_SUMMARY" in block]
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-ec", step], env=os.environ | {"PATH": path, "GITHUB_STEP_SUMMARY": "page.md"}
+    )
+    assert (done.returncode, "May not ship" in (folder / "page.md").read_text()) == (1, True)

@@ -45,6 +45,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("-m", type=Path)
     parser.add_argument("--port", type=int)
+    parser.add_argument("-c")
     parser.add_argument("-ctk", default="f16")
     args, _ = parser.parse_known_args()
     behaviour = json.loads(args.m.read_bytes().partition(b"behaviour ")[2].partition(b"\n")[0])
