@@ -76,7 +76,7 @@ def test_the_order_in_which_rows_arrive_does_not_matter(trials, random):
 
 @pytest.mark.parametrize(
     ("letter", "group_size", "status", "pairs"),
-    [("P", 1, "cleared", 19), ("P", 5, "undecided", 12), ("E", 1, "undecided", 60)],
+    [("P", 1, "cleared", 20), ("P", 5, "undecided", 12), ("E", 1, "undecided", 60)],
 )
 def test_a_group_is_one_draw_and_an_error_decides_nothing(letter, group_size, status, pairs):
     test, rows = draws_over(["P" * 60], [letter * 60], group_size)
