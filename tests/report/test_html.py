@@ -14,7 +14,7 @@ from pytest_shiftedx.records.recording import Recording
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.report.html import render_scorecard_html
 from pytest_shiftedx.report.page import cases
-from pytest_shiftedx.report.page.ranking import shortened
+from pytest_shiftedx.report.page.plots import shortened
 from tests.support.pages import HOSTILE, decided_page, page_of
 from tests.support.records import make_run
 from tests.support.reports import full_run
@@ -103,6 +103,23 @@ def test_without_a_decision_the_next_command_names_the_candidates_that_have_not_
     page = page_of(quant("f16", "P" * 20), quant("q2", "W" * 20), quant("q8", "P" * 20), baseline="f16")
     assert answer_of(page).startswith("No candidate may ship yet Keep f16 for now: q8 comes closest, but ")
     assert "shiftedx-bench compare f16=f16.gguf q8=q8.gguf '--cases=my cases.csv' Copy" in answer_of(page)
+
+
+def test_a_real_loss_within_the_margin_is_not_called_hopeless():
+    def advice(lost):
+        return answer_of(
+            page_of(
+                make_run("a", quality="P" * 400),
+                make_run("b", quality=("W" * lost).ljust(400, "P")),
+                baseline="a",
+            )
+        )
+
+    assert re.search(
+        "although the change over all cases is within 5 points.*This asks cases until", advice(8)
+    )
+    assert "Keep a: the verdict is regressed. " in advice(80)
+    assert "More cases would not help." in advice(80)
 
 
 def test_changes_over_different_cases_are_said_to_be():

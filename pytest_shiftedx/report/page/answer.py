@@ -74,21 +74,27 @@ def _figures(choice: Choice, ranking: Ranking) -> list[Figure]:
 
 
 def _next_step(summary: Summary, ranking: Ranking, runs: Sequence[Run]) -> tuple[list[str], str | None]:
-    """Return the advice, and a `compare` command for the candidates that have not regressed."""
+    """Return the advice, and a `compare` command for the candidates that it could still clear."""
     comparisons = [choice.comparison for choice in ranking.choices if choice.comparison]
-    hopeful = [each for each in comparisons if each.verdict != "regressed"]
+    hopeful = [each for each in comparisons if each.verdict != "regressed" or _lost_little(each)]
     baseline = comparisons[0].baseline
     if not hopeful:
         advice = f"More cases would not help. Try a candidate that is closer to {baseline}:"
         return [advice], _compare(summary, runs, baseline, [])
     advice_for_best = list(_advice(hopeful[0]))
-    unsettled = [each.candidate for each in hopeful if each.verdict == "inconclusive"]
+    unsettled = [each.candidate for each in hopeful if each.verdict != "non-inferior"]
     if not unsettled or len(ranking.baselines) > 1:
         return advice_for_best, None
     if summary.arm(baseline).run_ids == summary.arm(unsettled[0]).run_ids:
         return [*advice_for_best, "Give the variant file to `shiftedx-bench compare --variants`."], None
     how = "This asks cases until each candidate is cleared or rejected:"
     return [*advice_for_best, how], _compare(summary, runs, baseline, unsettled)
+
+
+def _lost_little(comparison: Comparison) -> bool:
+    """Any real loss is a regression on a fixed workload. A sequential test allows one within the margin."""
+    is_only_fault = [each.kind for each in comparison.obstacles] == ["regressed"]
+    return is_only_fault and not comparison.sequential and (comparison.delta or -1) > -comparison.margin
 
 
 def _advice(comparison: Comparison) -> Iterator[str]:
@@ -139,13 +145,13 @@ def _deployment(manifest: Manifest) -> str | None:
 def _without_comparison(summary: Summary, runs: Sequence[Run]) -> Answer:
     sentence = "Nothing was compared, so these scores do not say what may ship."
     if len(summary.arms) > 1:
-        advice = "Give `shiftedx-bench summarize` the arm that you trust as its --baseline."
+        advice = "Give `shiftedx-bench summarize` the arm that you trust as its `--baseline`."
         return Answer("No decision", "", sentence, advice=[advice])
     figures = [
         Figure(n.percent(lane.accuracy), name, f"{lane.passed:,} of {lane.graded:,} passed")
         for name, _, lane in by_lane(summary)
         if lane.accuracy is not None
     ]
-    advice = "Name this run with --shiftedx-baseline when you test the next deployment, or compare the two:"
+    advice = "Name this run with `--shiftedx-baseline` when you test the next deployment, or compare the two:"
     command = _compare(summary, runs, summary.arms[0].name, []) if summary.arms else None
     return Answer("No decision", "", sentence, figures[:MOST_FIGURES], [advice], command)

@@ -88,7 +88,7 @@ def list_cases(summary: Summary, ranking: Ranking, runs: Sequence[Run], hooks: H
     arms = [name for name in ranked if name in names]
     cases = _cases(summary, runs)
     _classify(cases, summary)
-    writer = _Writer(summary, arms, runs, _questions(cases, runs, hooks))
+    writer = _Writer(summary, arms, runs, _questions(runs, hooks))
     entries, counts = [], {arm: Counter[str]() for arm in arms}
     for key, case in sorted(cases.items(), key=lambda item: _place(item[1])):
         for arm, kinds in case.kinds.items():
@@ -98,14 +98,15 @@ def list_cases(summary: Summary, ranking: Ranking, runs: Sequence[Run], hooks: H
     baselines = {each.candidate: arms.index(each.baseline) for each in reversed(summary.comparisons)}
     data = {
         "kinds": KINDS,
-        "arms": [
-            {"name": visible(arm), "short": visible(ranking.short_names[arm]), "baseline": baselines.get(arm)}
-            for arm in arms
-        ],
+        "arms": [{"name": visible(arm), "baseline": baselines.get(arm)} for arm in arms],
         "cases": entries,
         "texts": list(writer.texts),
     }
     return CaseList(len(cases), len(entries), writer.without_text, counts, data)
+
+
+def _key(row: Row) -> Key:
+    return row.lane, row.case_id, row.case_hash
 
 
 def _cases(summary: Summary, runs: Sequence[Run]) -> dict[Key, _Case]:
@@ -113,7 +114,7 @@ def _cases(summary: Summary, runs: Sequence[Run]) -> dict[Key, _Case]:
     cases: dict[Key, _Case] = {}
     for row in (row for run in runs for row in run.standing_rows()):
         if arm := arms.get((row.run_id, row.label, row.variant)):
-            if (key := (row.lane, row.case_id, row.case_hash)) not in cases:
+            if (key := _key(row)) not in cases:
                 cases[key] = _Case(row)
             cases[key].rows.setdefault(arm, []).append(row)
     return cases
@@ -152,16 +153,15 @@ def _place(case: _Case) -> tuple[int, bool]:
     return KINDS.index(case.overall[0]), not (case.first.critical and case.overall[0] == "regressed")
 
 
-def _questions(cases: dict[Key, _Case], runs: Sequence[Run], hooks: HookRelay) -> dict[Key, str]:
+def _questions(runs: Sequence[Run], hooks: HookRelay) -> dict[Key, str]:
     """Make the cases again. Arms share most of theirs, so the longest run usually gives all."""
-    questions = {
-        key: str(told) for key, case in cases.items() if (told := case.first.metadata.get("question"))
-    }
+    told = (row for run in runs for row in run.rows if row.metadata.get("question"))
+    questions = {_key(row): str(row.metadata["question"]) for row in told}
     tried = set(questions)
     for run in sorted(
         runs, key=lambda run: (not (run.files and run.files.workload.exists()), -len(run.rows))
     ):
-        wanted = {(row.lane, row.case_id, row.case_hash) for row in run.rows} - tried
+        wanted = set(map(_key, run.rows)) - tried
         if wanted and run.manifest:
             with suppress(InputError):  # a damaged workload file must not cost the page
                 made = stored_cases(run, hooks, {lane for lane, _, _ in wanted})

@@ -16,6 +16,7 @@ from pytest_shiftedx.report.tables import Line, Table, labelled, marked_name, su
 from pytest_shiftedx.text import listed
 
 Terms = dict[str, str]
+_IN_SURFACE = ("surface", "backend")
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,6 @@ def _run_terms(manifest: Manifest, variant: Variant) -> Terms:
         "Started": manifest.started_at.strftime("%Y-%m-%d %H:%M %Z") if manifest.started_at else "",
         "Run": manifest.run_id,
     }
-
-
-_IN_SURFACE = ("surface", "backend")
 
 
 def _files(arm: ArmSummary, decision: Decision | None) -> Terms:

@@ -1,13 +1,17 @@
 """What each candidate broke: the families that lost most, and drift by kind of text."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from pytest_shiftedx.analysis.forced_drift import HIGHEST_KL
 from pytest_shiftedx.records.summary import Comparison, Drift, WorstPosition
 from pytest_shiftedx.report.page.cases import link
 from pytest_shiftedx.report.page.ranking import Choice, Ranking, drift_of
 
 MOST_FAMILIES = 5
+# Where the axis of drift starts.
+LEAST_KL = 1e-4
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class KindDrift:
     name: str
     kl: float
     share: float
-    """Of the candidate's largest."""
+    """Of a logarithmic axis that is the same for every candidate."""
     link: str
 
 
@@ -72,7 +76,6 @@ def _families(comparison: Comparison) -> Iterator[FamilyLoss]:
 def _kinds(comparison: Comparison) -> Iterator[KindDrift]:
     for name, lane in comparison.lanes.items():
         kinds = lane.drift.kinds.items() if lane.drift else ()
-        measured = {kind: each.kl for kind, each in kinds if each.kl is not None}
-        for kind, kl in measured.items():
-            cases = link(arm=comparison.candidate, lane=name, family=kind)
-            yield KindDrift(kind, kl, kl and kl / max(measured.values()), cases)
+        for kind, kl in ((kind, each.kl) for kind, each in kinds if each.kl is not None):
+            share = math.log(max(kl / LEAST_KL, 1), HIGHEST_KL / LEAST_KL)
+            yield KindDrift(kind, kl, share, link(arm=comparison.candidate, lane=name, family=kind))

@@ -4,11 +4,12 @@ Across, a place is a percentage of the plot's width. Down, it is in pixels, so t
 """
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from pytest_shiftedx.report.page.ranking import Choice, Ranking
-from pytest_shiftedx.text import excerpt
+from pytest_shiftedx.text import excerpt, shared_start
 
 # Labels are placed for a phone, and so have room on anything wider.
 NARROWEST = 300
@@ -92,15 +93,27 @@ def trade_off(ranking: Ranking) -> TradeOff | None:
     ends = [end for choice in choices for end in (choice.delta or 0, *(choice.ci or ()))]
     axis = ChangeAxis.holding(ends, ranking.margin, 280 if len(choices) > 1 else 170)
     baseline = ranking.baselines[0] if len(ranking.baselines) == 1 else "baseline"
+    names = shortened([*dict.fromkeys([*(choice.name for choice in choices), baseline])])
     points = []
     for choice, value in zip([*choices, None], values, strict=True):
         if value is not None:
-            name = choice.name if choice else baseline
-            short = excerpt(ranking.short_names.get(name, name), LONGEST_LABEL)
+            short = excerpt(names[choice.name if choice else baseline], LONGEST_LABEL)
             points.append(Point(at(value), axis.at((choice.delta or 0) if choice else 0), short, choice))
     _place_labels(points)
     ticks = [(at(value), written(value)) for value in _round_values(least, most)] if written else []
     return TradeOff(across, ticks, axis, points)
+
+
+def shortened(names: list[str]) -> dict[str, str]:
+    """Return each name without the words that all of them start or end with."""
+    if len(names) < 2 or max(map(len, names)) <= LONGEST_LABEL:
+        return {name: name for name in names}
+    words = [re.split(r"(?<=[-/ ])|(?=\.gguf$)", name) for name in names]
+    start = min(shared_start(*words), min(map(len, words)) - 1)
+    rests = [each[start:] for each in words]
+    end = min(shared_start(*(rest[::-1] for rest in rests)), min(map(len, rests)) - 1)
+    short = ("".join(rest[: len(rest) - end]).rstrip("-/ ") for rest in rests)
+    return {name: each or name for name, each in zip(names, short, strict=True)}
 
 
 def _costs(

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pytest_shiftedx.records.decision import CandidateResult, Decision, EvidencePoint, Status
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.runs import Run
-from pytest_shiftedx.records.summary import ArmSummary, Comparison, Drift, Interval, Summary
+from pytest_shiftedx.records.summary import ArmSummary, Comparison, Drift, Interval, Obstacle, Summary
 from pytest_shiftedx.report.tables import Tone, marked_name
 from pytest_shiftedx.report.verdicts import STANDING_TONES
-from pytest_shiftedx.text import shared_start
 
 # From the best to the worst.
 _STATUSES: dict[Status, tuple[str, Tone]] = {
@@ -21,7 +20,6 @@ _STATUSES: dict[Status, tuple[str, Tone]] = {
     "failed": ("failed to run", "bad"),
 }
 _ORDERS = {"size": "the smallest", "speed": "the fastest", "order": "the one named"}
-LONGEST_UNSHORTENED = 12
 
 
 @dataclass
@@ -63,7 +61,6 @@ class Ranking:
     order: str
     """How the choices are ranked, in words."""
     pick: Choice | None
-    short_names: dict[str, str] = field(default_factory=dict)
 
     @property
     def cases_differ(self) -> bool:
@@ -79,8 +76,6 @@ def rank(summary: Summary, runs: Sequence[Run]) -> Ranking:
         ranking = _by_standing(summary, comparisons, runs)
     for place, choice in enumerate(ranking.choices, 1):
         choice.rank = place
-    names = [*(arm.name for arm in summary.arms), *ranking.baselines, *(c.name for c in ranking.choices)]
-    ranking.short_names = shortened(list(dict.fromkeys(names)))
     return ranking
 
 
@@ -145,7 +140,7 @@ def _choice(comparison: Comparison, arm: ArmSummary, runs: Sequence[Run]) -> Cho
         marked_name(arm),
         comparison.standing,
         STANDING_TONES[comparison.promotable],
-        reasons=comparison.reasons,
+        reasons=[_reason(each, comparison) for each in comparison.obstacles],
         comparison=comparison,
         pairs=comparison.pairs,
         delta=comparison.delta,
@@ -155,6 +150,18 @@ def _choice(comparison: Comparison, arm: ArmSummary, runs: Sequence[Run]) -> Cho
         kl=drift.kl if drift else None,
         path=comparison.sequential.path if comparison.sequential else [],
     )
+
+
+def _reason(obstacle: Obstacle, comparison: Comparison) -> str:
+    """Where the reason is only a verdict's name, say what that means here."""
+    margin = f"{comparison.margin * 100:g} points"
+    if obstacle.kind == "regressed" and comparison.ci and comparison.ci[0] > -comparison.margin:
+        return f"{obstacle.text}, although the change over all cases is within {margin}"
+    if obstacle.kind != "inconclusive":
+        return obstacle.text
+    if comparison.delta is not None:
+        return f"a loss of {margin} is not ruled out"
+    return "no score was compared" + (", and drift alone clears no candidate" if drift_of(comparison) else "")
 
 
 def _cases_differ(choices: list[Choice]) -> bool:
@@ -173,15 +180,3 @@ def _size_of(arm: ArmSummary, runs: Sequence[Run]) -> int | None:
     """Some servers describe their weights with a size."""
     sizes = (re.search(r" (\d{1,15}) bytes$", each.server.weights or "") for each in manifests_of(arm, runs))
     return next((int(size[1]) for size in sizes if size), None)
-
-
-def shortened(names: list[str]) -> dict[str, str]:
-    """Return each name without the words that all of them start or end with."""
-    if len(names) < 2 or max(map(len, names)) <= LONGEST_UNSHORTENED:
-        return {name: name for name in names}
-    words = [re.split(r"(?<=[-/ ])|(?=\.gguf$)", name) for name in names]
-    start = min(shared_start(*words), min(map(len, words)) - 1)
-    rests = [each[start:] for each in words]
-    end = min(shared_start(*(rest[::-1] for rest in rests)), min(map(len, rests)) - 1)
-    short = ("".join(rest[: len(rest) - end]).rstrip("-/ ") for rest in rests)
-    return {name: each or name for name, each in zip(names, short, strict=True)}

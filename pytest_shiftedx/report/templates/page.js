@@ -116,9 +116,9 @@ function caseList({ kinds, arms, cases, texts }) {
   const kindsOf = (entry) => (arm < 0 ? entry.kinds : entry.byArm[arm]);
 
   function result(entry, at) {
-    const found = entry.byArm[at];
-    const mark = make("i", found ? `is-${found.at(-1)}` : "");
-    mark.title = `${arms[at].name}: ${found?.at(-1) ?? "not asked"}`;
+    const outcome = entry.byArm[at]?.find((kind) => kind !== "regressed" && kind !== "improved");
+    const mark = make("i", outcome && `is-${outcome}`);
+    mark.title = `${arms[at].name}: ${outcome ?? "not asked"}`;
     return mark;
   }
 
