@@ -41,6 +41,7 @@ def test_no_shipped_case_matches_another_lane(pytester, folder, lane):
         "agentic": {"set": "expanded"},
         "drift": {},
         "boundary": {},
+        "recall": {"documents": 1},
         **quiz(1),
     }
     (folder / "all.json").write_text(json.dumps({"lanes": lanes}))
