@@ -11,11 +11,16 @@ from pytest_shiftedx.records.study import Contender, Study
 from pytest_shiftedx.records.summary import Comparison, Summary, Violation
 from pytest_shiftedx.text import listed
 
+COPY = "it is a copy of the baseline's file, served in the same way"
+
 
 def decide(study: Study, summary: Summary, runs: Mapping[str, Run], pilot: Sequence[Row]) -> Decision:
     """`runs` has each deployment's run by its label, and `pilot` the baseline's other rows."""
     comparisons = {summary.arm(each.candidate).label: each for each in summary.comparisons}
-    results = [_candidate(each, comparisons.get(each.label), summary, runs) for each in study.candidates]
+    results = [
+        _candidate(each, study.baseline, comparisons.get(each.label), summary, runs)
+        for each in study.candidates
+    ]
     pick = next((each for each in results if each.status == "cleared"), None)
     baseline = study.baseline
     decision = Decision(
@@ -49,6 +54,8 @@ def can_go_on(
     result: CandidateResult, comparison: Comparison | None, baseline: Contender, runs: Mapping[str, Run]
 ) -> bool:
     """Whether asking more could change a candidate's status."""
+    if result.explanation == COPY:
+        return False
     if result.status != "undecided" or not (comparison and comparison.sequential):
         return result.status in ("untested", "failed") or (
             result.status == "undecided" and not result.reasons
@@ -125,9 +132,15 @@ def _deployment(
 
 
 def _candidate(
-    contender: Contender, comparison: Comparison | None, summary: Summary, runs: Mapping[str, Run]
+    contender: Contender,
+    baseline: Contender,
+    comparison: Comparison | None,
+    summary: Summary,
+    runs: Mapping[str, Run],
 ) -> CandidateResult:
     status, explanation, reasons = _status(contender, comparison, summary)
+    if contender.is_copy_of(baseline):
+        status, explanation, reasons = "undecided", COPY, [COPY]
     result = CandidateResult(
         **dict(_deployment(contender, summary, runs)), status=status, explanation=explanation, reasons=reasons
     )
@@ -219,7 +232,13 @@ def _advice(
         if each.status == "failed":
             yield f"Mend {each.label}. Its logs are in the folder of that name."
         test = comparisons[each.label].sequential if each.label in comparisons else None
-        if each.status == "undecided" and each not in unfinished and test and test.status == "undecided":
+        if (
+            each.status == "undecided"
+            and each not in unfinished
+            and each.explanation != COPY
+            and test
+            and test.status == "undecided"
+        ):
             yield (
                 f"The cases ran out before {each.label} was decided. "
                 "Add cases, or choose a wider --margin with a new --output."

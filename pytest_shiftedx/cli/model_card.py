@@ -15,7 +15,7 @@ from pytest_shiftedx.records.runs import load_runs
 from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.report.card.block import marker_problem, render_block, with_block
 from pytest_shiftedx.report.card.checks import FLAGS, PROVENANCE, problems
-from pytest_shiftedx.report.card.evidence import Claims, Evidence, WindowStatus, gather
+from pytest_shiftedx.report.card.evidence import CardRuns, Claims, WindowStatus, gather
 from pytest_shiftedx.text import printable
 
 
@@ -97,7 +97,7 @@ def _claims(args: argparse.Namespace) -> Claims:
     return Claims(args.variant, args.profile, declared, args.max_window_status)
 
 
-def _status(evidence: Evidence) -> ExitStatus:
+def _status(evidence: CardRuns) -> ExitStatus:
     if evidence.main.violations or evidence.window.violations:
         return ExitStatus.VIOLATION
     has_errors = any(row.outcome == "error" for row in evidence.main.arm.all_rows)

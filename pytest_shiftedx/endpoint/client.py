@@ -77,6 +77,7 @@ class Key:
             )
         if not (self._value.isascii() and self._value.isprintable()):
             raise InputError(f"the key in {variable} holds a character that an HTTP header cannot carry")
+        self._variable = variable
         escaped = json.dumps(self._value)[1:-1]
         self._spellings = dict.fromkeys(
             [escaped.replace("/", "\\/"), escaped, self._value] if variable else []
@@ -90,6 +91,16 @@ class Key:
         if 0 < len(self._value) < SHORTEST_SECRET:
             return re.sub(rf"(?<!\w){re.escape(self._value)}(?!\w)", REDACTED, text)
         return self.redact_output(text)
+
+    def in_command(self, command: str) -> str:
+        """Return a shell command with the key's variable wherever it spells the key."""
+        variable = f"${{{self._variable}}}"
+
+        def replaced(piece: re.Match[str]) -> str:
+            is_quoted = piece[0].startswith("'")
+            return self.redact(piece[0]).replace(REDACTED, f"'{variable}'" if is_quoted else variable)
+
+        return re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|[^'"]+""", replaced, command)
 
     def redact_output(self, text: str) -> str:
         """Redact text that will be graded or parsed."""

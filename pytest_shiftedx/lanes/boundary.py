@@ -25,7 +25,7 @@ REPLY_ROOM = 2048
 REQUEST = {"max_tokens": 8}
 
 
-class Settings(Record):
+class BoundarySettings(Record):
     include_positive: bool = False
     """Also send the longest usable prompt, which must be accepted."""
 
@@ -84,7 +84,7 @@ class BoundaryCase(Case):
         )
 
 
-def make_cases(settings: Settings, seed: int) -> Iterator[BoundaryCase]:
+def make_cases(settings: BoundarySettings, seed: int) -> Iterator[BoundaryCase]:
     # The prompt that may bring the server down goes last.
     if settings.include_positive:
         yield BoundaryCase(id="inside-window", family="must-accept", past=False, seed=seed)
@@ -92,5 +92,11 @@ def make_cases(settings: Settings, seed: int) -> Iterator[BoundaryCase]:
 
 
 LANE = Lane(
-    "boundary", Settings, make_cases, needs_tokenizer=True, in_verdict=False, generated=True, request=REQUEST
+    "boundary",
+    BoundarySettings,
+    make_cases,
+    needs_tokenizer=True,
+    in_verdict=False,
+    generated=True,
+    request=REQUEST,
 )

@@ -19,7 +19,7 @@ from pytest_shiftedx.records.summary import LaneFigures
 if TYPE_CHECKING:
     from pytest_shiftedx.sandbox import Sandbox
 
-Settings = TypeVar("Settings", bound=BaseModel)
+SettingsT = TypeVar("SettingsT", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -110,13 +110,13 @@ def prefill_tokens(cases: Iterable[Case]) -> list[int]:
 
 
 @dataclass(frozen=True)
-class Lane(Generic[Settings]):
+class Lane(Generic[SettingsT]):
     """A kind of case, scored apart from the others. Its test function takes the argument `NAME_case`."""
 
     name: str
-    settings: type[Settings]
+    settings: type[SettingsT]
     """Validates the lane's section of a workload."""
-    cases: Callable[[Settings, int], Iterable[Case]]
+    cases: Callable[[SettingsT, int], Iterable[Case]]
     """Makes the cases from the settings and the workload's seed, quickly and with no I/O."""
     module: Path | None = None
     """The file with the test function. The built-in lanes have theirs in `cases/`."""

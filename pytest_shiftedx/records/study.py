@@ -42,6 +42,20 @@ class Contender(Record):
     def size_bytes(self) -> int | None:
         return sum(file.size for file in self.files) or None
 
+    def is_copy_of(self, other: "Contender") -> bool:
+        """Whether the two differ only in where their files lie."""
+        terms = [
+            (
+                [file.sha256 for file in each.files],
+                str(each.command).replace(str(each.files[0].path), ""),
+                each.variant,
+                each.declared,
+            )
+            for each in (self, other)
+            if each.files and each.files[0].sha256
+        ]
+        return len(terms) == 2 and terms[0] == terms[1]
+
     @property
     def can_answer(self) -> bool:
         """False for a stored run that stands in as a baseline."""

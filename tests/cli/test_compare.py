@@ -231,3 +231,19 @@ def test_a_folder_is_not_mixed_with_another_study_or_another_file(bench, folder)
     write_model(folder / "b.gguf", wrong=0)
     status, output = bench("compare", *models, *OWN)
     assert (status, "has changed" in output) == (4, True)
+
+
+def test_a_copy_of_the_baseline_is_not_cleared(bench, folder):
+    assert bench("compare", write_model(folder / "a.gguf"), write_model(folder / "b.gguf"), *OWN)[0] == 1
+    assert (decision(folder)["next"], "a copy" in decision(folder)["candidates"][0]["explanation"]) == (
+        None,
+        True,
+    )
+
+
+def test_a_key_in_the_servers_arguments_reaches_no_file_or_message(bench, folder, monkeypatch):
+    monkeypatch.setenv("KEY", key := "sk-0123456789abcdef")
+    serve = f"--serve=echo 'key {key}' \"{key}\" {key} | tee seen; exit 1 # {{model}} {{port}}"
+    status, output = bench("compare", "a/b", "c/d", serve, "--api-key-env=KEY", *OWN)
+    assert (status, (folder / "seen").read_text()) == (11, f"key {key} {key} {key}\n")
+    assert key not in output + "".join(path.read_text() for path in (folder / "out").rglob("*.*"))

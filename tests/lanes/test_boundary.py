@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from pytest_shiftedx.lanes.boundary import LANE, Settings
+from pytest_shiftedx.lanes.boundary import LANE, BoundarySettings
 from tests.support.server import FakeServer
 from tests.support.tokenizers import counter, saved_tokenizer
 
@@ -71,7 +71,7 @@ def result_in(folder):
 
 
 def test_the_cases_are_frozen():
-    hashes = {case.id: case.hash[:16] for case in LANE.cases(Settings(include_positive=True), 2105)}
+    hashes = {case.id: case.hash[:16] for case in LANE.cases(BoundarySettings(include_positive=True), 2105)}
     assert hashes == {"inside-window": "6af21c5a93e1dfad", "past-window": "a7f0009d864f2680"}
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from pytest_shiftedx.cli.compare.arguments import DEFAULT_POOL, Request
+from pytest_shiftedx.cli.compare.arguments import DEFAULT_POOL, StudyRequest
 from pytest_shiftedx.cli.compare.progress import INTERRUPTED, TerminalFront
 from pytest_shiftedx.cli.front import add_run_options
 from pytest_shiftedx.cli.outputs import print_summary
@@ -106,7 +106,7 @@ def _workers(text: str) -> int:
 
 def run(args: argparse.Namespace) -> int:
     started, hooks = time.monotonic(), standalone_hooks()
-    request = Request(args, hooks)
+    request = StudyRequest(args, hooks)
     study, folder = request.study, request.folder
     if args.card:
         _check_card(args.card, study)

@@ -36,7 +36,7 @@ DEFAULT_POOL = "verdict-v2"
 _FREE = ("timeout", "api_key_env", "allow_unisolated", "limit", "tokenizer", "cases")
 
 
-class Request:
+class StudyRequest:
     """What one command asks for: the study, its folder and the config that the test draws from."""
 
     def __init__(self, args: argparse.Namespace, hooks: HookRelay) -> None:
@@ -46,7 +46,8 @@ class Request:
         self._source: StudyFolder | None = None
         options = self._options()
         declared = make_settings({"declare": self._declarations()}).declare
-        reader = DeploymentReader(args.serve, args.server_args or "", args.workers, args.model, declared)
+        key = Key(args.api_key_env)
+        reader = DeploymentReader(args.serve, args.server_args or "", args.workers, args.model, declared, key)
         baseline, *candidates = self._contenders(reader, options)
         if reader.is_unreadable(baseline):
             raise InputError(f"{baseline.files[0].path}: is not a GGUF file, or its header is damaged")
@@ -80,7 +81,7 @@ class Request:
         self.folder = StudyFolder(
             from_home(args.output or f"results/compare-{baseline.label}-{identity[:8]}")
         )
-        self.study.command = shlex.join(["shiftedx-bench", *args.arguments])
+        self.study.command = key.in_command(shlex.join(["shiftedx-bench", *args.arguments]))
 
     def _options(self) -> dict[str, Any]:
         args = self._args
@@ -176,7 +177,6 @@ class Request:
         """Find what the runs themselves would refuse, while no model is loaded."""
         study, hooks = self.study, self._hooks
         settings = make_settings(study.options | {"baseline": "-"})
-        Key(settings.api_key_env)
         if settings.dialect:
             find_dialect(settings.dialect, hooks)
         plan = Plan(

@@ -28,7 +28,7 @@ class _Part(Record):
     model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True, str_max_length=1 << 24)
 
 
-class Call(_Part):
+class LoggedCall(_Part):
     pass
 
 
@@ -44,7 +44,7 @@ class ToolResult(_Part):
 
 class Message(ToolResult):
     role: Literal["system", "user", "assistant", "tool"]
-    tool_calls: list[Call] | None = None
+    tool_calls: list[LoggedCall] | None = None
     tool_messages: list[ToolResult] | None = None
     timestamp: datetime | None = None
     usage: Usage | None = None
@@ -53,7 +53,7 @@ class Message(ToolResult):
 class Tick(_Part):
     """A voice run has these in place of messages."""
 
-    agent_tool_calls: list[Call] = []
+    agent_tool_calls: list[LoggedCall] = []
     agent_tool_results: list[ToolResult] = []
 
 

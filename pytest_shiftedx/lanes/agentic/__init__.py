@@ -30,13 +30,13 @@ _EXPANDED = {
 }
 
 
-class Settings(Record):
+class AgenticSettings(Record):
     set: AgenticSet = "core"
     repeats: int = Field(default=1, ge=1, le=100)
     """How many cases to make of each scenario, each with its own details."""
 
 
-def cases(settings: Settings, seed: int) -> Iterator[AgenticCase]:
+def cases(settings: AgenticSettings, seed: int) -> Iterator[AgenticCase]:
     for repeat in range(1, settings.repeats + 1):
         if settings.set == "repo":
             for repository in REPOSITORIES:
@@ -56,7 +56,7 @@ def _id(prefix: str, scenario: Callable[..., object], repeat: int) -> str:
 
 LANE = Lane(
     "agentic",
-    Settings,
+    AgenticSettings,
     cases,
     title="Agentic",
     expects_tool_calls=True,

@@ -4,13 +4,13 @@ from pytest_shiftedx.lanes.answers import GRADER_VERSION
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.context.case import ContextCase
 from pytest_shiftedx.lanes.context.figures import context_figures
-from pytest_shiftedx.lanes.context.settings import Settings, make_cases
+from pytest_shiftedx.lanes.context.settings import ContextSettings, make_cases
 
-__all__ = ["LANE", "ContextCase", "Settings"]
+__all__ = ["LANE", "ContextCase", "ContextSettings"]
 
 LANE = Lane(
     "context",
-    Settings,
+    ContextSettings,
     make_cases,
     title="Long context",
     needs_tokenizer=True,

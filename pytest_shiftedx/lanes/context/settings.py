@@ -91,7 +91,7 @@ class Documents(Record):
         )
 
 
-class Settings(Record):
+class ContextSettings(Record):
     """The `context` section of a workload."""
 
     cases: list[Single] = []
@@ -118,13 +118,13 @@ class Settings(Record):
         return self
 
 
-def make_cases(settings: Settings, seed: int) -> list[ContextCase]:
+def make_cases(settings: ContextSettings, seed: int) -> list[ContextCase]:
     """Return the cases shortest first, so that a run meets its faults while they are cheap."""
     cases = [*_shared_cases(settings, seed), *_single_cases(settings, seed)]
     return sorted(cases, key=lambda case: case.length)
 
 
-def _shared_cases(settings: Settings, seed: int) -> Iterator[SharedCase]:
+def _shared_cases(settings: ContextSettings, seed: int) -> Iterator[SharedCase]:
     critical, numbers = set(settings.critical), Counter[int]()
     for each in settings.documents:
         for length, _ in product(each.lengths, range(each.count)):
@@ -147,7 +147,7 @@ def _shared_cases(settings: Settings, seed: int) -> Iterator[SharedCase]:
                 )
 
 
-def _single_cases(settings: Settings, seed: int) -> Iterator[ContextCase]:
+def _single_cases(settings: ContextSettings, seed: int) -> Iterator[ContextCase]:
     grids = [*(single.as_grid() for single in settings.cases), *settings.grids]
     cells = [cell for grid in grids for cell in product(*grid.axes())]
     critical = set(settings.critical)

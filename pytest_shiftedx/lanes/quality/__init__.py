@@ -75,7 +75,7 @@ def make_cases(settings: QualitySettings, seed: int) -> Iterator[QualityCase]:
         )
 
 
-class Settings(RootModel[QualitySettings | QualityPool]):
+class QualitySection(RootModel[QualitySettings | QualityPool]):
     """The lane's section of a workload. Only the pool's has a `revision`."""
 
     @model_validator(mode="before")
@@ -84,9 +84,9 @@ class Settings(RootModel[QualitySettings | QualityPool]):
         return (QualityPool if "revision" in section else QualitySettings).model_validate(section)
 
 
-def _cases(settings: Settings, seed: int) -> Iterator[QualityCase]:
+def _cases(settings: QualitySection, seed: int) -> Iterator[QualityCase]:
     chosen = settings.root
     return pool_cases(chosen, seed) if isinstance(chosen, QualityPool) else make_cases(chosen, seed)
 
 
-LANE = Lane("quality", Settings, _cases, title="Quality", generated=True, grader_version=GRADER_VERSION)
+LANE = Lane("quality", QualitySection, _cases, title="Quality", generated=True, grader_version=GRADER_VERSION)

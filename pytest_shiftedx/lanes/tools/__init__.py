@@ -52,7 +52,7 @@ def make_cases(settings: ToolsSettings, seed: int) -> Iterator[ToolsCase]:
         )
 
 
-class Settings(RootModel[ToolsSettings | ToolsPool]):
+class ToolsSection(RootModel[ToolsSettings | ToolsPool]):
     """The lane's section of a workload. Only the pool's has a `revision`."""
 
     @model_validator(mode="before")
@@ -61,14 +61,14 @@ class Settings(RootModel[ToolsSettings | ToolsPool]):
         return (ToolsPool if "revision" in section else ToolsSettings).model_validate(section)
 
 
-def _cases(settings: Settings, seed: int) -> Iterator[ToolsCase]:
+def _cases(settings: ToolsSection, seed: int) -> Iterator[ToolsCase]:
     chosen = settings.root
     return pool_cases(chosen, seed) if isinstance(chosen, ToolsPool) else make_cases(chosen, seed)
 
 
 LANE = Lane(
     "tools",
-    Settings,
+    ToolsSection,
     _cases,
     title="Tool calling",
     expects_tool_calls=True,

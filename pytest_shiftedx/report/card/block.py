@@ -8,7 +8,7 @@ from pytest_shiftedx.records.manifest import Declaration, Manifest
 from pytest_shiftedx.records.summary import LaneSummary
 from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.report.card.checks import WINDOW_CONDITIONS, lanes_on_card
-from pytest_shiftedx.report.card.evidence import MAX_WINDOW, Claims, Evidence, Tested
+from pytest_shiftedx.report.card.evidence import MAX_WINDOW, CardRuns, Claims, Tested
 from pytest_shiftedx.report.markdown import escape, pipe_table
 from pytest_shiftedx.report.public import values
 from pytest_shiftedx.report.run_details import settings, thinking
@@ -25,7 +25,7 @@ CAVEAT = (
 )
 
 
-def render_block(evidence: Evidence, claims: Claims) -> str:
+def render_block(evidence: CardRuns, claims: Claims) -> str:
     tested = evidence.main
     shown = [lane for lane in lanes_on_card(tested, claims) if tested.scores.lanes[lane].graded]
     lanes = [lane for lane in dict.fromkeys([*CARD_LANES, *shown]) if lane in shown]
@@ -63,7 +63,7 @@ def _harness(lane: LaneSummary) -> str:
     return f"model and harness together{written}"
 
 
-def _terms(evidence: Evidence, claims: Claims, lanes: list[str]) -> Iterator[tuple[str, str]]:
+def _terms(evidence: CardRuns, claims: Claims, lanes: list[str]) -> Iterator[tuple[str, str]]:
     tested = evidence.main
     arm = tested.arm
 
@@ -126,7 +126,7 @@ def budget_of(tokens: object) -> str:
     return f"{tokens:,} tokens a reply" if isinstance(tokens, int) else "the server's own"
 
 
-def _window(evidence: Evidence, claims: Claims) -> str:
+def _window(evidence: CardRuns, claims: Claims) -> str:
     status, tested = claims.window_status or evidence.window_status, evidence.window
     if status == "not-run":
         return "not-run; no claim is made at this length"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pytest_shiftedx.records.manifest import Declaration, Manifest
 from pytest_shiftedx.records.row import SETTLED
 from pytest_shiftedx.report import numbers as n
-from pytest_shiftedx.report.card.evidence import MAX_WINDOW, Claims, Evidence, Tested
+from pytest_shiftedx.report.card.evidence import MAX_WINDOW, CardRuns, Claims, Tested
 from pytest_shiftedx.report.leaks import find_leaks
 from pytest_shiftedx.report.public.values import REPOSITORY
 from pytest_shiftedx.text import excerpt, listed
@@ -26,7 +26,7 @@ WINDOW_CONDITIONS: tuple[Declaration, ...] = ("host_memory", "runtime_features",
 PRINTED: tuple[Declaration, ...] = (*FLAGS, "quant", "surface", "backend", "runtime_commit")
 
 
-def problems(evidence: Evidence, claims: Claims) -> Iterator[str]:
+def problems(evidence: CardRuns, claims: Claims) -> Iterator[str]:
     main, sentinel = evidence.main, evidence.sentinel
     yield from _form(claims)
     yield from _runs(main)
@@ -136,7 +136,7 @@ def _leaks(tested: Tested, claims: Claims, keys: Iterable[Declaration]) -> Itera
             yield f"the {key} cannot go on a public card; it holds: {min(leaks)[1]}"
 
 
-def _window(evidence: Evidence, claims: Claims) -> Iterator[str]:
+def _window(evidence: CardRuns, claims: Claims) -> Iterator[str]:
     """Check the window claim. A host that crashes leaves no row, so host-limited needs none."""
     found, claimed, tested = evidence.window_status, claims.window_status, evidence.window
     if evidence.sentinel and not tested.window_rows:

@@ -48,7 +48,7 @@ class Tested:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class CardRuns:
     main: Tested
     sentinel: Tested | None
     """A separate run at the maximum window. It is in no score, and may have another KV cache."""
@@ -65,14 +65,14 @@ class Evidence:
         return "passed" if outcomes == {"pass"} else "host-limited" if "error" in outcomes else "failed"
 
 
-def gather(runs: Sequence[Run], window_runs: Sequence[Run], claims: Claims, hooks: HookRelay) -> Evidence:
+def gather(runs: Sequence[Run], window_runs: Sequence[Run], claims: Claims, hooks: HookRelay) -> CardRuns:
     """A sentinel's run may also lie among `runs`."""
     main = [run for run in runs if not _is_sentinel(run)]
     if not main:
         raise InputError("--run-dir: holds only the maximum-window sentinel; give that as --max-window-run")
     sentinels = window_runs or [run for run in runs if _is_sentinel(run)]
     tested = _tested(main, claims.variant, claims, hooks)
-    return Evidence(tested, _tested(sentinels, None, claims, hooks) if sentinels else None)
+    return CardRuns(tested, _tested(sentinels, None, claims, hooks) if sentinels else None)
 
 
 def recorded(arm: Arm, key: Declaration) -> list[str]:

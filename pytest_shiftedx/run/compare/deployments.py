@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import AliasChoices, Field
 
-from pytest_shiftedx.endpoint.client import Client
+from pytest_shiftedx.endpoint.client import Client, Key
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.entries import Filled, Text, column_key, is_table, read_objects
@@ -49,6 +49,7 @@ class DeploymentReader:
     model: str | None
     """The id to ask a server for, where a URL does not say."""
     declared: Mapping[Any, str]
+    key: Key
     notes: list[str] = field(default_factory=list)
     _headers: dict[str, gguf_files.Header] = field(default_factory=dict)
 
@@ -103,7 +104,7 @@ class DeploymentReader:
                 self.notes.append(f"{path.name} is no model, and is left out.")
                 return None
             source = str(paths[0] if is_gguf else path.absolute()) if path.exists() else what
-            command = self._command(source, serve, arguments, header)
+            command = self.key.in_command(self._command(source, serve, arguments, header))
             name = _name_of(gguf_files.stem(path), header) if is_gguf else short_name(what)
             files = [
                 WeightsFile(path=each, size=each.stat().st_size, modified_ns=each.stat().st_mtime_ns)

@@ -16,12 +16,12 @@ from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.decision import answered_draws, can_go_on
 from pytest_shiftedx.analysis.sequential import next_block
-from pytest_shiftedx.endpoint.client import Client
+from pytest_shiftedx.endpoint.client import Client, Key
 from pytest_shiftedx.endpoint.discovery import discover
 from pytest_shiftedx.errors import EndpointError, ExitStatus, InputError
 from pytest_shiftedx.lanes.pool import pool_levels
 from pytest_shiftedx.records.decision import CandidateResult
-from pytest_shiftedx.records.files import explained, write_record
+from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Contender, Study
@@ -65,6 +65,7 @@ class Procedure:
     def __init__(self, study: Study, folder: StudyFolder, front: Front, hooks: HookRelay) -> None:
         self.study, self.folder, self.front, self.hooks = study, folder, front, hooks
         self._planned: set[tuple[str, str]] = set()
+        self._key = Key(str(study.options.get("api_key_env") or "") or None)
         self._server = ExitStack()
         self._serving: tuple[str, str] | None = None
         """The command and the URL of the server that is running."""
@@ -310,12 +311,18 @@ class Procedure:
         log = self.folder.run_folder(contender.label) / "server.log"
         with explained(log, "written"):
             log.parent.mkdir(parents=True, exist_ok=True)
+        self._server.callback(self._redact, log)
         try:
             server = self._server.enter_context(start_server(contender.command, log))
         except EndpointError as error:
             self._fault(contender, str(error))
         self._serving = contender.command, server.url
         return server.url
+
+    def _redact(self, log: Path) -> None:
+        """A server may print the key that it was started with."""
+        if self._key.headers and log.exists():
+            write_text(log, self._key.redact(read_bytes(log).decode(errors="replace")))
 
     def _stop_server(self) -> None:
         self._serving = None
@@ -332,7 +339,9 @@ class Procedure:
 
     def _fault(self, contender: Contender, cause: str, refused: bool = False) -> NoReturn:
         self._stop_server()
-        setattr(contender, "refusal" if refused else "failure", cause or "it did not answer")
+        setattr(
+            contender, "refusal" if refused else "failure", self._key.redact(cause) or "it did not answer"
+        )
         self.folder.save(self.study)
         raise DeploymentFault
 
