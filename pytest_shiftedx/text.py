@@ -16,6 +16,14 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
+def visible(text: str) -> str:
+    """Return `text` for a page: lines and tabs are kept, and other control characters become escapes."""
+    if text.isprintable():
+        return text
+    lines = text.replace("\r\n", "\n").split("\n")
+    return "\n".join("\t".join(map(printable, line.split("\t"))) for line in lines)
+
+
 def excerpt(text: str, limit: int = 200) -> str:
     return printable(text if len(text) <= limit else text[: limit - 1] + "…")
 

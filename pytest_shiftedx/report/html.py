@@ -21,10 +21,11 @@ from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report import costs, differences, drift, numbers, scores, verdicts
 from pytest_shiftedx.report.page import coverage, plots
 from pytest_shiftedx.report.page.answer import answer_of
-from pytest_shiftedx.report.page.cases import link, list_cases, visible
+from pytest_shiftedx.report.page.cases import link, list_cases
 from pytest_shiftedx.report.page.losses import losses_of
 from pytest_shiftedx.report.page.ranking import Ranking, rank
 from pytest_shiftedx.report.tables import Table, marked_name, surface_of
+from pytest_shiftedx.text import visible
 
 if TYPE_CHECKING:
     from pytest_shiftedx.records.recording import Scorecard
@@ -63,8 +64,9 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
         }
     else:
         sections = figures | trust | cases
-    # A comparison's gates repeat its decision. Without one, a failed gate is the news.
-    failed = [] if ranking.choices else [gate for gate in verdicts.gates(summary) if gate.tone == "bad"]
+    # A failed gate is news only if no candidate's standing accounts for it.
+    is_news = all(choice.may_ship for choice in ranking.choices) and not summary.decision
+    failed = [gate for gate in verdicts.gates(summary) if is_news and gate.tone == "bad"]
     return _page(
         _title(summary, ranking),
         sections,
@@ -85,11 +87,10 @@ def _figures(summary: Summary) -> Sections:
         if lane.calibration
     ]
     by_lane = tables(scores.score_tables, scores.agentic_tables, scores.figure_tables, scores.trial_tables)
-    families = [
-        ("families", ("Scores by family", parts)) for parts in [tables(scores.family_tables)] if parts
-    ]
+    families = tables(scores.family_tables)
+    by_lane += [("folded.html", ("families", ("Scores by family", families)))] * bool(families)
     return {
-        "scores": ("Scores", by_lane + [("folded.html", each) for each in families]),
+        "scores": ("Scores", by_lane),
         "differences": ("Differences", tables(differences.delta_tables, differences.speed_tables)),
         "drift": ("Drift", tables(drift.drift_tables)),
         "context": ("Context", tables(scores.context_tables)),

@@ -116,10 +116,16 @@ def test_a_real_loss_within_the_margin_is_not_called_hopeless():
         )
 
     assert re.search(
-        "although the change over all cases is within 5 points.*This asks cases until", advice(8)
+        "although the change over all cases is within 5 points.*This command asks cases until", advice(8)
     )
     assert "Keep a: the verdict is regressed. " in advice(80)
     assert "More cases would not help." in advice(80)
+
+
+def test_a_gate_that_fails_a_candidate_which_may_ship_is_not_hidden():
+    runs = make_run("a", quality="P" * 99), make_run("b", quality="W" + "P" * 98)
+    text = text_of(page_of(*runs, baseline="a", margin=0.1, gate="zero-regression"))
+    assert re.search("b may ship .* gate failed zero-regression .* What does each choice cost", text)
 
 
 def test_changes_over_different_cases_are_said_to_be():

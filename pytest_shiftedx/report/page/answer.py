@@ -87,7 +87,7 @@ def _next_step(summary: Summary, ranking: Ranking, runs: Sequence[Run]) -> tuple
         return advice_for_best, None
     if summary.arm(baseline).run_ids == summary.arm(unsettled[0]).run_ids:
         return [*advice_for_best, "Give the variant file to `shiftedx-bench compare --variants`."], None
-    how = "This asks cases until each candidate is cleared or rejected:"
+    how = "This command asks cases until each candidate is cleared or rejected:"
     return [*advice_for_best, how], _compare(summary, runs, baseline, unsettled)
 
 
