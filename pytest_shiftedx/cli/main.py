@@ -14,26 +14,35 @@ from pytest_shiftedx.importers import IMPORTERS
 from pytest_shiftedx.text import printable, printable_lines
 
 # Each module has configure(parser) and run(args) -> exit status. Its docstring is the command's help.
-COMMANDS = {
-    "compare": ("compare", "say which deployment to ship"),
-    "doctor": ("doctor", "check what a server really does, before a long run"),
-    "plan-context": ("plan_context", "show a workload's context cases, without a server"),
-    "run-quant-gate": ("runners", "run the quick gate over all five lanes"),
-    "run-context": ("runners", "run the context lane"),
-    "run-suite": ("runners", "run one lane"),
-    "probe-boundary": ("probe_boundary", "check that input past the context window is refused"),
-    "summarize": ("summarize", "score runs, and compare them with a baseline"),
-    "show": ("show", "print one case's question, reply and grade"),
-    "regrade": ("regrade", "grade a run's stored replies again, without the model"),
-    "summarize-agentic": ("summarize_agentic", "summarise repeated agentic trials by family"),
-    **{f"import-{name}": ("import_results", summary) for name, (_, summary) in IMPORTERS.items()},
-    "record": ("record", "ask your own cases and write a portable recording"),
-    "scorecard": ("scorecard", "score a recording"),
-    "export-public-results": ("export_public", "write a ledger and manifest that are safe to publish"),
-    "validate-release": ("validate_release", "find secrets and local paths in a folder"),
-    "render-model-card": ("model_card", "write a run's scores into a model card"),
-    "make-holdout": ("make_holdout", "derive a workload with secret seeds"),
+GROUPS = {
+    "start here": {
+        "compare": ("compare", "say which deployment to ship"),
+        "doctor": ("doctor", "check what a server really does, before a long run"),
+        "show": ("show", "print one case's question, reply and grade"),
+        "summarize": ("summarize", "score runs, and compare them with a baseline"),
+    },
+    "run one workload": {
+        "run-quant-gate": ("runners", "run the quick gate over all five lanes"),
+        "run-context": ("runners", "run the context lane"),
+        "run-suite": ("runners", "run one lane"),
+        "plan-context": ("plan_context", "show a workload's context cases, without a server"),
+        "probe-boundary": ("probe_boundary", "check that input past the context window is refused"),
+    },
+    "work with stored results": {
+        "regrade": ("regrade", "grade a run's stored replies again, without the model"),
+        "summarize-agentic": ("summarize_agentic", "summarise repeated agentic trials by family"),
+        **{f"import-{name}": ("import_results", summary) for name, (_, summary) in IMPORTERS.items()},
+        "record": ("record", "ask your own cases and write a portable recording"),
+        "scorecard": ("scorecard", "score a recording"),
+    },
+    "publish": {
+        "render-model-card": ("model_card", "write a run's scores into a model card"),
+        "export-public-results": ("export_public", "write a ledger and manifest that are safe to publish"),
+        "validate-release": ("validate_release", "find secrets and local paths in a folder"),
+        "make-holdout": ("make_holdout", "derive a workload with secret seeds"),
+    },
 }
+COMMANDS = {name: command for group in GROUPS.values() for name, command in group.items()}
 INTERRUPTED = 2
 
 
@@ -42,17 +51,31 @@ class Parser(argparse.ArgumentParser):
         self.exit(ExitStatus.USAGE, f"{self.prog}: error: {printable(message)}\nSee '{self.prog} --help'.\n")
 
 
+def _overview() -> str:
+    lines = [
+        "Is this deployment as good as the one you trust, and how much faster is it?",
+        "",
+        "  shiftedx-bench compare model-BF16.gguf model-Q*.gguf",
+    ]
+    for title, group in GROUPS.items():
+        lines += ["", f"{title}:", *(f"  {name:<23}{summary}" for name, (_, summary) in group.items())]
+    return "\n".join(lines)
+
+
 def build_parser(arguments: Sequence[str]) -> Parser:
     parser = Parser(
         prog="shiftedx-bench",
-        description="Is this deployment as good as the one you trust, and how much faster is it?",
-        epilog="Exit status: 0 good, 1 a case or gate failed, 4 bad usage or input, "
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        description=_overview(),
+        epilog="Exit status: 0 good, 1 a case or gate failed, 4 bad usage or input,\n"
         "10 protocol violation, 11 incomplete.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, (module_name, summary) in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, allow_abbrev=False)
+    commands = parser.add_subparsers(
+        dest="command", metavar="COMMAND", required=True, help="one of the above; each has its own --help"
+    )
+    for name, (module_name, _) in COMMANDS.items():
+        command = commands.add_parser(name, allow_abbrev=False)
         if name in arguments[:1]:
             module = import_module(f"pytest_shiftedx.cli.{module_name}")
             command.description = module.__doc__

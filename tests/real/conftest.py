@@ -5,13 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from huggingface_hub import snapshot_download
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from tests.real.conversion import write_gguf
+from docs.examples.make_gguf import write_gguf
 from tests.support.fixtures import Finished
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -34,8 +32,7 @@ def quant(tmp_path_factory):
         if path.exists():
             return path
         if name == "F16":
-            wanted = ["*.json", "*.safetensors", "*.jinja"]
-            write_gguf(Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns=["*/*"])), path)
+            write_gguf(model, path)
         else:
             command = [program("llama-quantize"), quant("F16", model), path, name]
             subprocess.run(command, check=True, capture_output=True)

@@ -1,12 +1,23 @@
-"""Converts a SmolLM2 or dense Granite 4 checkpoint to an F16 GGUF file, for llama-server and Ollama."""
+"""Downloads a SmolLM2 or dense Granite 4 model, and writes it as an F16 GGUF file.
 
+python docs/examples/make_gguf.py ibm-granite/granite-4.0-350m granite-F16.gguf
+
+It needs no torch. For other models, use llama.cpp's convert_hf_to_gguf.py.
+"""
+
+import argparse
 import json
+from pathlib import Path
 
 import gguf
-from safetensors.torch import load_file
+import numpy as np
+from huggingface_hub import snapshot_download
+from safetensors import deserialize
 
 
-def write_gguf(checkpoint, target):
+def write_gguf(model, target):
+    wanted = ["*.json", "*.safetensors", "*.jinja"]
+    checkpoint = Path(snapshot_download(model, allow_patterns=wanted, ignore_patterns=["*/*"]))
     config, tokenizer, chat = (
         json.loads((checkpoint / f"{name}.json").read_text())
         for name in ("config", "tokenizer", "tokenizer_config")
@@ -21,11 +32,11 @@ def write_gguf(checkpoint, target):
     describe_tokenizer(writer, tokenizer, chat, "dbrx" if is_granite else "smollm")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    for name, tensor in llama_tensors(load_file(checkpoint / "model.safetensors")):
+    for name, tensor in llama_tensors(read_tensors(checkpoint / "model.safetensors")):
         if count := heads.get(name.split(".")[-2]):
             # Rotary embeddings pair the two halves of a head here, and neighbouring rows in llama.cpp.
-            tensor = tensor.unflatten(0, (count, 2, -1)).transpose(1, 2).flatten(0, 2)
-        array = (tensor.half() if tensor.ndim > 1 else tensor.float()).numpy()
+            tensor = tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+        array = tensor.astype(np.float16) if tensor.ndim > 1 else tensor
         writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), array)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -33,11 +44,19 @@ def write_gguf(checkpoint, target):
     writer.close()
 
 
+def read_tensors(path):
+    """Yield each tensor's name and its values as float32, of which bfloat16 is the upper half."""
+    for name, tensor in sorted(deserialize(path.read_bytes())):
+        assert tensor["dtype"] == "BF16", f"{name} is {tensor['dtype']}"
+        bits = np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16
+        yield name, bits.view(np.float32).reshape(tensor["shape"])
+
+
 def llama_tensors(tensors):
     """Yield the tensors under Llama's names. Granite keeps the gate and up projections in one."""
-    for name, tensor in tensors.items():
+    for name, tensor in tensors:
         if "shared_mlp.input_linear" in name:
-            for part, half in zip(("gate_proj", "up_proj"), tensor.chunk(2), strict=True):
+            for part, half in zip(("gate_proj", "up_proj"), np.split(tensor, 2), strict=True):
                 yield name.replace("shared_mlp.input_linear", f"mlp.{part}"), half
         else:
             yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor
@@ -82,3 +101,10 @@ def describe_tokenizer(writer, tokenizer, chat, splitter):
     writer.add_eos_token_id(ids[chat["eos_token"]])
     writer.add_add_bos_token(False)
     writer.add_chat_template(chat["chat_template"])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="the model's id on Hugging Face")
+    parser.add_argument("target", type=Path, help="the file to write")
+    write_gguf(**vars(parser.parse_args()))
