@@ -105,6 +105,13 @@ def test_urls_are_tried_in_order_and_a_finished_folder_is_a_later_baseline(bench
     assert len(numbers) == len(set(numbers)) > len(asked(servers[2]))
 
 
+def test_a_study_of_files_is_a_later_baseline(bench, folder):
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
+    assert bench("compare", *models, *OWN)[0] == 1
+    status, output = bench("compare", "out", write_model(folder / "c.gguf"), "--margin=0.2", "--output=next")
+    assert (status, "Ship c" in output) == (0, True), output
+
+
 def test_a_plain_run_is_a_baseline_that_is_not_asked_again(bench, serve, run, folder):
     run(serve(pupil()), "--shiftedx-cases=own.json", "--shiftedx-label=old")
     status, output = bench("compare", "run", f"new={serve(pupil()).url}", "--margin=0.2", "--output=out")

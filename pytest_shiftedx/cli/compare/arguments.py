@@ -49,7 +49,7 @@ class StudyRequest:
         key = Key(args.api_key_env)
         reader = DeploymentReader(args.serve, args.server_args or "", args.workers, args.model, declared, key)
         baseline, *candidates = self._contenders(reader, options)
-        if reader.is_unreadable(baseline):
+        if not self.stored and reader.is_unreadable(baseline):
             raise InputError(f"{baseline.files[0].path}: is not a GGUF file, or its header is damaged")
         reader.align_names(baseline, candidates)
         prefer = args.prefer or ("size" if all(each.size_bytes for each in candidates) else "order")
