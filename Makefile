@@ -33,7 +33,7 @@ bench: $(VENV)/.test .venv-peers/.ready
 
 generated: $(VENV)/.test
 	$(BIN)/python -m tests.support.schemas
-	$(BIN)/python -m tests.support.protocol_page > docs/protocol.md
+	$(BIN)/python -m tests.support.reference
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -27,7 +27,7 @@ class ExitStatus(IntEnum):
 
 
 class InputError(Exception):
-    """The message names the file or option, the place and the cause."""
+    """Bad usage or a bad input file. The message names the file or option, the place and the cause."""
 
     exit_status = ExitStatus.USAGE
 
@@ -47,17 +47,22 @@ class Ungraded(Exception):
 
 
 class Skipped(Ungraded):
-    pass
+    """The case cannot apply here, for the reason given."""
 
 
 class Invalid(Ungraded):
+    """A premise of the case did not hold, which breaks the protocol rule `rule`."""
+
     def __init__(self, rule: str, reason: str) -> None:
         super().__init__(reason)
         self.rule = rule
 
 
 class EndpointError(Ungraded):
-    """`status` is the HTTP status, or the code of an error sent under HTTP 200, where there was one."""
+    """The server failed, which makes the case an `error`.
+
+    `status` is the HTTP status, or the code of an error sent under HTTP 200, where there was one.
+    """
 
     def __init__(self, reason: str, status: int | None = None) -> None:
         super().__init__(reason)

@@ -38,6 +38,8 @@ class Listing:
 
 
 class Dialect:
+    """How one runtime is recognised, asked and read. This base speaks plain OpenAI."""
+
     name: ClassVar[str] = "openai"
     headers: ClassVar[dict[str, str]] = {}
     defaults: ClassVar[Fields] = PENALTIES_OFF

@@ -73,6 +73,8 @@ def _in_parts(message: Message) -> Message:
 
 
 class Tokenizer:
+    """Counts a prompt's tokens as the server will. Returned by the `shiftedx_tokenizer` fixture."""
+
     def __init__(self, source: str, pretrained: Any) -> None:
         self._source, self._pretrained = source, pretrained
         self._backend = pretrained.backend_tokenizer

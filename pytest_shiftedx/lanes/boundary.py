@@ -32,6 +32,8 @@ class BoundarySettings(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class BoundaryCase(Case):
+    """A prompt just past the context window, or just inside it."""
+
     past: bool
     seed: int
 

@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 
 class Dice:
-    """Built on `Random.random` alone, the one method whose sequence Python promises to keep."""
+    """Seeded random choices that are the same on every Python.
+
+    Built on `Random.random` alone, the one method whose sequence Python promises to keep.
+    """
 
     def __init__(self, *seed: int | str) -> None:
         self.fraction = random.Random(int(fingerprint(seed), 16)).random

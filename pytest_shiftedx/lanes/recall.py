@@ -40,6 +40,8 @@ class RecallSettings(Record):
 
 @dataclass(frozen=True, kw_only=True)
 class RecallCase(Case):
+    """A question about a long document of a rough length."""
+
     document: SharedDocument
     index: int
 

@@ -21,6 +21,8 @@ Words = Annotated[list[Word], Field(max_length=1000)]
 
 
 class RuleEntry(Record):
+    """A rule's wording and settings in a protocol."""
+
     description: str
     way_out: str
     in_force: bool = True

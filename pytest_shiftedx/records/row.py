@@ -82,6 +82,8 @@ class Telemetry(Record):
 
 
 class Row(Record):
+    """One attempt at one case, as a ledger holds it."""
+
     model_config = ConfigDict(extra="ignore")
 
     schema_version: Literal[1] = 1

@@ -59,6 +59,8 @@ class RunFiles:
 
 @dataclass(frozen=True)
 class Run:
+    """The rows and the manifest of one run."""
+
     rows: list[Row]
     """In the order written, retried ones included."""
     manifest: Manifest | None = None

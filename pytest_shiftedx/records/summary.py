@@ -32,6 +32,8 @@ Interval = tuple[float, float]
 
 
 class Violation(Record):
+    """A broken protocol rule, as a summary reports it."""
+
     rule: str
     message: str
     """The evidence and the way out."""
@@ -368,6 +370,8 @@ class GateResult(Record):
 
 
 class Summary(Record):
+    """The scores, comparisons and any decision, as `summary.json` holds them."""
+
     schema_version: Literal[1] = 1
     decision: Decision | None = None
     """Set in the summary of a `compare` folder."""

@@ -9,6 +9,8 @@ from pytest_shiftedx.records.workload import RequestFields
 
 
 class Variant(Record):
+    """One way to ask a server. Returned by the `shiftedx_variant` fixture."""
+
     name: Name = "default"
     request: RequestFields = {}
     """Request fields, such as MTPLX's `generation_mode` and `depth`."""

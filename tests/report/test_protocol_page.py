@@ -1,11 +1,9 @@
-"""The page follows the files, and its examples work through the plugin."""
+"""The examples of the page on the protocol work through the plugin."""
 
 import json
 import re
 from pathlib import Path
 
-from pytest_shiftedx.records.protocol import load_protocol
-from tests.support.protocol_page import render_protocol_page
 from tests.support.quiz import pupil, quiz
 
 PAGE = (Path(__file__).parents[2] / "docs/protocol.md").read_text()
@@ -18,11 +16,6 @@ def example(language):
 
 def declare(**declared):
     return [f"--shiftedx-declare={key}={value}" for key, value in declared.items()]
-
-
-def test_the_page_agrees_with_the_shipped_files():
-    rendered = render_protocol_page(load_protocol(), load_protocol("protocol-series-v1"))
-    assert rendered == PAGE, "run `make generated`"
 
 
 def test_the_example_series_stops_a_run_before_its_first_request(run, serve, folder):

@@ -10,7 +10,7 @@ from pytest_shiftedx.records.protocol import Protocol, RuleEntry
 
 @dataclass(frozen=True)
 class Evidence:
-    """Before a run, its arms have a manifest and no rows."""
+    """What a protocol rule checks. Before a run, its arms have a manifest and no rows."""
 
     arms: Sequence[Arm]
     pairs: Sequence[tuple[Arm, Arm]]
@@ -21,6 +21,8 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Breach:
+    """One way in which an arm breaks a protocol rule."""
+
     evidence: str
     arm: Arm
     lane: str | None = None
@@ -33,6 +35,8 @@ class Breach:
 
 @dataclass(frozen=True)
 class Rule:
+    """A protocol rule: its name, and the check that yields its breaches."""
+
     name: str
     check: Callable[[Evidence], Iterable[Breach]]
     default: RuleEntry | None = None

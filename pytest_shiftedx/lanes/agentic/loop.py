@@ -42,6 +42,7 @@ class Episode:
 
 
 def play(instructions: Instructions, dispatch: Dispatch, endpoint: Endpoint, profile: str) -> Episode:
+    """Let the model work on an agentic task until it answers or runs out of turns."""
     loop = _Loop(instructions, dispatch, endpoint, profile)
     try:
         ending = loop.run()

@@ -57,6 +57,8 @@ def _greedy(endpoint: Endpoint) -> dict[str, Any]:
 
 @dataclass(frozen=True, kw_only=True)
 class DriftCase(Case):
+    """A prompt whose reply and logprobs are recorded, to compare with another arm's own reply."""
+
     text: str
 
     def task(self) -> Any:

@@ -49,6 +49,8 @@ class Problem(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class QualityCase(Case):
+    """A generated problem with one right answer, or a function to write."""
+
     kind: str
     level: int
     problem: Problem

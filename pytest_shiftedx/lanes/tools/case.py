@@ -48,6 +48,8 @@ def after_call(called: Tool, arguments: dict[str, Any], result: Any) -> list[Mes
 
 @dataclass(frozen=True, kw_only=True)
 class ToolsCase(Case):
+    """A request with tools on offer, and the calls that answer it."""
+
     errand: ToolTask
     offered: list[Tool]
     system: str = SYSTEM

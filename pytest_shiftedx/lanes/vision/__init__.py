@@ -27,6 +27,8 @@ SYSTEM = "You answer questions about pictures."
 
 @dataclass(frozen=True, kw_only=True)
 class VisionCase(Case):
+    """A question about drawn pictures."""
+
     pair: str
     question: str
     scene: scenes.Scene
