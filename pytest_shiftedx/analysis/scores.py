@@ -91,6 +91,7 @@ def _score_lane(arm: Arm, lane: str, void: bool, hooks: HookRelay) -> LaneSummar
         tool_call_messages=sum(calls) if calls else None,
         cases=len(cases),
         empty=_empty_replies(graded),
+        without_thought=_without_thought(arm, lane, graded),
         retries=arm.retries[lane],
         missing=arm.missing(lane).total(),
         partial=arm.is_partial(lane),
@@ -148,6 +149,12 @@ def _tallies(graded: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, tupl
         passed, count = tallies.get(key(row), (0, 0))
         tallies[key(row)] = passed + bool(row.passed), count + 1
     return tallies
+
+
+def _without_thought(arm: Arm, lane: str, graded: Sequence[Row]) -> int:
+    """The switch only lets a model think. Under a system message of ours, SmolLM3 often does not."""
+    thinking = {run.run_id for run in arm.manifests_of(lane) if arm.variant_in(run).thinking}
+    return sum(row.run_id in thinking and row.telemetry.thought is False for row in graded)
 
 
 def _empty_replies(graded: Sequence[Row]) -> int | None:

@@ -152,6 +152,8 @@ class LaneSummary(LaneFigures, Performance):
     """Different cases among the graded rows."""
     empty: int | None = None
     """Graded replies with neither text nor a call; null where responses were not kept."""
+    without_thought: int = 0
+    """Graded replies that held no reasoning, though thinking was on."""
     retries: int = 0
     missing: int = 0
     """Selected cases, times trials, that have no row or ended as error or invalid."""

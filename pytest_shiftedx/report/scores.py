@@ -53,6 +53,8 @@ def lane_remarks(lane: LaneSummary) -> Iterator[str]:
     )
     if lane.empty:
         yield f"{lane.empty:,} empty"
+    if lane.without_thought:
+        yield f"{lane.without_thought:,} with no thought, though thinking was on"
     if lane.retries:
         yield f"{lane.retries:,} retried"
     if lane.traits.expects_tool_calls or lane.tool_call_messages:

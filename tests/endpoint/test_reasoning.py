@@ -100,3 +100,9 @@ def test_a_thought_that_is_cut_off_is_truncated_with_advice(serve, run, options,
     )
     [row] = run(server, *options, lanes=ONE_CASE).rows
     assert row["outcome"] == "truncated" and "still thinking" in row["reason"] and way_out in row["reason"]
+
+
+@pytest.mark.parametrize(("thought", "said"), [("\n\n", True), ("Hm.", False)])
+def test_a_model_that_leaves_its_thought_empty_is_said_to(serve, run, thought, said):
+    done = run(serve(lambda body: f"<think>{thought}</think>ok"), "--shiftedx-thinking=on", lanes=ONE_CASE)
+    assert (done.status, "1 with no thought, though thinking was on" in done.output) == (0, said)
