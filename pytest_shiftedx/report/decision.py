@@ -29,7 +29,7 @@ def deployment_cells(result: DeploymentResult) -> dict[str, Cell | str]:
     tested = result if isinstance(result, CandidateResult) else None
     return {
         "Status": Cell(tested.status, STATUS_TONES[tested.status]) if tested else "baseline",
-        "Size": file_size(result.size_bytes),
+        "Size": n.size(result.size_bytes),
         "tok/s": n.amount(result.decode_tok_s),
         "Drift KL": n.amount(tested.kl) if tested else "",
         "Change": n.points(tested.delta) if tested else "",
@@ -38,12 +38,6 @@ def deployment_cells(result: DeploymentResult) -> dict[str, Cell | str]:
         "Pairs": n.count(tested.pairs or None) if tested else "",
         "Cases": n.count(result.cases or None),
     }
-
-
-def file_size(size: int | None) -> str:
-    if size is None:
-        return ""
-    return n.amount(size / 1e9, "GB") if size >= 999.5e6 else n.amount(size / 1e6, "MB")
 
 
 def decision_notes(decision: Decision) -> Iterator[str]:

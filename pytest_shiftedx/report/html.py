@@ -52,7 +52,10 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
         "ran": coverage.what_ran(summary, runs),
         "mix": coverage.mix_tables(summary),
     }
-    trust: Sections = {"trust": ("Can I believe it?", [("trust.html", checks)])}
+    # No violation concerns a pick, so those of the other candidates need not stand beside it.
+    violations = verdicts.violations(summary)
+    aside: list[Part] = [("alert.html", each) for each in violations if ranking.pick]
+    trust: Sections = {"trust": ("Can I believe it?", [*aside, ("trust.html", checks)])}
     if ranking.choices:
         losses = losses_of(ranking)
         sections: Sections = {
@@ -71,7 +74,7 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
         _title(summary, ranking),
         sections,
         answer=answer_of(summary, ranking, runs),
-        alerts=verdicts.violations(summary) + failed,
+        alerts=failed if ranking.pick else violations + failed,
         ranking=ranking,
         counts=listed.counts,
     )

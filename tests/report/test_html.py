@@ -16,6 +16,7 @@ from pytest_shiftedx.report.html import render_scorecard_html
 from pytest_shiftedx.report.page import cases
 from pytest_shiftedx.report.page.plots import shortened
 from tests.support.pages import HOSTILE, decided_page, page_of
+from tests.support.quiz import pupil, questions
 from tests.support.records import make_run
 from tests.support.reports import full_run
 
@@ -64,6 +65,28 @@ def test_a_violation_stands_right_under_the_answer():
     text = text_of(page_of(make_run("a", context="PP"), make_run("b", context="PI"), baseline="a"))
     parts = ["b may not ship", "violation prompt-length-mismatch", "Way out", "What does each choice cost?"]
     assert sorted(parts, key=text.index) == parts
+
+
+def test_another_candidates_violation_does_not_stand_beside_the_pick():
+    runs = [make_run(label, context="P" * 89 + last) for label, last in zip("abc", "PPI", strict=True)]
+    parts = ["b may ship", "Can I believe it?", "violation prompt-length-mismatch"]
+    assert sorted(parts, key=text_of(page_of(*runs, baseline="a")).index) == parts
+
+
+def test_the_page_of_a_study_has_its_decision_and_the_evidence(serve, bench, folder):
+    (folder / "own.json").write_text(json.dumps(questions(60)))
+    models = {"old": pupil(), "bad": pupil(wrong=range(60)), "new": pupil()}
+    deployments = [f"{label}={serve(model, name=label).url}" for label, model in models.items()]
+    bench("compare", *deployments, "--config=none", "--cases=own.json", "--margin=0.2", "--output=out")
+    page = (folder / "out" / "report.html").read_text()
+    decision = json.loads((folder / "out" / "summary.json").read_text())["decision"]
+    assert answer_of(page).startswith(f"new may ship {decision['answer']}")
+    assert ranked(page) == [("new", "may ship"), ("bad", "may not ship"), ("old", "baseline")]
+    assert (
+        re.findall(r">(\d+) pairs</text>", page)
+        == [str(each["pairs"]) for each in decision["candidates"]][::-1]
+    )
+    assert all(case["question"] for case in data_of(page)["cases"])
 
 
 def test_a_decision_gives_the_sentence_the_order_and_the_next_command():

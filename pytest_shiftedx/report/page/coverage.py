@@ -93,6 +93,8 @@ def _files(arm: ArmSummary, decision: Decision | None) -> Terms:
         used = result.tokens
         spent = f"{used.prompt:,} of prompt ({used.cached:,} cached), {used.completion:,} written"
         terms = {"SHA-256": ", ".join(result.sha256), "Tokens": spent if used.prompt else ""}
+        if decision and decision.mix and result is decision.baseline_result:
+            terms["With the pilot"] = n.counted(result.cases, "case")
         return {name: term for name, term in terms.items() if term}
     return {}
 
@@ -142,6 +144,7 @@ def mix_tables(summary: Summary) -> list[Table]:
         Line(
             {"Lane": part.lane, "Family": part.family},
             {
+                "Level": n.count(part.level),
                 "Share": n.percent(part.share or None),
                 "Pilot passed": n.fraction(part.pilot_passed, part.pilot_asked) if part.pilot_asked else "",
             },

@@ -8,16 +8,17 @@ from pytest_shiftedx.records.decision import CandidateResult, Decision, Evidence
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import ArmSummary, Comparison, Drift, Interval, Obstacle, Summary
+from pytest_shiftedx.report.decision import STATUS_TONES
 from pytest_shiftedx.report.tables import Tone, marked_name
 from pytest_shiftedx.report.verdicts import STANDING_TONES
 
 # From the best to the worst.
-_STATUSES: dict[Status, tuple[str, Tone]] = {
-    "cleared": ("may ship", "good"),
-    "undecided": ("may not ship yet", "warn"),
-    "untested": ("not tested", ""),
-    "rejected": ("may not ship", "bad"),
-    "failed": ("failed to run", "bad"),
+_STANDINGS: dict[Status, str] = {
+    "cleared": "may ship",
+    "undecided": "may not ship yet",
+    "untested": "not tested",
+    "rejected": "may not ship",
+    "failed": "failed to run",
 }
 _ORDERS = {"size": "the smallest", "speed": "the fastest", "order": "the one named"}
 
@@ -71,7 +72,8 @@ def rank(summary: Summary, runs: Sequence[Run]) -> Ranking:
     """As for the gates, a variant's comparison with its parent counts only if no baseline was named."""
     comparisons = [each for each in summary.comparisons if each.named_baseline] or summary.comparisons
     if summary.decision:
-        ranking = _as_decided(summary.decision, comparisons)
+        by_label = {summary.arm(each.candidate).label: each for each in comparisons}
+        ranking = _as_decided(summary.decision, by_label)
     else:
         ranking = _by_standing(summary, comparisons, runs)
     for place, choice in enumerate(ranking.choices, 1):
@@ -79,18 +81,18 @@ def rank(summary: Summary, runs: Sequence[Run]) -> Ranking:
     return ranking
 
 
-def _as_decided(decision: Decision, comparisons: list[Comparison]) -> Ranking:
-    compared = {each.candidate: each for each in comparisons}
+def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
 
     def place(result: CandidateResult) -> tuple[bool, int, float]:
         loss = -(result.delta or 0) if result.status == "rejected" else 0
-        return result.label != decision.pick, list(_STATUSES).index(result.status), loss
+        return result.label != decision.pick, list(_STANDINGS).index(result.status), loss
 
     choices = [
         Choice(
             result.label,
             result.label,
-            *_STATUSES[result.status],
+            _STANDINGS[result.status],
+            STATUS_TONES[result.status],
             reasons=[result.explanation] if result.explanation else result.reasons,
             comparison=compared.get(result.label),
             pairs=result.pairs,
