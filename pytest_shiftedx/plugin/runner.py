@@ -189,11 +189,8 @@ class CaseRunner:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
+        self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        if (raised := call.excinfo) and self._attempt and getattr(raised.value, "pytrace", True) is False:
-            # No frame will be shown, and pytest would spend longer on them than on the whole case.
-            raised.traceback = raised.traceback[-2:]  # pytest.fail, which hides itself, and its caller
         report = yield
         row = self._message.get("row")
         if row and row.passed and report.failed and not item.get_closest_marker("xfail"):
