@@ -81,7 +81,11 @@ def _run_terms(manifest: Manifest, variant: Variant) -> Terms:
         "Trials": n.count(manifest.trials),
         "Workers": n.count(manifest.concurrency) if manifest.concurrency > 1 else "",
         "Sandbox": manifest.sandbox or "",
-        **{f"Declared {key}": value for key, value in manifest.declared.items() if key not in _IN_SURFACE},
+        **{
+            f"Declared {key.replace('_', ' ')}": value
+            for key, value in manifest.declared.items()
+            if key not in _IN_SURFACE
+        },
         "Started": manifest.started_at.strftime("%Y-%m-%d %H:%M %Z") if manifest.started_at else "",
         "Run": manifest.run_id,
     }

@@ -96,10 +96,10 @@ function caseList({ kinds, arms, cases, texts }) {
     const present = armsOf(entry);
     const expected = answersOf(entry).find((each) => each.expected)?.expected;
     const answers = (trial) => {
-      // A baseline's reply is marked from where the first of the others leaves it.
+      // A baseline's reply is marked only if the others all leave it at one place.
       const partsAt = (at) => {
         const others = present.filter((other) => arms[other].baseline === at).flatMap((other) => trial[other]?.parts ?? []);
-        return trial[at]?.parts?.[0] ?? (others.length ? Math.min(...others) : undefined);
+        return trial[at]?.parts?.[0] ?? (new Set(others).size === 1 ? others[0] : undefined);
       };
       return make("div", "answers", present.map((at) => answer(trial[at], arms[at].name, partsAt(at), expected)));
     };
