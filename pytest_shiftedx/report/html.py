@@ -25,6 +25,7 @@ from pytest_shiftedx.report.page.cases import link, list_cases
 from pytest_shiftedx.report.page.losses import losses_of
 from pytest_shiftedx.report.page.ranking import Ranking, rank
 from pytest_shiftedx.report.tables import Table, marked_name, surface_of
+from pytest_shiftedx.report.verdicts import Statement
 from pytest_shiftedx.text import visible
 
 if TYPE_CHECKING:
@@ -52,9 +53,8 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
         "ran": coverage.what_ran(summary, runs),
         "mix": coverage.mix_tables(summary),
     }
-    # No violation concerns a pick, so those of the other candidates need not stand beside it.
-    violations = verdicts.violations(summary)
-    aside: list[Part] = [("alert.html", each) for each in violations if ranking.pick]
+    urgent, others = _violations(summary, ranking)
+    aside: list[Part] = [("alert.html", each) for each in others]
     trust: Sections = {"trust": ("Can I believe it?", [*aside, ("trust.html", checks)])}
     if ranking.choices:
         losses = losses_of(ranking)
@@ -74,9 +74,20 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
         _title(summary, ranking),
         sections,
         answer=answer_of(summary, ranking, runs),
-        alerts=failed if ranking.pick else violations + failed,
+        alerts=urgent + failed,
         ranking=ranking,
         counts=listed.counts,
+    )
+
+
+def _violations(summary: Summary, ranking: Ranking) -> tuple[list[Statement], list[Statement]]:
+    """Return those that bear on the answer, and those of candidates further down the ranking."""
+    lower = {choice.name for choice in ranking.choices[1:]}
+    urgent = [each for each in summary.violations if each.arm not in lower]
+    others = [each for each in summary.violations if each.arm in lower]
+    return (
+        verdicts.violations(summary.model_copy(update={"violations": urgent})),
+        verdicts.violations(summary.model_copy(update={"violations": others})),
     )
 
 

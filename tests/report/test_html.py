@@ -107,6 +107,17 @@ def test_a_decision_gives_the_sentence_the_order_and_the_next_command():
     assert "The pilot left out 1 of 2 families of cases. Not tested: F16." in text_of(page)
 
 
+def test_rejected_candidates_are_ranked_by_drift_and_not_by_a_loss_over_a_few_pairs():
+    figures = {"Q2": (-0.9, 6.2), "Q4": (-1, 0.17)}
+    rejected = [
+        {"label": label, "status": "rejected", "delta": delta, "kl": kl}
+        for label, (delta, kl) in figures.items()
+    ]
+    page = decided_page(pick=None, candidates=rejected)
+    assert "<h1>No candidate may ship</h1>" in page
+    assert [name for name, _ in ranked(page)] == ["Q4", "Q2", "BF16"]
+
+
 def test_without_a_decision_the_smallest_that_may_ship_is_first():
     def sized(label, letters, size):
         return make_run(label, quality=letters, server={"weights": f"9 parameters in {size}000000 bytes"})

@@ -99,7 +99,7 @@ def trade_off(ranking: Ranking) -> TradeOff | None:
         if value is not None:
             short = excerpt(names[choice.name if choice else baseline], LONGEST_LABEL)
             points.append(Point(at(value), axis.at((choice.delta or 0) if choice else 0), short, choice))
-    _place_labels(points)
+    _place_labels(points, axis.height)
     ticks = [(at(value), written(value)) for value in _round_values(least, most)] if written else []
     return TradeOff(across, ticks, axis, points)
 
@@ -138,7 +138,7 @@ def _round_values(least: float, most: float) -> list[float]:
     return [step * number for number in range(first, last + 1)]
 
 
-def _place_labels(points: list[Point]) -> None:
+def _place_labels(points: list[Point], height: int) -> None:
     """Give each point, the best first, a place for its name that covers no point and no other name."""
     centres = [(point.x * NARROWEST / 100, point.y) for point in points]
     taken: list[Box] = [(x - RADIUS, y - RADIUS, x + RADIUS, y + RADIUS) for x, y in centres]
@@ -147,7 +147,8 @@ def _place_labels(points: list[Point]) -> None:
         for dx, dy in ((15, -6), (-15, -6), (15, 13), (-15, 13), (5, -17), (-5, -17), (5, 26), (-5, 26)):
             left = x + dx - width * (dx < 0)
             box = (left, y + dy - 10, left + width, y + dy + 2)
-            if left >= 0 and box[2] <= NARROWEST and not any(_overlap(box, other) for other in taken):
+            fits = left >= 0 and box[2] <= NARROWEST and box[3] <= height + 2
+            if fits and not any(_overlap(box, other) for other in taken):
                 point.label = (dx, dy, "start" if dx > 0 else "end")
                 taken.append(box)
                 break

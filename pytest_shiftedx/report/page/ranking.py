@@ -83,9 +83,13 @@ def rank(summary: Summary, runs: Sequence[Run]) -> Ranking:
 
 def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
 
+    # A test rejects after so few pairs that drift orders the rejected better than their loss does.
+    by_drift = all(each.kl is not None for each in decision.candidates if each.status == "rejected")
+
     def place(result: CandidateResult) -> tuple[bool, int, float]:
-        loss = -(result.delta or 0) if result.status == "rejected" else 0
-        return result.label != decision.pick, list(_STANDINGS).index(result.status), loss
+        loss = (result.kl or 0) if by_drift else -(result.delta or 0)
+        standing = list(_STANDINGS).index(result.status)
+        return result.label != decision.pick, standing, loss if result.status == "rejected" else 0
 
     choices = [
         Choice(
@@ -106,7 +110,9 @@ def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
         )
         for result in sorted(decision.candidates, key=place)
     ]
-    order = f"by standing, then {_ORDERS[decision.prefer]} first, and the rejected by their loss"
+    order = f"by standing, then {_ORDERS[decision.prefer]} first"
+    if sum(each.status == "rejected" for each in decision.candidates) > 1:
+        order += ", and the rejected by " + ("drift" if by_drift else "their loss")
     pick = next((choice for choice in choices if choice.name == decision.pick), None)
     size = decision.baseline_result.size_bytes
     return Ranking(choices, [decision.baseline], size, decision.margin, order, pick)
