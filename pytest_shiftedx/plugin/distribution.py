@@ -101,6 +101,12 @@ class Distribution:
         report.longrepr = (crashitem, 0, f"{report.longrepr}; the case is handed out again")
         report.outcome, report.when = "skipped", "setup"
 
+    def pytest_keyboard_interrupt(self) -> None:
+        """No later row is recorded, so a worker that waits for a reply gets a second to end, and not ten."""
+        dsession: Any = self.controller.config.pluginmanager.get_plugin("dsession")
+        if dsession.nodemanager:
+            dsession.nodemanager.EXIT_TIMEOUT = 1
+
     def _stop_workers(self, reason: str) -> None:
         dsession: Any = self.controller.config.pluginmanager.get_plugin("dsession")
         dsession.shouldstop = reason
