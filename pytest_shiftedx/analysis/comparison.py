@@ -190,7 +190,8 @@ def _set_sequential(
     comparison.pairs, comparison.observations = len(tested), len(observations_of(tested))
     if tested:
         result.baseline_score, result.candidate_score = scores_of(tested)
-        comparison.delta, comparison.ci = result.delta, result.ci
+        # The test counts a case without a grade as lost. That widens its interval, but is no change in score.
+        comparison.delta, comparison.ci = mean_difference(differences_of(tested)), result.ci
     checks = {name: lane for name, lane in lanes.items() if lane.graded and name not in drawn_lanes}
     failed = [
         name

@@ -1,9 +1,13 @@
 """Which deployment of a study to ship. Each candidate's status follows from its comparison's obstacles."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import takewhile
 
+from pytest_shiftedx.analysis.draws import in_draws
 from pytest_shiftedx.analysis.promotion import LOSSES, is_rejected
 from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS
+from pytest_shiftedx.analysis.speed import check_speed
 from pytest_shiftedx.records.decision import CandidateResult, Decision, DeploymentResult, Status, Tokens
 from pytest_shiftedx.records.row import SETTLED, Row
 from pytest_shiftedx.records.runs import Run
@@ -45,7 +49,7 @@ def decide(study: Study, summary: Summary, runs: Mapping[str, Run], pilot: Seque
             each.reasons = [each.explanation]
     if unfinished or (decision.baseline_fault and not pick):
         decision.next = study.command
-    decision.answer = _answer(decision, pick, unfinished)
+    decision.answer = _answer(decision, pick, unfinished, comparisons)
     decision.advice = list(_advice(decision, unfinished, comparisons))
     return decision
 
@@ -64,7 +68,7 @@ def can_go_on(
     last = (
         test.available
         if baseline.can_answer
-        else min(test.available, answered_draws(runs[result.label], runs[baseline.label]))
+        else min(test.available, _answered_draws(runs[result.label], runs[baseline.label]))
     )
     is_open = test.status == "undecided" and test.drawn < last
     return is_open or any(
@@ -74,16 +78,14 @@ def can_go_on(
     )
 
 
-def answered_draws(planner: Run, answerer: Run) -> int:
+def _answered_draws(planner: Run, answerer: Run) -> int:
     """Return how many of one run's draws, from the first on, another has rows for."""
     assert planner.manifest
     rows = {row.key[:2] for row in answerer.rows}
-    draws = [case for case in planner.manifest.plan if case.draw is not None]
-    first = min(
-        (case.draw for case in draws if (case.lane, case.case_id) not in rows and case.draw is not None),
-        default=None,
+    answered = (
+        all((case.lane, case.case_id) in rows for case in draw) for draw in in_draws(planner.manifest.plan)
     )
-    return len({case.draw for case in draws if first is None or (case.draw or 0) < first})
+    return sum(takewhile(bool, answered))
 
 
 def _weak_checks(summary: Summary) -> list[str]:
@@ -191,17 +193,25 @@ def _status(
         return "untested", "", []
     reasons = [each.text for each in comparison.obstacles if each.kind != "inconclusive"]
     if (test := comparison.sequential) and test.status == "undecided":
-        left = f"; about {test.pairs_left:,} more would settle it" if test.pairs_left else ""
+        more = comparison.cases_needed - comparison.pairs if comparison.cases_needed else test.pairs_left
+        left = f"; about {more:,} more would settle it" if more else ""
         reasons.insert(0, f"{comparison.pairs:,} cases are too few to tell{left}")
     return "undecided", next(iter(reasons or comparison.reasons)), reasons or comparison.reasons
 
 
-def _answer(decision: Decision, pick: CandidateResult | None, unfinished: list[CandidateResult]) -> str:
+def _answer(
+    decision: Decision,
+    pick: CandidateResult | None,
+    unfinished: list[CandidateResult],
+    comparisons: Mapping[str, Comparison],
+) -> str:
     baseline, margin = decision.baseline, f"{decision.margin * 100:g} points"
     if pick:
         size, whole = pick.size_bytes, decision.baseline_result.size_bytes
         gains = [f"at {size / whole:.0%} of its size" if size and whole and size != whole else ""]
-        gains += [f"at {pick.speed_ratio:.2f}x its decode speed" if pick.speed_ratio else ""]
+        gains += [
+            f"at {pick.speed_ratio:.2f}x its decode speed" if _speed_differs(comparisons[pick.label]) else ""
+        ]
         ahead = [
             each.label
             for each in unfinished
@@ -220,6 +230,12 @@ def _answer(decision: Decision, pick: CandidateResult | None, unfinished: list[C
     if all(each.status == "rejected" for each in decision.candidates):
         return f"Keep {baseline}: every candidate is rejected."
     return f"Keep {baseline} for now: no candidate is shown to be within {margin} of it."
+
+
+def _speed_differs(comparison: Comparison) -> bool:
+    """Whether the candidate is shown to be slower or faster."""
+    low, high = comparison.speed_ci or (0, math.inf)
+    return high < 1 or (low > 1 and check_speed(comparison, 1)[0])
 
 
 def _advice(

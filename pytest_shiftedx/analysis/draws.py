@@ -46,15 +46,21 @@ def with_draws(plan: Sequence[PlannedCase], traits: Mapping[str, LaneTraits]) ->
     return [case.model_copy(update={"draw": numbers.get(key_of(case), case.draw)}) for case in plan]
 
 
+def in_draws(cases: Iterable[PlannedCase]) -> list[list[PlannedCase]]:
+    """Return the cases of each draw, in order."""
+    groups: dict[int, list[PlannedCase]] = {}
+    for case in cases:
+        if case.draw is not None:
+            groups.setdefault(case.draw, []).append(case)
+    return [groups[number] for number in sorted(groups)]
+
+
 class Draws:
     """The sequential test of one variant. `manifest` is the candidate's, and `baseline` has standing rows."""
 
     def __init__(self, manifest: Manifest, baseline: Iterable[Row], baseline_trials: int) -> None:
-        groups: dict[int, list[Key]] = {}
-        for case in manifest.plan:
-            if case.draw is not None and case.selected is not False:
-                groups.setdefault(case.draw, []).append(key_of(case))
-        self._order = [groups[number] for number in sorted(groups)]
+        groups = in_draws(case for case in manifest.plan if case.selected is not False)
+        self._order = [list(map(key_of, group)) for group in groups]
         self._margin = manifest.limits.margin
         self._candidates = manifest.limits.candidates * len(manifest.variants.variants)
         self._trials = baseline_trials, manifest.trials

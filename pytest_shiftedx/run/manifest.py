@@ -171,19 +171,27 @@ def joined(earlier: list[PlannedCase], later: list[PlannedCase]) -> list[Planned
     return list(cases.values())
 
 
+def changed_cases(earlier: Manifest, plan: Plan) -> list[str]:
+    """Return the ids of the earlier run's cases that the plan's lanes have changed or lost."""
+    hashes = plan.hashes()
+    return [
+        case.case_id
+        for case in earlier.plan
+        if case.lane in plan.lanes
+        and hashes.get((case.lane, case.case_id)) != case.case_hash
+        and ".py::" not in case.case_id
+    ]
+
+
 def _workload_changes(earlier: Manifest, current: Manifest, plan: Plan) -> Iterator[str]:
     """A run may gain cases. It may not lose or change one, nor change a setting that is not their number."""
     before, after = earlier.workload.lanes, current.workload.lanes
     if before.keys() != after.keys():
         yield f"the lanes {listed(sorted(before)) or 'none'} against {listed(sorted(after)) or 'none'}"
         return
-    hashes = plan.hashes()
-    planned = {(case.lane, case.case_id): case.case_hash for case in earlier.plan if case.lane in before}
-    if lost := [
-        key[1] for key, known in planned.items() if hashes.get(key) != known and ".py::" not in key[1]
-    ]:
-        yield f"its cases have changed: {listed(lost, 3)}"
-    grown = {lane for lane, _ in hashes.keys() - planned.keys()}
+    if changed := changed_cases(earlier, plan):
+        yield f"its cases have changed: {listed(changed, 3)}"
+    grown = {lane for lane, _ in plan.hashes().keys() - {(case.lane, case.case_id) for case in earlier.plan}}
     # A setting that the earlier run did not record is one that its release did not have.
     for lane in before.keys() - grown:
         for key in before[lane].keys() & after[lane].keys():

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 
-from pytest_shiftedx.analysis.draws import Draws, shuffled, with_draws
+from pytest_shiftedx.analysis.draws import Draws, in_draws, shuffled, with_draws
 from pytest_shiftedx.analysis.early_stop import EarlyStop
 from pytest_shiftedx.analysis.matchups import counterpart
 from pytest_shiftedx.analysis.promotion import is_rejected
 from pytest_shiftedx.lanes.stored import upgrade
 from pytest_shiftedx.records.decision import SequentialResult
-from pytest_shiftedx.records.manifest import Manifest, PlannedCase
+from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Summary
@@ -31,15 +31,11 @@ def asking_order(limits: DrawLimits, items: Sequence[CaseItem]) -> dict[tuple[st
     cases = [case for case in plan if (case.lane, case.case_id) in selected]
     measured = [case for case in cases if case.lane in traits and not traits[case.lane].scored]
     checks = [case for group in shuffled(case for case in cases if case.draw is None) for case in group]
-    groups: dict[int, list[PlannedCase]] = {}
-    for case in cases:
-        if case.draw is not None:
-            groups.setdefault(case.draw, []).append(case)
     draws = takewhile(
         lambda group: (
             limits.paired is None or all((case.lane, case.case_id) in limits.paired for case in group)
         ),
-        [groups[number] for number in sorted(groups)][: limits.most],
+        in_draws(cases)[: limits.most],
     )
     order = [
         *measured,

@@ -3,14 +3,17 @@ import json
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from pytest_shiftedx import load_run
+from pytest_shiftedx.cli.front import run_plugin
 from tests.support.mtplx import MtplxServer
 from tests.support.quiz import asked, http_error, pupil, questions, wait_for
 from tests.support.served import missing, write_model
+from tests.support.server import is_probe
 
 LEVELS = [1, 2, 3, 4, 5]
 POOL = {
@@ -190,7 +193,8 @@ def test_a_server_is_stopped_however_the_command_ends(folder, how):
 def test_a_candidate_that_errs_has_failed_and_a_baseline_that_errs_is_at_fault(bench, serve, folder):
     good, erring = serve(pupil()), serve(pupil(**{f"q{n}": http_error(400) for n in range(0, 60, 3)}))
     assert bench("compare", f"a={good.url}", f"b={erring.url}", *OWN)[0] == 1
-    assert statuses(folder) == {"b": "failed"}
+    [found] = decision(folder)["candidates"]
+    assert (found["status"], found["delta"], found["recovery"]) == ("failed", 0, 1)
     assert bench("compare", f"b={erring.url}", f"a={good.url}", *OWN, "--output=other")[0] == 11
     assert statuses(folder, "other") == {"a": "untested"}
 
@@ -199,6 +203,7 @@ def test_a_candidate_that_errs_has_failed_and_a_baseline_that_errs_is_at_fault(b
     ("arguments", "message"),
     [
         (["a.gguf"], "at least one candidate"),
+        (["a=http://127.0.0.1:9", "b=http://127.0.0.1:9/v1/"], "at least one candidate"),
         (["a.gguf", "nowhere.gguf"], "no such file"),
         (["pool.json.gguf", "a.gguf"], "not a GGUF file"),
         (["a.gguf", "part-00001-of-00002.gguf"], "part-00002-of-00002.gguf is missing"),
@@ -254,3 +259,96 @@ def test_a_key_in_the_servers_arguments_reaches_no_file_or_message(bench, folder
     status, output = bench("compare", "a/b", "c/d", serve, "--api-key-env=KEY", *OWN)
     assert (status, (folder / "seen").read_text()) == (11, f"key {key} {key} {key}\n")
     assert key not in output + "".join(path.read_text() for path in (folder / "out").rglob("*.*"))
+
+
+def test_a_pilot_that_got_only_errors_is_asked_again(bench, serve):
+    is_down = True
+    base = serve(lambda body: http_error(400) if is_down and not is_probe(body) else missing(0)(body))
+    command = ("compare", f"a={base.url}", f"b={serve(missing(0)).url}", *QUICK)
+    assert bench(*command)[0] == 11
+    is_down = False
+    assert bench(*command)[0] == 0
+
+
+def test_an_error_of_the_baseline_past_the_first_block_is_mended(bench, serve, folder):
+    is_down = True
+    base = serve(lambda body: http_error(400) if is_down and len(asked(base)) > 30 else pupil()(body))
+    good, bad = (f"{label}={serve(pupil(wrong=range(count))).url}" for label, count in (("b", 0), ("c", 60)))
+    assert bench("compare", f"a={base.url}", good, *OWN, "--margin=0.1")[0] == 11
+    is_down = False
+    assert bench("compare", f"a={base.url}", bad, good, *OWN, "--margin=0.1")[0] == 0
+
+
+def test_a_candidate_that_joins_after_cases_were_added_is_decided(bench, serve, folder):
+    base, bad, good = (
+        f"{label}={serve(pupil(wrong=wrong)).url}"
+        for label, wrong in (("a", ()), ("b", range(99)), ("c", ()))
+    )
+    assert bench("compare", base, bad, *OWN)[0] == 1
+    (folder / "own.json").write_text(json.dumps(questions(90)))
+    assert bench("compare", base, bad, good, *OWN)[0] == 0
+
+
+def test_a_decision_does_not_outlive_the_cases_that_it_was_made_on(bench, serve, folder):
+    command = ("compare", f"a={serve(pupil()).url}", f"b={serve(pupil()).url}", *OWN)
+    assert bench(*command)[0] == 0
+    status, output = bench(*command)
+    assert (status, "Nothing was asked" in output) == (0, True)
+    (folder / "own.json").write_text(json.dumps([each | {"expected": "new"} for each in questions(60)]))
+    status, output = bench(*command)
+    assert (status, "cases have changed" in output) == (4, True), output
+
+
+def test_a_stored_baseline_whose_file_was_replaced_is_not_served(bench, folder):
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
+    assert bench("compare", *models, *OWN)[0] == 1
+    write_model(folder / "a.gguf", "F16", wrong=1)
+    before = len(events(folder))
+    bench("compare", "out", write_model(folder / "c.gguf"), "--margin=0.1", "--output=next")
+    assert {name for _, name, _ in events(folder)[before:]} == {"c.gguf"}
+
+
+def test_the_cases_that_would_settle_it_are_counted_as_cases_and_not_groups(bench, serve, folder):
+    grouped = [each | {"group": f"g{number // 3}"} for number, each in enumerate(questions(30))]
+    (folder / "own.json").write_text(json.dumps(grouped))
+    bench("compare", f"a={serve(pupil()).url}", f"b={serve(pupil(wrong=[1])).url}", *OWN)
+    assert decision(folder)["candidates"][0]["explanation"].endswith("about 42 more would settle it")
+
+
+def test_an_interrupt_that_pytest_takes_for_a_stop_still_ends_the_study(bench, serve, folder, monkeypatch):
+    def swallowing(*arguments):
+        status = run_plugin(*arguments)
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        return status
+
+    monkeypatch.setattr("pytest_shiftedx.cli.compare.progress.run_plugin", swallowing)
+    later = serve(pupil())
+    assert bench("compare", f"a={serve(pupil()).url}", f"b={later.url}", *OWN)[0] == 2
+    assert later.requests == []
+
+
+def test_cases_that_were_added_for_one_candidate_do_not_reject_the_next(bench, serve, folder):
+    (folder / "own.json").write_text(json.dumps(questions(8)))
+    command = ("compare", *(f"{label}={serve(pupil()).url}" for label in "abc"), *OWN)
+    assert bench(*command)[0] == 1
+    (folder / "own.json").write_text(json.dumps(questions(60)))
+    assert (bench(*command)[0], statuses(folder)) == (0, {"b": "cleared", "c": "undecided"})
+    assert (bench(*command, "--all")[0], statuses(folder)) == (0, {"b": "cleared", "c": "cleared"})
+
+
+def test_cases_that_a_plain_run_never_got_are_a_mistake_and_reject_nothing(bench, serve, run, folder):
+    run(serve(pupil()), "--shiftedx-cases=own.json", "--shiftedx-label=old")
+    (folder / "own.json").write_text(json.dumps(questions(61)))
+    status, output = bench("compare", "run", f"new={serve(pupil()).url}", "--cases=own.json")
+    assert (status, "changed since old answered them: q60" in output) == (4, True), output
+
+
+def test_a_baseline_that_cut_a_prompt_short_is_asked_again_once_it_is_mended(bench, serve, folder):
+    window, long = 2050, {"id": "long", "prompt": "word " * 8000, "expected": "a", "critical": True}
+    (folder / "own.json").write_text(json.dumps([*questions(60), long]))
+    base = serve(pupil(), count=lambda body: min(len(str(body["messages"])) // 4, window))
+    command = ("compare", f"a={base.url}", f"b={serve(pupil()).url}", *OWN)
+    assert bench(*command)[0] == 10
+    window = 32768
+    assert bench(*command)[0] == 0

@@ -10,7 +10,7 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from pytest_shiftedx.cli.compare.arguments import DEFAULT_POOL, StudyRequest
@@ -123,13 +123,15 @@ def run(args: argparse.Namespace) -> int:
             print(notice, file=sys.stderr)
         front = TerminalFront(args.workers)
         try:
-            with front.display, _until(deadline):
+            with front.display, _until(deadline, front):
                 Procedure(study, folder, front, hooks).run(request.pool)
         except KeyboardInterrupt:
             interrupted = not (deadline and time.monotonic() >= deadline)
         summary, runs = folder.summary(study, hooks)
         write_results(summary, runs, json=folder.path / "summary.json", html=folder.path / "report.html")
     print_summary(summary)
+    if runs and not front.has_asked and any(each.url for each in study.candidates):
+        print("\nNothing was asked again. If a URL now serves another deployment, name a new --output.")
     print("", printable(f"report: {folder.path / 'report.html'}"), sep="\n")
     assert summary.decision
     if args.card and (problems := list(problems_after(summary.decision))):
@@ -154,15 +156,12 @@ def _check_card(path: Path, study: Study) -> None:
 
 
 @contextmanager
-def _until(deadline: float | None) -> Iterator[None]:
+def _until(deadline: float | None, front: TerminalFront) -> Iterator[None]:
     """Interrupt the block at the deadline, as Ctrl-C does. A request under way is given up."""
-    if not deadline:
+    with ExitStack() as undo:
+        undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, front.interrupt))
+        if deadline:
+            undo.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, front.interrupt))
+            undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+            signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.001))
         yield
-        return
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.001))
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, before)

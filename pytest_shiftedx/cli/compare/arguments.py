@@ -21,7 +21,7 @@ from pytest_shiftedx.records.files import from_home, load, validate
 from pytest_shiftedx.records.manifest import Limits, Manifest, WorkloadFacts
 from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.runs import Run, load_run
-from pytest_shiftedx.records.study import Contender, Study
+from pytest_shiftedx.records.study import Contender, Study, WeightsFile
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.records.workload import Workload, find_config
 from pytest_shiftedx.run.compare.deployments import DeploymentReader, as_label, as_variants, distinct
@@ -147,7 +147,7 @@ class StudyRequest:
             self._source = source
             options |= {key: value for key, value in study.options.items() if key not in options}
         contender = known or Contender(label=as_label(manifest.label), declared=manifest.declared)
-        is_gone = not all(file.path.exists() for file in contender.files)
+        is_gone = not all(map(_is_unchanged, contender.files))
         update = {"label": as_label(label) if label else contender.label, "failure": None, "refusal": None}
         return contender.model_copy(update=update | ({"command": None} if is_gone else {}))
 
@@ -249,7 +249,7 @@ class StudyRequest:
 
     def _carry_over(self, old: Contender, new: Contender) -> None:
         place = self.folder.run_folder(new.label)
-        if _source_of(old) != _source_of(new):
+        if (_source_of(old), old.variant) != (_source_of(new), new.variant):
             raise InputError(
                 f"{place} is of another deployment: {old.url or old.command}. Give this one another label"
             )
@@ -258,6 +258,16 @@ class StudyRequest:
             now.sha256 = was.sha256 if is_untouched else file_hash(now.path)
             if was.sha256 and now.sha256 != was.sha256:
                 raise InputError(f"{now.path}: has changed since {place} was made. Give it another label")
+
+
+def _is_unchanged(file: WeightsFile) -> bool:
+    """Whether the file still holds the weights that were served."""
+    if not file.path.exists():
+        return False
+    now = file.path.stat()
+    return (now.st_size, now.st_mtime_ns) == (file.size, file.modified_ns) or file_hash(
+        file.path
+    ) == file.sha256
 
 
 def _source_of(contender: Contender) -> list[Any]:

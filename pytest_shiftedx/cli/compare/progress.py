@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -40,11 +40,17 @@ class TerminalFront:
             disable=not self._console.is_terminal,
         )
         self._task = self.display.add_task("", total=None)
+        self.has_asked = self._is_interrupted = False
         self._heading = ""
         self._config: Any = None
         self._findings: list[str] = []
         self._rows = 0
         self._started = self._shown = self._printed = time.monotonic()
+
+    def interrupt(self, *_: object) -> NoReturn:
+        """Handle a signal. It is remembered, since a run that is already stopping swallows it."""
+        self._is_interrupted = True
+        raise KeyboardInterrupt
 
     def say(self, label: str, doing: str) -> None:
         self._heading = printable(f"{label}: {doing}")
@@ -53,7 +59,7 @@ class TerminalFront:
             self._console.print(self._heading)
 
     def run(self, options: Mapping[str, Any], log: Path) -> SessionResult:
-        self._findings, self._rows = [], 0
+        self._findings, self._rows, self.has_asked = [], 0, True
         self._started = self._printed = time.monotonic()
         workers = [f"--numprocesses={self._workers}"] * (self._workers > 1)
         with explained(log, "written"):
@@ -65,7 +71,7 @@ class TerminalFront:
                 status = run_plugin(options, ["--quiet", "--capture=no", "--color=no", *workers], [self])
             file.seek(start)
             _, is_usage, complaint = file.read().partition("ERROR: ")
-        if status == INTERRUPTED:
+        if status == INTERRUPTED or self._is_interrupted:
             raise KeyboardInterrupt
         return SessionResult(
             status, "\n".join(self._findings) or (complaint.strip() if is_usage else f"see {log}")

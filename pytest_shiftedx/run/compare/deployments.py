@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -197,13 +198,22 @@ def distinct(contenders: Sequence[Contender]) -> list[Contender]:
             raise InputError(f"two deployments are labelled {each.label}: name them, as in LABEL=WHAT")
     unique: list[Contender] = []
     for each in kept.values():
-        if all(each.model_copy(update={"label": other.label}) != other for other in unique):
+        if all(_identity(each) != _identity(other) for other in unique):
             unique.append(each)
     if len(unique) > MOST_DEPLOYMENTS:
         raise InputError(
             f"that is {len(unique)} deployments, and one command takes at most {MOST_DEPLOYMENTS}"
         )
     return unique
+
+
+def _identity(contender: Contender) -> Contender:
+    """Return the deployment without its label, and with one spelling of its URL."""
+    url = contender.url
+    if url:
+        with closing(Client(url)) as client:
+            url = client.url
+    return contender.model_copy(update={"label": "", "url": url})
 
 
 def _entries(path: Path) -> list[tuple[str, DeploymentEntry]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.decision import decide
+from pytest_shiftedx.analysis.draws import with_draws
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.errors import ExitStatus
 from pytest_shiftedx.records.files import explained, load, write_record, write_text
@@ -69,6 +70,8 @@ class StudyFolder:
         found = {label: _sharing(run, study.shares) for label in labels if (run := self.run(label))}
         if study.baseline.label not in found:
             found = {}
+        if study.baseline.can_answer:
+            found = {label: _with_added_cases(run, found[labels[0]]) for label, run in found.items()}
         runs = with_one_grader(list(found.values()), hooks)
         baseline = study.baseline.label if len(runs) > 1 else None
         summary = summarize(runs, hooks=hooks, baseline=baseline) if runs else Summary(arms=[])
@@ -92,6 +95,21 @@ def _sharing(run: Run, shares: int) -> Run:
         return run
     limits = run.manifest.limits.model_copy(update={"candidates": shares})
     return replace(run, manifest=run.manifest.model_copy(update={"limits": limits}))
+
+
+def _with_added_cases(run: Run, baseline: Run) -> Run:
+    """Cases that were added since a candidate last ran are not yet answered. They are no mismatch."""
+    own, whole = run.manifest, baseline.manifest
+    if not (own and whole) or own.workload.sha256 == whole.workload.sha256:
+        return run
+    known = {(case.lane, case.case_id) for case in own.plan}
+    added = [
+        case.model_copy(update={"selected": True, "draw": None})
+        for case in whole.plan
+        if (case.lane, case.case_id) not in known
+    ]
+    grown = {"plan": with_draws([*own.plan, *added], own.lanes or {}), "workload": whole.workload}
+    return replace(run, manifest=own.model_copy(update=grown)) if added else run
 
 
 def decision_status(study: Study, summary: Summary) -> ExitStatus:

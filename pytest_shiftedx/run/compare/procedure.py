@@ -6,7 +6,7 @@ resumable run, and what to do next is read from the folder. So a study that was 
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,8 @@ from typing import Any, NoReturn, Protocol
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.analysis.decision import answered_draws, can_go_on
+from pytest_shiftedx.analysis.decision import can_go_on
+from pytest_shiftedx.analysis.draws import in_draws, with_draws
 from pytest_shiftedx.analysis.sequential import next_block
 from pytest_shiftedx.endpoint.client import Client, Key
 from pytest_shiftedx.endpoint.discovery import discover
@@ -22,17 +23,19 @@ from pytest_shiftedx.errors import EndpointError, ExitStatus, InputError
 from pytest_shiftedx.lanes.pool import pool_levels
 from pytest_shiftedx.records.decision import CandidateResult
 from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
+from pytest_shiftedx.records.manifest import LaneTraits, PlannedCase
 from pytest_shiftedx.records.row import Row
-from pytest_shiftedx.records.runs import Run
+from pytest_shiftedx.records.runs import Run, load_run
 from pytest_shiftedx.records.study import Contender, Study
 from pytest_shiftedx.records.summary import Comparison
 from pytest_shiftedx.records.workload import Workload
 from pytest_shiftedx.run.compare.folder import StudyFolder, stored_run
 from pytest_shiftedx.run.compare.workloads import Pilot, with_checks
+from pytest_shiftedx.run.manifest import changed_cases, joined
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.servers import start_server
 from pytest_shiftedx.run.settings import make_settings
-from pytest_shiftedx.text import excerpt
+from pytest_shiftedx.text import excerpt, listed
 
 # The draws that each candidate is timed on, when the fastest is wanted first.
 TIMING_DRAWS = 6
@@ -64,7 +67,9 @@ class DeploymentFault(Exception):
 class Procedure:
     def __init__(self, study: Study, folder: StudyFolder, front: Front, hooks: HookRelay) -> None:
         self.study, self.folder, self.front, self.hooks = study, folder, front, hooks
-        self._planned: set[tuple[str, str]] = set()
+        self._planned: list[PlannedCase] = []
+        """The cases that a run would plan now."""
+        self._traits: dict[str, LaneTraits] = {}
         self._key = Key(str(study.options.get("api_key_env") or "") or None)
         self._server = ExitStack()
         self._serving: tuple[str, str] | None = None
@@ -76,7 +81,8 @@ class Procedure:
             try:
                 if not self.folder.workload_file.exists():
                     self._make_workload(pool)
-                self._planned = self._plan()
+                self._plan()
+                self._mend_baseline()
                 if self.study.prefer == "speed":
                     self._order_by_speed()
                 for candidate in self.study.candidates:
@@ -104,8 +110,7 @@ class Procedure:
     def _pilot_round(self, number: int, workload: Workload) -> list[Row]:
         baseline = self.study.baseline
         place = self.folder.pilot_folder(baseline.label) / str(number)
-        run = stored_run(place)
-        if not (run and run.manifest and len(run.standing_rows()) == len(run.manifest.plan)):
+        if _pilot_fault(stored_run(place)):
             write_record(config := place.with_suffix(".json"), workload)
             options = {
                 key: value for key, value in self._options(baseline).items() if key not in _NOT_IN_A_PILOT
@@ -113,20 +118,9 @@ class Procedure:
             self._session(
                 baseline, f"pilot, round {number}", options | {"config": str(config), "output": str(place)}
             )
-            run = stored_run(place)
-        rows = run.standing_rows() if run else []
-        # A model with no template for tools is still worth comparing on the rest.
-        if invalid := next(
-            (row for row in rows if row.outcome == "invalid" and row.violation != "tools-dropped"), None
-        ):
-            self._fault(baseline, f"{invalid.violation}: {invalid.reason}", refused=True)
-        if not (run and run.manifest and len(rows) == len(run.manifest.plan)) or all(
-            row.passed is None for row in rows
-        ):
-            self._fault(
-                baseline,
-                next((str(row.reason) for row in reversed(rows)), "it answered no case of the pilot"),
-            )
+        if fault := _pilot_fault(stored_run(place)):
+            self._fault(baseline, *fault)
+        rows = load_run(place).standing_rows()
         for cause in {f"{row.lane}: {row.reason}" for row in rows if row.outcome in ("invalid", "skipped")}:
             if (
                 note := f"Some cases could not be asked, and are not covered. {excerpt(cause, 400)}"
@@ -146,11 +140,17 @@ class Procedure:
         except EndpointError as error:
             self._fault(contender, str(error))
 
+    def _mend_baseline(self) -> None:
+        """An invalid row puts the baseline at fault, and the user may have mended its server since."""
+        run = self.folder.run(self.study.baseline.label)
+        if run and any(row.outcome == "invalid" for row in run.standing_rows()):
+            self._ask_baseline(self.study.candidates[0], 1, beyond=0)
+
     def _order_by_speed(self) -> None:
         speeds = {}
         for candidate in self.study.candidates:
             if self._state(candidate)[0].status == "untested":
-                self._ask_baseline(TIMING_DRAWS, beyond=TIMING_DRAWS)
+                self._ask_baseline(candidate, TIMING_DRAWS, beyond=TIMING_DRAWS)
                 with suppress(DeploymentFault):
                     self._ask_candidate(candidate, TIMING_DRAWS)
             run = self.folder.run(candidate.label)
@@ -176,7 +176,9 @@ class Procedure:
                 return result.status == "cleared"
             before, drawn = now, test.drawn if test else 0
             wanted = drawn + next_block(drawn, test.pairs_left if test else None)
-            self._ask_baseline(wanted if not test or test.status == "undecided" else drawn, beyond=drawn)
+            self._ask_baseline(
+                candidate, wanted if not test or test.status == "undecided" else drawn, beyond=drawn
+            )
             try:
                 self._ask_candidate(candidate)
             except DeploymentFault:
@@ -198,34 +200,52 @@ class Procedure:
             can_go_on(result, comparison, study.baseline, {run.rows[0].label: run for run in runs}),
         )
 
-    def _ask_baseline(self, draws: int, beyond: int = 0) -> None:
-        """Have the baseline answer its checks and so many draws, unless it is already past `beyond`."""
+    def _ask_baseline(self, candidate: Contender, draws: int, beyond: int) -> None:
+        """Have the baseline answer its checks and the candidate's first draws, unless it is past `beyond`."""
         baseline = self.study.baseline
-        run = self.folder.run(baseline.label)
-        if baseline.can_answer and not (run and self._has_answered(run, min(beyond + 1, draws))):
-            self._ask(baseline, f"the baseline's first {draws:,} cases", {"draws": str(draws)})
+        if not baseline.can_answer:
+            return
+        run, order = self.folder.run(baseline.label), self._order(self.folder.run(candidate.label))
+        rows, trials = (run.standing_rows(), run.manifest.trials) if run and run.manifest else ([], 1)
+        answers = Counter(row.key[:2] for row in rows if row.outcome not in ("error", "invalid"))
+        # A case that has an error or lacks a trial is mended, however far into the order it lies.
+        unfinished = {row.key[:2] for row in rows if answers[row.key[:2]] < trials}
+        plan = with_draws(self._planned, self._traits)
+        checks = _ids(case for case in plan if case.draw is None or case.critical)
+        needed = checks.union(*order[: min(beyond + 1, draws)])
+        if self._is_current(run) and not unfinished and needed <= answers.keys():
+            return
+        # The two orders differ if cases were added after only one of the runs had begun.
+        wanted = (unfinished - checks).union(*order[:draws])
+        count = max(place for place, group in enumerate(self._order(run), 1) if group & wanted)
+        self._ask(baseline, f"the baseline's first {count:,} cases", {"draws": str(count)})
 
-    def _has_answered(self, run: Run, draws: int) -> bool:
-        assert run.manifest
-        rows = run.standing_rows()
-        counts = Counter(row.key[:2] for row in rows)
-        checks = {
-            (case.lane, case.case_id) for case in run.manifest.plan if case.draw is None or case.critical
-        }
-        is_whole = checks <= counts.keys() and set(counts.values()) == {run.manifest.trials}
-        return is_whole and self._is_current(run) and not _errors(rows) and answered_draws(run, run) >= draws
+    def _order(self, run: Run | None) -> list[set[tuple[str, str]]]:
+        """Return the lanes and ids in each draw, in the order in which the run asks them."""
+        plan = joined(run.manifest.plan if run and run.manifest else [], self._planned)
+        return [_ids(group) for group in in_draws(with_draws(plan, self._traits))]
 
-    def _plan(self) -> set[tuple[str, str]]:
-        """Return the lane and id of every case that a run would plan now."""
+    def _plan(self) -> None:
+        """Plan the cases. Answers in the folder must not decide for cases that have changed since."""
         given = {key: value for key, value in self.study.options.items() if key not in _AGAINST_A_BASELINE}
         settings = make_settings(given | {"config": str(self.folder.workload_file), "draws": "0"})
         plan = Plan(read_spec(settings, with_lanes=True, hooks=self.hooks), self.hooks)
-        return {(name, case.id) for name, lane in plan.lanes.items() for case in lane.cases}
+        self._planned, self._traits = plan.planned_cases(), plan.traits()
+        baseline = self.study.baseline
+        if not ((run := self.folder.run(baseline.label)) and run.manifest):
+            return
+        changed = changed_cases(run.manifest, plan)
+        if not (baseline.can_answer or run.manifest.limit):
+            changed += sorted(case_id for _, case_id in _ids(self._planned) - _ids(run.manifest.plan))
+        if changed:
+            raise InputError(
+                f"the cases have changed since {baseline.label} answered them: {listed(changed, 3)}. "
+                "Name the baseline's model and a new --output"
+            )
 
     def _is_current(self, run: Run | None) -> bool:
         """Whether a run has planned the cases that the user has added since, if any."""
-        plan = run.manifest.plan if run and run.manifest else []
-        return self._planned <= {(case.lane, case.case_id) for case in plan}
+        return _ids(self._planned) <= _ids(run.manifest.plan if run and run.manifest else [])
 
     def _ask_candidate(self, candidate: Contender, draws: int | None = None) -> None:
         study = self.study
@@ -346,9 +366,26 @@ class Procedure:
         raise DeploymentFault
 
 
+def _pilot_fault(run: Run | None) -> tuple[str, bool] | None:
+    """Return why a round of the pilot cannot be used, if so, and whether the protocol refuses it."""
+    rows = run.standing_rows() if run else []
+    for row in rows:
+        # A model with no template for tools is still worth comparing on the rest.
+        if row.outcome == "invalid" and row.violation != "tools-dropped":
+            return f"{row.violation}: {row.reason}", True
+    is_whole = run and run.manifest and len(rows) == len(run.manifest.plan)
+    if is_whole and any(row.passed is not None for row in rows):
+        return None
+    return next((row.reason for row in reversed(rows) if row.reason), "it did not finish the pilot"), False
+
+
 def file_hash(path: Path) -> str:
     with explained(path, "read"), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _ids(cases: Iterable[PlannedCase]) -> set[tuple[str, str]]:
+    return {(case.lane, case.case_id) for case in cases}
 
 
 def _errors(rows: list[Row]) -> list[Row]:
