@@ -352,3 +352,10 @@ def test_a_baseline_that_cut_a_prompt_short_is_asked_again_once_it_is_mended(ben
     assert bench(*command)[0] == 10
     window = 32768
     assert bench(*command)[0] == 0
+
+
+def test_an_error_in_the_pilot_gets_another_try_before_it_counts_as_a_miss(bench, serve, folder):
+    errors = [http_error(400)]
+    base = serve(lambda body: errors.pop() if errors and not is_probe(body) else missing(0)(body))
+    bench("compare", f"a={base.url}", f"b={serve(missing(1)).url}", *QUICK)
+    assert [part["pilot_passed"] for part in decision(folder)["mix"]] == [5, 5, 5]

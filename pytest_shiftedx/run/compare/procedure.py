@@ -115,9 +115,14 @@ class Procedure:
             options = {
                 key: value for key, value in self._options(baseline).items() if key not in _NOT_IN_A_PILOT
             }
-            self._session(
-                baseline, f"pilot, round {number}", options | {"config": str(config), "output": str(place)}
-            )
+            options |= {"config": str(config), "output": str(place)}
+            # An error counts as a miss, so it first gets one more try, on a fresh server.
+            for is_retry in (False, True):
+                if is_retry:
+                    self._stop_server()
+                self._session(baseline, f"pilot, round {number}", options)
+                if not ((run := stored_run(place)) and _errors(run.standing_rows())):
+                    break
         if fault := _pilot_fault(stored_run(place)):
             self._fault(baseline, *fault)
         rows = load_run(place).standing_rows()
