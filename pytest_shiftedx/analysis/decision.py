@@ -128,9 +128,14 @@ def _deployment(
         tokens=Tokens(
             prompt=sum(row.telemetry.prompt_tokens or 0 for row in rows),
             cached=sum(row.telemetry.cached_tokens or 0 for row in rows),
-            completion=sum(row.telemetry.completion_tokens or 0 for row in rows),
+            completion=sum(map(_written_tokens, rows)),
         ),
     )
+
+
+def _written_tokens(row: Row) -> int:
+    trace = row.response and row.response.trace
+    return row.telemetry.completion_tokens or (len(trace.tokens) if trace else 0)
 
 
 def _candidate(

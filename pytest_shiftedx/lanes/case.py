@@ -5,6 +5,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -51,7 +52,7 @@ class Case(ABC):
     def task(self) -> Any:
         """Return the question and its key as a JSON value, whatever the tokenizer or thinking mode."""
 
-    @property
+    @cached_property
     def hash(self) -> str:
         return fingerprint(self.task())
 

@@ -22,8 +22,8 @@ CARD_LANES = ("quality", "context", "tools", "agentic", "vision")
 OWN_LANE = "custom"
 
 LaneSettings = dict[str, dict[str, Any]]
-# The short forced drift that `compare` starts with: two prompts of each kind.
-DRIFT_CHECK: LaneSettings = {"drift": {"count": 10, "forced": {"reply_tokens": 32}}}
+# The short forced drift that `compare` starts with: one prompt of each kind.
+DRIFT_CHECK: LaneSettings = {"drift": {"count": 5, "forced": {"reply_tokens": 32}}}
 
 
 def long_prompt_check(window: int | None) -> LaneSettings:

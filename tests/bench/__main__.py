@@ -41,13 +41,20 @@ def unrelated(folder):
     )
 
 
+def against_plain_pytest(folder, count, wrong, work):
+    """Both sides fail the same tests, and neither prints a traceback."""
+    with closing(FakeServer(pupil(wrong=wrong))) as server:
+        options, status = [f"--shiftedx-endpoint={server.url}", write_quiz(folder, count)], int(bool(wrong))
+        ours = command(*PYTEST, *options, cwd=folder, status=status)
+        times = race(5, ours=ours, plain=peers.plain_pytest(folder, server.url, count, status))
+    return ratio_line(f"{work}, against plain pytest and httpx", times["ours"], times["plain"], 2)
+
+
 def custom_cases(folder, count, work):
+    yield against_plain_pytest(folder, count, range(1, count, 2), work)
     with closing(FakeServer(pupil(wrong=range(1, count, 2)))) as server:
         options = [f"--shiftedx-endpoint={server.url}", write_quiz(folder, count)]
         ours = command(*PYTEST, *options, cwd=folder, status=int(count > 1))
-        times = race(5, ours=ours, plain=peers.plain_pytest(folder, server.url, count))
-        yield ratio_line(f"{work}, against plain pytest and httpx", times["ours"], times["plain"], 2)
-        server.requests.clear()
         rivals = {
             "Inspect": peers.inspect_ai(folder, server.url),
             "lm-eval's command": peers.lm_eval_command(folder, server.url),
@@ -62,6 +69,7 @@ def custom_cases(folder, count, work):
 
 
 def thousand(folder):
+    yield against_plain_pytest(folder, 1000, (), "1,000 custom cases, all right")
     yield from custom_cases(folder, 1000, "1,000 custom cases, half wrong")
 
 

@@ -22,7 +22,9 @@ def client():
 @pytest.mark.parametrize("n", range({count}))
 def test_question(client, n):
     body = dict(model="fake-model", messages=[dict(role="user", content=f"Question {{n}}?")])
-    assert client.post("{url}/v1/chat/completions", json=body).json()["choices"][0]["message"]["content"]
+    reply = client.post("{url}/v1/chat/completions", json=body).json()["choices"][0]["message"]["content"]
+    if f'"a{{n}}"' not in reply:
+        pytest.fail(f"expected a{{n}}, got {{reply}}", pytrace=False)
 """
 INSPECT_TASK = """
 from inspect_ai import Task, task
@@ -60,9 +62,9 @@ simple_evaluate(
 """
 
 
-def plain_pytest(folder, url, count):
+def plain_pytest(folder, url, count, status=0):
     (folder / "test_plain.py").write_text(PLAIN_TEST.format(url=url, count=count))
-    return command(*PYTEST, *WITHOUT_US, "test_plain.py", cwd=folder)
+    return command(*PYTEST, *WITHOUT_US, "test_plain.py", cwd=folder, status=status)
 
 
 def inspect_ai(folder, url):

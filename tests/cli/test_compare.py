@@ -104,7 +104,7 @@ def test_urls_are_tried_in_order_and_a_finished_folder_is_a_later_baseline(bench
     assert bench("compare", base, bad, good, later, *OWN, "--all")[0] == 0
     assert (decision(folder)["pick"], statuses(folder)["d"]) == ("c", "cleared")
     assert bench("compare", "out/a", later, "--margin=0.1", "--output=next")[0] == 0
-    numbers = asked(servers[0])[2:]  # after the two own prompts of the drift
+    numbers = asked(servers[0])[1:]  # after the drift's one own prompt
     assert len(numbers) == len(set(numbers)) > len(asked(servers[2]))
 
 
