@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-page test-real lint bench generated
 
 demo: $(VENV)/.local
-	$(BIN)/pytest --shiftedx-local=HuggingFaceTB/SmolLM2-135M-Instruct --shiftedx-config=demo-v1 --shiftedx-min-accuracy=0
+	$(BIN)/pytest --shiftedx-local=HuggingFaceTB/SmolLM2-135M-Instruct --shiftedx-config=demo-v2 --shiftedx-min-accuracy=0
 
 test: $(VENV)/.test
 	$(BIN)/pytest -n auto

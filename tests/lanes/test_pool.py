@@ -11,8 +11,9 @@ from pytest_shiftedx.lanes.registry import LANES, built_in_lane
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.workload import Workload, find_config
 from tests.lanes.test_quality import Trusting, fenced
-from tests.support.expert import expert
+from tests.support.expert import expert, expert_count
 from tests.support.solvers.pool import solve
+from tests.support.tokenizers import saved_tokenizer
 
 VERDICT = Workload.model_validate_json(find_config("verdict-v2").read_text())
 
@@ -143,3 +144,17 @@ def test_the_solver_passes_through_the_plugin(serve, run):
 def test_bad_settings_are_refused(serve, run, settings, message):
     finished = run(serve(), lanes={"quality": {"revision": 2} | settings})
     assert finished.status == 4 and message in finished.output
+
+
+def test_the_demo_is_frozen_and_its_generated_cases_can_be_solved(serve, run, tmp_path):
+    demo = Workload.model_validate_json(find_config("demo-v2").read_text())
+    assert fingerprint([[case.id, case.hash] for case in cases(demo)])[:16] == "f0e3733f77772efd"
+    tokenizer = saved_tokenizer(tmp_path)
+    options = [
+        "--shiftedx-config=demo-v2",
+        f"--shiftedx-tokenizer={tokenizer}",
+        "-k",
+        "not custom and not rule-code",
+    ]
+    finished = run(serve(expert, count=expert_count(tokenizer)), *options)
+    assert (finished.status, {row["lane"] for row in finished.rows}) == (0, {"context", "quality"})
