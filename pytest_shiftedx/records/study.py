@@ -74,6 +74,8 @@ class Study(Record):
     try_all: bool = False
     workload: str
     """The name of the config that the test draws from, or "none"."""
+    config_sha256: str | None = None
+    """Of that config as it was read, unless the cases came with a stored baseline."""
     options: dict[str, str | list[str] | bool] = {}
     """The run options that every deployment gets, as on a command line."""
     mix: list[MixPart] = []

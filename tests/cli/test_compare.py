@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import json
 import signal
 import subprocess
@@ -243,6 +244,22 @@ def test_a_folder_is_not_mixed_with_another_study_or_another_file(bench, folder)
     write_model(folder / "b.gguf", wrong=0)
     status, output = bench("compare", *models, *OWN)
     assert (status, "has changed" in output) == (4, True)
+
+
+def test_a_config_that_was_edited_is_another_study(bench, serve, folder):
+    command = ("compare", f"a={serve(missing(0)).url}", f"b={serve(missing(1)).url}", *QUICK)
+    assert bench(*command)[0] == 1
+    (folder / "pool.json").write_text(json.dumps(POOL | {"seed": 4}))
+    status, output = bench(*command)
+    assert (status, "hash of the config" in output) == (4, True), output
+
+
+def test_the_doctors_probes_come_first_and_one_that_fails_is_noted(bench, serve, folder):
+    numbers = itertools.count()
+    noisy = serve(lambda body: f"Reply {next(numbers)}" if is_probe(body) else pupil()(body))
+    status, output = bench("compare", f"a={serve(pupil()).url}", f"b={noisy.url}", *OWN)
+    failed = [note.partition(".")[0] for note in decision(folder)["notes"]]
+    assert (status, failed) == (0, ["b fails the probe “Greedy output repeats”"]), output
 
 
 def test_a_copy_of_the_baseline_is_not_cleared(bench, folder):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.real.conftest import TOOL_MODEL, program
 from tests.support.expert import expert, expert_count
 from tests.support.tokenizers import saved_tokenizer
 
@@ -18,7 +19,7 @@ CHECKOUT = Path(__file__).parents[2]
 
 @pytest.fixture(autouse=True)
 def shared_model_cache():
-    """These tests need no model, and pip needs the real HOME."""
+    """pip needs the real HOME, so these tests do without pytester."""
 
 
 def shell(*command, cwd=None):
@@ -40,12 +41,16 @@ def install(source, folder):
     return python
 
 
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    shell(sys.executable, "-m", "pip", "wheel", "--no-deps", f"--wheel-dir={folder}", CHECKOUT)
+    return next(folder.glob("*.whl"))
+
+
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_the_same_ids_run_in_an_empty_folder_and_in_a_repository(origin, serve, tmp_path):
-    source = f"git+{CHECKOUT.as_uri()}"
-    if origin == "wheel":
-        shell(sys.executable, "-m", "pip", "wheel", "--no-deps", f"--wheel-dir={tmp_path}", CHECKOUT)
-        [source] = tmp_path.glob("*.whl")
+def test_the_same_ids_run_in_an_empty_folder_and_in_a_repository(origin, wheel, serve, tmp_path):
+    source = wheel if origin == "wheel" else f"git+{CHECKOUT.as_uri()}"
     empty, repository = tmp_path / "empty", tmp_path / "context-repository"
     empty.mkdir()
     (repository / "tests").mkdir(parents=True)
@@ -74,3 +79,19 @@ def test_the_same_ids_run_in_an_empty_folder_and_in_a_repository(origin, serve, 
     assert "19 context cases" in shell(
         command, "plan-context", "--config", "configs/context-smoke-v1.json", cwd=empty
     )
+
+
+def test_compare_decides_among_real_quants_in_an_empty_folder(wheel, quant, tmp_path):
+    program("llama-server")
+    command = install(wheel, tmp_path / "venv").with_name("shiftedx-bench")
+    (empty := tmp_path / "empty").mkdir()
+    levels = {"lookup": [1], "sums": [1]}
+    pool = {"seed": 1, "lanes": {"quality": {"revision": 2, "per_level": 30, "levels": levels}}}
+    (config := tmp_path / "pool.json").write_text(json.dumps(pool))
+    models = [f"{name}={quant(name, TOOL_MODEL)}" for name in ("Q8_0", "Q6_K", "Q2_K")]
+    options = [f"--config={config}", "--margin=0.25", "--request=max_tokens=96"]
+    assert "Ship Q6_K" in shell(command, "compare", *models, *options, cwd=empty)
+    [summary] = empty.glob("results/*/summary.json")
+    broken, good = json.loads(summary.read_text())["decision"]["candidates"]
+    assert (broken["status"], good["status"]) == ("rejected", "cleared")
+    assert broken["kl"] > 1 > good["kl"] > 0

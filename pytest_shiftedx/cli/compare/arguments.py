@@ -171,6 +171,7 @@ class StudyRequest:
         path = find_config(args.config or DEFAULT_POOL)
         workload = load(Workload, path)
         study.workload = workload.name = workload.name if "name" in workload.model_fields_set else path.stem
+        study.config_sha256 = fingerprint(workload.model_dump(mode="json", exclude_unset=True))
         return workload
 
     def _check_runs(self) -> None:
@@ -217,7 +218,7 @@ class StudyRequest:
             if used := next((path for path in taken if path.exists()), None):
                 raise InputError(f"{used}: is in the way; name another --output")
             return
-        if not (folder.run(earlier.baseline.label) or folder.pilot_rows(earlier.baseline.label)):
+        if not folder.has_answers(earlier.baseline.label):
             folder.workload_file.unlink(missing_ok=True)
             return  # nothing was answered, as when the first command had a mistake
         if folder.workload_file.exists():
@@ -234,9 +235,7 @@ class StudyRequest:
         study.mix, study.notes = earlier.mix, list(dict.fromkeys([*earlier.notes, *study.notes]))
         known = {each.label: each for each in (earlier.baseline, *earlier.candidates, *earlier.earlier)}
         for each in (study.baseline, *study.candidates):
-            if (old := known.pop(each.label, None)) and (
-                folder.run(each.label) or folder.pilot_rows(each.label)
-            ):
+            if (old := known.pop(each.label, None)) and folder.has_answers(each.label):
                 self._carry_over(old, each)
         study.earlier = list(known.values())
 
@@ -288,4 +287,5 @@ def _fixed(options: dict[str, Any]) -> dict[str, Any]:
 
 def _terms(study: Study) -> dict[str, Any]:
     own = {"baseline": study.baseline.label, "config": study.workload, "margin": study.margin}
+    own["hash of the config"] = study.config_sha256 and study.config_sha256[:12]
     return own | {"own cases": "cases" in study.options} | _fixed(study.options)

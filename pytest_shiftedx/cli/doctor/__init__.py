@@ -14,12 +14,10 @@ from pathlib import Path
 from pluggy import HookRelay
 
 from pytest_shiftedx.cli.doctor import display
-from pytest_shiftedx.cli.doctor.checks import CHECKS, Check, Target
 from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.discovery import discover
 from pytest_shiftedx.endpoint.doctor_probes import DoctorProbes
 from pytest_shiftedx.endpoint.preflight import first_requests, with_tokenizer
-from pytest_shiftedx.endpoint.probes import unknown
 from pytest_shiftedx.endpoint.requester import Requester
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import ExitStatus, InputError, Ungraded
@@ -27,7 +25,7 @@ from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.command_results import Diagnosis, DoctorReport
 from pytest_shiftedx.records.files import write_record
-from pytest_shiftedx.records.manifest import Finding
+from pytest_shiftedx.run.doctor import CHECKS, Target
 from pytest_shiftedx.text import printable
 
 
@@ -104,7 +102,7 @@ def _run_checks(target: Target, hooks: HookRelay) -> DoctorReport:
     )
     print(display.heading(report), flush=True)
     for check in CHECKS:
-        finding = _attempt(check, target)
+        finding = check.ask(target)
         diagnosis = Diagnosis(
             question=check.question, corrupts=check.corrupts, fix=check.fix, **dict(finding)
         )
@@ -119,10 +117,3 @@ def _run_checks(target: Target, hooks: HookRelay) -> DoctorReport:
     report.estimates = display.estimate_workloads(report, hooks)
     print(display.speeds(report))
     return report
-
-
-def _attempt(check: Check, target: Target) -> Finding:
-    try:
-        return check.probe(target)
-    except Ungraded as error:
-        return unknown(f"the probe failed: {error}")

@@ -5,13 +5,13 @@ import textwrap
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.cli.doctor.checks import CHECKS
 from pytest_shiftedx.endpoint.prefix_reuse import PREFIX_REUSE
 from pytest_shiftedx.lanes.case import Case, prefill_tokens
 from pytest_shiftedx.lanes.registry import plan_lane
 from pytest_shiftedx.records.command_results import Diagnosis, DoctorReport, Estimate
 from pytest_shiftedx.records.files import read_json, validate
 from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload, shipped_folder
+from pytest_shiftedx.run.doctor import CHECKS
 from pytest_shiftedx.text import printable
 
 

@@ -64,10 +64,13 @@ def _sentence(best: Choice, ranking: Ranking) -> str:
 
 def _figures(choice: Choice, ranking: Ranking) -> list[Figure]:
     share = choice.size_bytes / ranking.baseline_size if choice.size_bytes and ranking.baseline_size else None
+    speed_ci = choice.comparison.speed_ci if choice.comparison else None
     figures = [
         Figure(n.points(choice.delta), "points of score", n.span(choice.ci, n.points)),
         Figure(n.size(choice.size_bytes), "in size", f"{share:.0%} of the baseline" if share else ""),
-        Figure(n.ratio(choice.speed_ratio), "decode speed", "against the baseline"),
+        Figure(
+            n.ratio(choice.speed_ratio), "decode speed", n.span(speed_ci, n.ratio) or "against the baseline"
+        ),
         Figure(n.amount(choice.kl), "drift", "KL, nats a token"),
     ]
     return [figure for figure in figures if figure.value]

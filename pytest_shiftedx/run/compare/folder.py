@@ -50,6 +50,10 @@ class StudyFolder:
         runs = map(stored_run, sorted(self.pilot_folder(label).glob("*/")))
         return [row for run in runs if run for row in run.rows]
 
+    def has_answers(self, label: str) -> bool:
+        places = [self.run_folder(label), *self.pilot_folder(label).glob("*/")]
+        return any(map(_has_rows, places))
+
     def adopt(self, run: Run, label: str) -> None:
         """Copy a stored run in as the baseline, which leaves the original alone."""
         assert run.manifest and run.files
@@ -84,9 +88,12 @@ class StudyFolder:
 
 def stored_run(path: Path) -> Run | None:
     """Return the run in a folder, or None if it has no row yet."""
+    return load_run(path) if _has_rows(path) else None
+
+
+def _has_rows(path: Path) -> bool:
     files = RunFiles(path)
-    has_rows = files.manifest.is_file() and any(ledger.stat().st_size for ledger in files.ledgers())
-    return load_run(path) if has_rows else None
+    return files.manifest.is_file() and any(ledger.stat().st_size for ledger in files.ledgers())
 
 
 def _sharing(run: Run, shares: int) -> Run:

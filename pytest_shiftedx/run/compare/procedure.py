@@ -6,8 +6,8 @@ resumable run, and what to do next is read from the folder. So a study that was 
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
@@ -18,7 +18,7 @@ from pytest_shiftedx.analysis.decision import can_go_on
 from pytest_shiftedx.analysis.draws import in_draws, with_draws
 from pytest_shiftedx.analysis.sequential import next_block
 from pytest_shiftedx.endpoint.client import Client, Key
-from pytest_shiftedx.endpoint.discovery import discover
+from pytest_shiftedx.endpoint.discovery import Deployment, discover
 from pytest_shiftedx.errors import EndpointError, ExitStatus, InputError
 from pytest_shiftedx.lanes.pool import pool_levels
 from pytest_shiftedx.records.decision import CandidateResult
@@ -31,6 +31,7 @@ from pytest_shiftedx.records.summary import Comparison
 from pytest_shiftedx.records.workload import Workload
 from pytest_shiftedx.run.compare.folder import StudyFolder, stored_run
 from pytest_shiftedx.run.compare.workloads import Pilot, with_checks
+from pytest_shiftedx.run.doctor import failed_before_compare
 from pytest_shiftedx.run.manifest import changed_cases, joined
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.servers import start_server
@@ -70,7 +71,7 @@ class Procedure:
         self._planned: list[PlannedCase] = []
         """The cases that a run would plan now."""
         self._traits: dict[str, LaneTraits] = {}
-        self._key = Key(str(study.options.get("api_key_env") or "") or None)
+        self._key = Key(self._option("api_key_env"))
         self._server = ExitStack()
         self._serving: tuple[str, str] | None = None
         """The command and the URL of the server that is running."""
@@ -127,23 +128,43 @@ class Procedure:
             self._fault(baseline, *fault)
         rows = load_run(place).standing_rows()
         for cause in {f"{row.lane}: {row.reason}" for row in rows if row.outcome in ("invalid", "skipped")}:
-            if (
-                note := f"Some cases could not be asked, and are not covered. {excerpt(cause, 400)}"
-            ) not in self.study.notes:
-                self.study.notes.append(note)
+            self._note(f"Some cases could not be asked, and are not covered. {excerpt(cause, 400)}")
         return rows
 
     def _window(self, contender: Contender) -> int | None:
         if declared := contender.declared.get("context_window"):
             return int(declared)
-        key, dialect = (
-            str(self.study.options.get(name) or "") or None for name in ("api_key_env", "dialect")
-        )
         try:
-            with closing(Client(self._url(contender), key)) as client:
-                return discover(client, contender.model, dialect, self.hooks).facts.context_window
+            with self._connected(contender) as deployment:
+                return deployment.facts.context_window
         except EndpointError as error:
             self._fault(contender, str(error))
+
+    @contextmanager
+    def _connected(self, contender: Contender) -> Iterator[Deployment]:
+        key, dialect = (self._option(name) for name in ("api_key_env", "dialect"))
+        with closing(Client(self._url(contender), key)) as client:
+            yield discover(client, contender.model, dialect, self.hooks)
+
+    def _option(self, name: str) -> str | None:
+        return str(self.study.options.get(name) or "") or None
+
+    def _probe(self, contender: Contender) -> None:
+        """Put the doctor's probes to a deployment before its first case, and note those that it fails."""
+        label = contender.label
+        self.front.say(label, "probing")
+        timeout = self._option("timeout")
+        # The run that follows meets the same fault, and explains it.
+        with suppress(EndpointError, InputError), self._connected(contender) as deployment:
+            for check in failed_before_compare(deployment, float(timeout) if timeout else None):
+                self._note(
+                    f"{label} fails the probe “{check.question}”. At stake: {check.corrupts}. "
+                    f"Fix: {check.fix}."
+                )
+
+    def _note(self, text: str) -> None:
+        if text not in self.study.notes:
+            self.study.notes.append(text)
 
     def _mend_baseline(self) -> None:
         """An invalid row puts the baseline at fault, and the user may have mended its server since."""
@@ -308,6 +329,8 @@ class Procedure:
 
     def _session(self, contender: Contender, doing: str, options: Mapping[str, Any]) -> SessionResult:
         url = self._url(contender)
+        if not self.folder.has_answers(contender.label):
+            self._probe(contender)
         self.front.say(contender.label, doing)
         server = {"serve": contender.command, "started": url} if contender.command else {"endpoint": [url]}
         result = self.front.run({**options, **server}, self.folder.run_folder(contender.label) / "pytest.log")

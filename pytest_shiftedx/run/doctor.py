@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from pytest_shiftedx.endpoint.chat import Endpoint
+from pytest_shiftedx.endpoint.discovery import Deployment
 from pytest_shiftedx.endpoint.doctor_probes import DoctorProbes, padding
 from pytest_shiftedx.endpoint.lengths import counts_match_tokenizer
 from pytest_shiftedx.endpoint.prefix_reuse import PREFIX_REUSE, prefix_is_reused
-from pytest_shiftedx.endpoint.preflight import REQUEST_FORMAT
+from pytest_shiftedx.endpoint.preflight import REQUEST_FORMAT, first_requests
 from pytest_shiftedx.endpoint.probes import (
     images_reach_model,
     no,
@@ -18,7 +19,7 @@ from pytest_shiftedx.endpoint.probes import (
 )
 from pytest_shiftedx.endpoint.requester import Requester, nonce, probe_prompt
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-from pytest_shiftedx.errors import EndpointError, Invalid
+from pytest_shiftedx.errors import EndpointError, Invalid, Ungraded
 from pytest_shiftedx.lanes.boundary import BoundaryCase
 from pytest_shiftedx.lanes.context.settings import LONGEST
 from pytest_shiftedx.records.manifest import Finding
@@ -45,6 +46,23 @@ class Check:
     corrupts: str
     fix: str
     good: str = "yes"
+    before_compare: bool = False
+    """Whether `compare` asks it first: it is cheap, bears on a decision, and no run asks it."""
+
+    def ask(self, target: Target) -> Finding:
+        try:
+            return self.probe(target)
+        except Ungraded as error:
+            return unknown(f"the probe failed: {error}")
+
+
+def failed_before_compare(deployment: Deployment, timeout: float | None) -> list[Check]:
+    """Return the checks that the deployment is shown to fail. A run reports one that does not answer."""
+    preflight = first_requests(Requester(deployment, stream=True, timeout=timeout), may_stop_streaming=True)
+    if preflight.failure:
+        return []
+    target = Target(preflight.requester, DoctorProbes(preflight.requester), preflight.findings, None, False)
+    return [check for check in CHECKS if check.before_compare and check.ask(target).answer == "no"]
 
 
 def _token_counts(target: Target) -> Finding:
@@ -150,6 +168,7 @@ CHECKS = (
         "the tools and agentic lanes, which end in zero-tool-calls",
         "give the server a parser for this model's calls (llama-server: a chat template that writes "
         "tool_calls; vLLM and SGLang: --tool-call-parser)",
+        before_compare=True,
     ),
     Check(
         "images",
@@ -178,6 +197,7 @@ CHECKS = (
         lambda target: target.probes.output_cap(),
         "run time and the count of truncated replies",
         "set the cap on the server, and bound requests with --shiftedx-timeout",
+        before_compare=True,
     ),
     Check(
         "sampler",
@@ -228,6 +248,7 @@ CHECKS = (
         lambda target: target.probes.repeatable(),
         "drift and the zero-regression gate, which would take noise for damage",
         "serve one request at a time with no prompt cache; compare the baseline with itself first",
+        before_compare=True,
     ),
     Check(
         "speculation",
