@@ -159,7 +159,7 @@ class Procedure:
             for check in failed_before_compare(deployment, float(timeout) if timeout else None):
                 self._note(
                     f"{label} fails the probe “{check.question}”. At stake: {check.corrupts}. "
-                    f"Fix: {check.fix}."
+                    f"If the server is the cause and not the model: {check.fix}."
                 )
 
     def _note(self, text: str) -> None:
