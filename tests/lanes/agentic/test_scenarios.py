@@ -1,6 +1,7 @@
 """Every case can be solved from the wire, and none without doing the work."""
 
 import json
+import re
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -40,8 +41,10 @@ def test_cases_are_frozen():
 @either_profile
 def test_what_the_tools_and_the_harness_say_is_frozen(profile):
     last_requests = [attempt(case, solve, profile)[1][-1] for case in CASES]
-    pinned = {"baseline": "08d2eee31535e7d9", "shiftedx-harness-v1": "59d88ab6316c06b2"}
-    assert fingerprint(last_requests)[:16] == pinned[profile]
+    pinned = {"baseline": "2c9067b6eccafb41", "shiftedx-harness-v1": "d82414d0539c6f52"}
+    # Call ids are not part of a case: the endpoint gives them a form that every template takes.
+    without_ids = re.sub(r'"(tool_call_)?id": "\w+"', "", json.dumps(last_requests))
+    assert fingerprint(without_ids)[:16] == pinned[profile]
 
 
 def test_repeats_add_new_cases_and_keep_the_first():
