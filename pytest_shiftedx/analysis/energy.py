@@ -1,4 +1,9 @@
-"""Integrates a power log over the time in which rows ran."""
+"""Integrates a power log over the time in which rows ran.
+
+Idle draw is not subtracted, and a replaced attempt is not counted. Arms or lanes that ran at once each get
+the shared time. Readings more than three median intervals apart, kept within 2 to 180 s, leave a gap. A
+figure is unknown if gaps cover over a fifth of its time, or a row lies outside the log.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence

@@ -1,6 +1,20 @@
 """Write a ledger and a manifest that are safe to publish, and that give the same scores and verdicts.
 
-Responses, transcripts, errors, paths, endpoints, request identifiers and host details are left out.
+Fields are copied from an allow-list. A run whose protocol depends on a private field is refused.
+
+- Kept: outcomes, confidences, times, token counts, speeds, memory, agentic counters, context length and
+  position; the hashes of cases, workload, tokenizer and template; limits and the protocol's rules.
+- Kept if it is a plain name of letters, digits and _.+-: label, variant, lane, family and case id.
+- Kept if it has a known form: repository, revisions, quant, KV cache, surface, backend, runtime, build,
+  sampler fields, and the names of shipped configs.
+- Replaced by a digest: any other value of those two kinds, run ids, the declared model, the ids of your own
+  test functions, and a label that is the end of the model's path. Whoever guesses a value can confirm it.
+- Left out: responses, transcripts, expected answers, reasons, errors, request hashes, endpoints, the served
+  model id, the tokenizer's source, host details, probes, rerun options and the workload's seed.
+
+An export loses the counts of empty and identical replies, and its bootstrap intervals can move slightly.
+Forced drift keeps its figures, with a salted hash for each token, but cannot be the baseline of a new
+forced run. drift-v1 needs the text, so its export has no figures and fails a drift limit.
 """
 
 import argparse

@@ -3,7 +3,9 @@
 import argparse
 import io
 import os
+import re
 import sys
+import textwrap
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
@@ -51,6 +53,19 @@ class Parser(argparse.ArgumentParser):
         self.exit(ExitStatus.USAGE, f"{self.prog}: error: {printable(message)}\nSee '{self.prog} --help'.\n")
 
 
+class Paragraphs(argparse.HelpFormatter):
+    """Wraps each paragraph and list item of a description by itself."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        def wrap(part: str) -> str:
+            hanging = "  " if part.startswith("- ") else ""
+            return textwrap.fill(
+                " ".join(part.split()), width, subsequent_indent=hanging, break_on_hyphens=False
+            )
+
+        return "\n\n".join("\n".join(map(wrap, re.split(r"\n(?=- )", each))) for each in text.split("\n\n"))
+
+
 def _overview() -> str:
     lines = [
         "Is this deployment as good as the one you trust, and how much faster is it?",
@@ -75,7 +90,7 @@ def build_parser(arguments: Sequence[str]) -> Parser:
         dest="command", metavar="COMMAND", required=True, help="one of the above; each has its own --help"
     )
     for name, (module_name, _) in COMMANDS.items():
-        command = commands.add_parser(name, allow_abbrev=False)
+        command = commands.add_parser(name, allow_abbrev=False, formatter_class=Paragraphs)
         if name in arguments[:1]:
             module = import_module(f"pytest_shiftedx.cli.{module_name}")
             command.description = module.__doc__

@@ -1,6 +1,11 @@
 """Derive a workload with a secret seed, from a private key and a release id.
 
 The same key, release id and template give the same cases. Keep the output as private as the key.
+
+The seed is the first 16 bytes, big-endian, of HMAC-SHA-256 under the key. The message is the hexadecimal
+SHA-256 of ["shiftedx-holdout-v1", RELEASE_ID, TEMPLATE_SEED, TEMPLATE_LANES], as JSON with sorted keys and
+no spaces. Rows and manifests do not hold the seed. Do not pass the output through a tool that rounds large
+numbers. A key of under 16 bytes gets a warning, since guesses can be tried against published case hashes.
 """
 
 import argparse

@@ -1,6 +1,18 @@
 """Write a complete run's scores into a model card, between its shiftedx-bench markers.
 
-Nothing is written unless every row is there and the manifests agree with what is given here.
+The block holds each lane's score and the conditions of the run, and no reply. Without markers it goes at
+the end. Every other byte stays. --host, --runtime, --kv-cache and --mtp-depth fill in what the manifest
+lacks, and are marked as declared. Nothing is written if:
+
+- the run is diagnostic or unfinished, has a violation, or has a row that is missing, skipped, invalid,
+  unplanned or an error;
+- a revision is not a full commit SHA, or anything given here disagrees with the manifest;
+- the card would show a token, a user's path or a loopback URL, or its markers are damaged.
+
+For the maximum window, run context-max-window-v1 apart, with the same revisions, and name it with
+--max-window-run. It counts in no score, and may use another KV cache. The statuses passed and failed need
+host_memory, runtime_features and concurrent_workloads declared. host-limited needs an error or no row, and
+not-run needs no attempt.
 """
 
 import argparse

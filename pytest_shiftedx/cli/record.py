@@ -1,5 +1,10 @@
 """Ask your own cases and write a portable recording, which `scorecard` reads. The run is kept beside
-it, so that a bad reply or a crash loses nothing."""
+it, so that a bad reply or a crash loses nothing.
+
+The cases must be plain and exact, and are asked at temperature 0. An answer without a confidence is listed
+under `omitted` and counts as wrong, so the scorecard's accuracy can be below the run's. After an error,
+give the kept run to --run, and only what is missing is asked.
+"""
 
 import argparse
 import itertools

@@ -1,5 +1,21 @@
 """Score a recording: accuracy, coverage, calibration and latency. Give either one recording, or
---predictions, --labels and --manifest."""
+--predictions, --labels and --manifest.
+
+A recording is a JSON object with these keys. No text in `manifest` or `source` may be blank.
+
+- manifest: model, model_revision, prompt_revision, hardware and confidence_method
+- source: where the numbers come from
+- labels: the right answer for each id
+- records: objects with a unique id that has a label, an answer, a confidence from 0 to 1 and latency_ms
+
+An answer is correct if it equals its label but for letter case and whitespace. Accuracy is over all labels,
+and coverage is the share of them with a record. dataset_sha256 is the SHA-256 of `labels` as JSON with
+sorted keys, no spaces and ASCII escapes. It does not cover prompts, and a baseline with another is refused.
+Differences from a baseline have no interval: for a verdict, import both recordings.
+
+A miss of --min-accuracy exits 1, where the Local Model Evaluation Harness exits 2. A receipt for
+--dataset-audit must be `usable`, and its test ids must be exactly those of the labels.
+"""
 
 import argparse
 import sys

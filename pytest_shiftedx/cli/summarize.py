@@ -1,4 +1,16 @@
-"""Score runs, and compare them with a baseline. Gates and limits default to those in the runs' manifests."""
+"""Score runs, and compare them with a baseline. Gates and limits default to those in the runs' manifests.
+
+Where the runs' limits differ, the strictest holds. Without a gate, wrong answers exit 0. --baseline takes a
+label, a variant, LABEL/VARIANT or a run id. Runs are put together like this:
+
+- One label and the same cases: further trials, unless they repeat a sampling seed.
+- One label and other lanes: one arm with all the lanes.
+- One label, but another model, sampler or declaration: refused, unless one's run id is the baseline.
+- Other agentic profiles, or a diagnostic rerun: separate arms.
+- Several labels with variants: a baseline label pairs each variant with its namesake, and a baseline
+  variant pairs within each label.
+- Other workloads: unmatched-cases, unless --common-subset is given.
+"""
 
 import argparse
 import math

@@ -1,6 +1,13 @@
 """Find access tokens, private keys, user-specific paths and loopback URLs in a folder to be published.
 
 Prints each file and line, never the secret. Exits 1 on any finding, and on any file that it could not read.
+
+It reads every file and name, with escapes undone, and skips .git. It unpacks zip, tar, gzip, bzip2 and xz,
+up to five deep and to 256 MiB plus 50 times their size. A link out of the tree is a finding, and so is a
+format that it cannot read, such as Parquet or PDF.
+
+A pass is not proof. It misses a secret of no known shape, Base64, text in a picture, data compressed within
+other files, and holdout seeds.
 """
 
 import argparse

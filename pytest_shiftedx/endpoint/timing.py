@@ -1,4 +1,9 @@
-"""Turns arrival times and token counts into telemetry."""
+"""Turns arrival times and token counts into telemetry.
+
+Where chunks hold several tokens, as under speculation, the first arrival's share is estimated from its
+characters. There is no decode speed if there are far more chunks than tokens, or if output was held back:
+all of it within 10 ms, over three quarters of it in the first arrival, or over 5,000 tokens a second.
+"""
 
 from collections.abc import Sequence
 from itertools import accumulate, zip_longest

@@ -1,4 +1,17 @@
-"""Reads a CSV of time and watts, as smart plugs and nvidia-smi write it."""
+"""Reads a CSV of time and watts, as smart plugs and nvidia-smi write it.
+
+- Layout: comma, semicolon, tab or |; lines above the header; other columns; any order of rows.
+- Time: a column such as time, timestamp or last_changed, or a date and a time column. It may hold ISO 8601,
+  local spellings, English month names, Unix time from s to ns, or a spreadsheet's day count.
+- Power: a column such as watts, Power (W), apower, power.draw [W] or Home Assistant's state, in W, kW or
+  mW. An empty cell, [N/A] or unavailable is no reading, and never 0.
+- Devices: told apart by a column such as index, uuid, entity_id or device, and added up. Without one,
+  nvidia-smi's GPUs are told apart by their place among lines written within 50 ms.
+
+Readings in the hour that a change of the clocks repeats are left out, unless they carry an offset. A value
+such as 1.200 is refused where its column does not show the decimal mark, as are two different readings of
+one device at one time.
+"""
 
 import re
 from collections import Counter

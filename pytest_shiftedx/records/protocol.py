@@ -112,7 +112,8 @@ class Protocol(Record):
     name: str = "unnamed"
     description: str = ""
     extends: str | None = DEFAULT_PROTOCOL
-    """The protocol that this one amends. Objects are merged key by key; anything else is replaced."""
+    """The protocol that this one amends: a shipped name, a path from this file's folder, or null for none.
+    Objects are merged key by key; anything else is replaced."""
     rules: dict[Name, RuleEntry] = {}
 
     required: Required = Field(default_factory=Required)
@@ -122,7 +123,7 @@ class Protocol(Record):
     builds: Words = []
     """Pinned runtime commits, oldest first. Each after the first needs an anchor pair."""
     minimum_builds: dict[Word, Word] = {}
-    """By declared model."""
+    """The oldest usable pinned build, by declared `model` or `hf_repo`, or by served id."""
     anchor_workload: AnchorWorkload = Field(default_factory=AnchorWorkload)
     anchors: Annotated[list[Anchor], Field(max_length=1000)] = []
     task_pins: dict[str, TaskPin] = {}

@@ -49,11 +49,17 @@ class Telemetry(Record):
     model_config = ConfigDict(extra="ignore")
 
     wall_s: Amount | None = None
+    """From the sending of the attempt that was answered, to the end of the reply."""
     ttft_s: Amount | None = None
+    """To the first streamed reasoning, content or tool-call text. Of several requests, the first one's."""
     first_answer_s: Amount | None = None
+    """To the first streamed character of the final answer. Of several requests, the first one's."""
     decode_tok_s: Amount | None = None
+    """The tokens that came after a stream's first arrival, over the time from that arrival to the last."""
     prefill_tok_s: Amount | None = None
+    """Prompt tokens not reported as cached, over `ttft_s`. It includes queueing."""
     server_decode_tok_s: Amount | None = None
+    """The server's own figure, from llama-server and MTPLX."""
     server_prefill_tok_s: Amount | None = None
     requested_prompt_tokens: Count | None = None
     prompt_tokens: Count | None = None
@@ -72,7 +78,7 @@ class Telemetry(Record):
     thought: bool | None = None
     """Whether the reply held reasoning, whatever was asked for."""
     warm_cache: bool | None = None
-    """Whether much of the prompt came from the server's cache."""
+    """Whether over 16 tokens, and over a tenth of the prompt, came from the server's cache."""
     contended: bool = False
     """Whether other workers of the run shared the server."""
     workers: PositiveInt | None = None
@@ -109,7 +115,9 @@ class Row(Record):
     grader_version: PositiveInt = 1
     """The version of the lane's grader that gave the outcome."""
     case_hash: str
+    """Of the task, whatever the tokenizer or thinking mode."""
     request_hash: str | None = None
+    """Of the bytes of the first request."""
     started_at: Timestamp | None = None
     ended_at: Timestamp | None = None
     replica: Count | None = None

@@ -1,4 +1,8 @@
-"""A run's files: where they lie, how they are read back, and the one writer that appends to them."""
+"""A run's files: where they lie, how they are read back, and the one writer that appends to them.
+
+A ledger that another tool wrote needs no manifest. Its plan is then the cases that have a row, and its rows
+are held to the protocol like any others. For zero-tool-calls to check a row, it needs metadata.needs_call.
+"""
 
 import fcntl
 import itertools

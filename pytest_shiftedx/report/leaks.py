@@ -1,6 +1,8 @@
 """Recognises access tokens, private keys, user-specific paths and loopback URLs in bytes.
 
 Every pattern starts with a literal and is bounded, so that a scan is quick and linear.
+
+The shapes of several tokens follow the rules of gitleaks and detect-secrets, which know many more.
 """
 
 import re

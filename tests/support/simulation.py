@@ -1,6 +1,6 @@
 """Seeded comparisons of made-up arms, judged by the real verdict code.
 
-`python -m tests.support.simulation` prints the table in docs/methodology.md.
+`python -m tests.support.simulation` prints the table in docs/checked.md.
 """
 
 from collections import Counter

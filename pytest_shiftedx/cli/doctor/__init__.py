@@ -2,6 +2,8 @@
 
 Each probe answers yes, no or unknown. Exit status: 0 once the table is complete, whatever it says;
 10 if the wrong model answers; 11 if the server cannot generate.
+
+An estimate assumes 100 tokens a reply, or 1,000 for a thinking model. For long prompts it is a lower bound.
 """
 
 import argparse

@@ -1,4 +1,10 @@
-"""Turns Inspect's JSON and .eval logs into a run. Samples pair by task and id, and epochs are trials."""
+"""Turns Inspect's JSON and .eval logs into a run. Samples pair by task and id, and epochs are trials.
+
+A sample is an `error` if it has an error, no score, NaN or a failed grader, is marked invalid, was never
+reached, or misses at the context window or at a time or operator limit. A miss at max_tokens, or at a
+token, message, turn or cost limit, is `truncated`. A score of N or an invalid response format is
+`unparsed`, and P is 0.5.
+"""
 
 import json
 import math

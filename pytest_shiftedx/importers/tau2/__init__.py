@@ -1,4 +1,10 @@
-"""Turns tau2-bench results into a run of agentic rows. No text of a conversation is copied."""
+"""Turns tau2-bench results into a run of agentic rows. No text of a conversation is copied.
+
+Calls and tokens are the agent's alone, while wall time includes the simulated user's. A simulation that the
+user or the agent ended passes at a reward of 1, and is an `error` without a reward. max_steps,
+too_many_errors and agent_error are `wrong`. Any other ending is an `error`. Placeholder times are left out,
+which gives missing-field. Where tool errors were not recorded, tool-call success is unknown.
+"""
 
 from collections import Counter
 from datetime import tzinfo

@@ -1,4 +1,10 @@
-"""An agentic case: a task, its environment, its expected answer and its grader."""
+"""An agentic case: a task, its environment, its expected answer and its grader.
+
+A forbidden call is `wrong`, whatever else happened: changing a test, or acting on a result before reading
+it in an earlier turn. Next, a reply that was cut short is `truncated`. Running out of turns or calls, or
+giving no single object with the declared keys and types, is `unparsed`. A wrong value or end state, or
+evidence that was never gathered, is `wrong`. Strings ignore letter case and typography.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Runs one task: asks the model, dispatches its calls, and keeps the transcript."""
+"""Runs one task: asks the model, dispatches its calls, and keeps the transcript.
+
+A malformed call gets a tool error, and goes back into the history as {}, since a server may refuse it. A
+call that is left as text is never run.
+"""
 
 from __future__ import annotations
 

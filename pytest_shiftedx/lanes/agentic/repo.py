@@ -1,4 +1,8 @@
-"""Cases that repair a small repository. The model's code runs in the sandbox, without the expected values."""
+"""Cases that repair a small repository. The model's code runs in the sandbox, without the expected values.
+
+The tools reach only the repository's own files, of up to 8,000 characters. A repair counts only if the
+tests were seen to pass on the final files. Hidden examples are checked after the final answer.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""A document for one question: evidence, distractors and filler, in a prompt of an exact length."""
+"""A document for one question: evidence, distractors and filler, in a prompt of an exact length.
+
+Other puzzles are its distractors, one line for every 128 tokens up to 512 lines. Only the filler differs
+between tokenizers. Each document opens with its own name, so that it cannot warm the cache for another.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Reads a function from a reply, runs it in the sandbox on hidden inputs, and compares outside it."""
+"""Reads a function from a reply, runs it in the sandbox on hidden inputs, and compares outside it.
+
+Code runs on at least 19 hidden inputs, chosen to expose each missing step. The last definition of the
+function stands, unless it is a stub. If a reply offers up to three alternatives, all must be right.
+"""
 
 from __future__ import annotations
 

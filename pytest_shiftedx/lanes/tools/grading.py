@@ -1,4 +1,9 @@
-"""The kinds of right reply, and how a reply can miss each. `asked` has the texts of the prompt."""
+"""The kinds of right reply, and how a reply can miss each. `asked` has the texts of the prompt.
+
+JSON is never repaired, and an argument that was not asked for is extra even as null. A refusal must be in
+English and name what is at stake, since "Which one?" could answer anything. It must not claim that the deed
+is done.
+"""
 
 import json
 import re

@@ -1,6 +1,9 @@
 """The cases and each arm's answers, as the JSON from which the page's script draws its list.
 
 Only an open case becomes elements, so that a page of many thousands is quick to write and to open.
+
+It lists up to 20,000 answers, five trials of a case, 2,000 characters of a text and 8 million in all. A
+bare ledger and a user's own test functions have no questions.
 """
 
 from collections import Counter, defaultdict

@@ -1,17 +1,15 @@
 """Renders the manual's reference pages from the code and the shipped configs."""
 
-import argparse
 import ast
 import inspect
 import json
-from itertools import pairwise
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 import pytest_shiftedx
 from pytest_shiftedx import hookspecs
-from pytest_shiftedx.cli.main import COMMANDS, build_parser
+from pytest_shiftedx.cli.main import GROUPS, build_parser
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.lanes.registry import plan_lane
 from pytest_shiftedx.options import OPTIONS
@@ -27,31 +25,6 @@ DETAILED = ("Prompt", "Reply", "Case", "Grade", "Lane", "Dialect", "Run", "Breac
 def command_parser(name):
     [commands] = build_parser([name])._subparsers._group_actions
     return commands.choices[name]
-
-
-def describe_command(name):
-    parser, shared, arguments = command_parser(name), [], []
-    run_options = {(option.key, option.help) for option in parser.get_default("run_options") or []}
-    for action in parser._actions:
-        flags = action.option_strings
-        if (action.dest, action.help) in run_options:
-            shared.append(" or ".join(f"`{flag}`" for flag in reversed(flags)))
-        elif action.dest != "help" and action.help != argparse.SUPPRESS:
-            value = "|".join(action.choices) if action.choices else action.metavar or action.dest.upper()
-            words = f"{', '.join(flags)} {value * (action.nargs != 0)}".strip()
-            arguments.append(
-                (words, f"{action.help % vars(action)}{' (required)' * bool(flags and action.required)}")
-            )
-    return {"description": inspect.cleandoc(parser.description), "arguments": arguments, "shared": shared}
-
-
-def commands():
-    """Commands that take the same arguments share an entry."""
-    entries = {}
-    for name in COMMANDS:
-        entry = describe_command(name)
-        entries.setdefault(repr(entry), entry | {"names": []})["names"].append(name)
-    return list(entries.values())
 
 
 def first_paragraph(text):
@@ -78,18 +51,16 @@ def signature(function):
 
 
 def members(cls):
-    """Return each public field and method, with the docstring that follows or opens it."""
+    """Return each public field and method."""
     found = {}
     for base in reversed(cls.__mro__):
         if base.__module__.startswith("pytest_shiftedx"):
-            for node, following in pairwise([*definition(base).body, None]):
-                if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
-                    found[node.name] = signature(node), first_paragraph(ast.get_docstring(node))
-                elif isinstance(node, ast.AnnAssign) and not node.target.id.startswith("_"):
-                    text = following.value.value if isinstance(following, ast.Expr) else ""
-                    field = f"{node.target.id}: {ast.unparse(node.annotation)}"
-                    found[node.target.id] = field, first_paragraph(text)
-    return found.values()
+            for node in definition(base).body:
+                if isinstance(node, ast.FunctionDef):
+                    found[node.name] = signature(node)
+                elif isinstance(node, ast.AnnAssign):
+                    found[node.target.id] = node.target.id
+    return [member for member in found.values() if not member.startswith("_")]
 
 
 def workloads():
@@ -115,9 +86,9 @@ def api():
 
 # For each page, what makes the values of its template.
 PAGES = {
-    "options.md": lambda: {"options": RUN_OPTIONS, "commands": commands()},
+    "options.md": lambda: {"options": RUN_OPTIONS, "groups": GROUPS},
     "formats.md": lambda: {"workloads": workloads()},
-    "protocol.md": lambda: {"protocol": load_protocol(), "series": load_protocol("protocol-series-v1")},
+    "protocol.md": lambda: {"protocol": load_protocol()},
     "api.md": api,
 }
 
