@@ -186,7 +186,9 @@ def _weak_baseline(comparison: Comparison, findings: Findings) -> Found:
     if not findings.tested or comparison.verdict == "regressed":
         return
     rows = [row for pair in findings.tested for row in pair.baseline]
-    score, least = scores_of(findings.tested)[0], min(LEAST_BASELINE_IN_MARGINS * comparison.margin, 1)
+    score = scores_of(findings.tested)[0]
+    # Four wide margins would demand a perfect baseline.
+    least = min(LEAST_BASELINE_IN_MARGINS * comparison.margin, (1 + comparison.margin) / 2)
     if (cut := sum(row.outcome == "truncated" for row in rows)) > MOST_TRUNCATED * len(rows):
         yield (
             "insensitive",

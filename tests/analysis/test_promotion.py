@@ -102,6 +102,12 @@ def test_a_baseline_that_could_not_have_shown_a_loss_clears_nothing(before, afte
     assert passed_gates(*runs) == ["significant"]
 
 
+@pytest.mark.parametrize(("passes", "promotable"), [(90, True), (63, True), (62, None)])
+def test_a_wide_margin_does_not_need_a_perfect_baseline(passes, promotable):
+    results = {"quality": "P" * passes + "W" * (100 - passes)} | SAMPLED
+    assert compared(*arms(results, results), margin=0.25).promotable is promotable
+
+
 @pytest.mark.parametrize("sampler", [{}, SAMPLED])
 def test_a_small_lane_that_collapsed_is_named(sampler):
     found = compared(*arms(*({"quality": "P" * 320, "custom": each * 5} | sampler for each in "PW")))

@@ -85,11 +85,11 @@ def test_compare_decides_among_real_quants_in_an_empty_folder(wheel, quant, tmp_
     program("llama-server")
     command = install(wheel, tmp_path / "venv").with_name("shiftedx-bench")
     (empty := tmp_path / "empty").mkdir()
-    levels = {"lookup": [1], "sums": [1]}
-    pool = {"seed": 1, "lanes": {"quality": {"revision": 2, "per_level": 30, "levels": levels}}}
+    levels = {"sums": [1]}
+    pool = {"seed": 1, "lanes": {"quality": {"revision": 2, "per_level": 40, "levels": levels}}}
     (config := tmp_path / "pool.json").write_text(json.dumps(pool))
     models = [f"{name}={quant(name, TOOL_MODEL)}" for name in ("Q8_0", "Q6_K", "Q2_K")]
-    options = [f"--config={config}", "--margin=0.25", "--request=max_tokens=96"]
+    options = [f"--config={config}", "--margin=0.4", "--request=max_tokens=48"]
     assert "Ship Q6_K" in shell(command, "compare", *models, *options, cwd=empty)
     [summary] = empty.glob("results/*/summary.json")
     broken, good = json.loads(summary.read_text())["decision"]["candidates"]

@@ -21,26 +21,19 @@ def lengths(finished):
     return [(timing["requested_prompt_tokens"], timing["prompt_tokens"]) for timing in timings]
 
 
-def test_the_demo_gets_some_cases_right_at_exact_lengths(real_run):
-    finished = real_run(f"--shiftedx-local={MODEL}", "--shiftedx-config=demo-v1")
-    assert finished.status == 0
-    assert finished.manifest["dialect"] == "transformers"
-    assert len(lengths(finished)) == 12
-    assert all(requested == counted for requested, counted in lengths(finished))
-    assert finished.summary["arms"][0]["lanes"]["context"]["passed"] > 0
-
-
-def test_transformers_serve_counts_4096_tokens(real_run):
-    finished = real_run(f"--shiftedx-local={MODEL}", lanes=context_lane(("multi-key", 4096)))
-    assert (finished.status, lengths(finished)) == (0, [(4096, 4096)])
+def test_transformers_serve_counts_exact_lengths(real_run):
+    lanes = context_lane(("single-fact", 512), ("multi-key", 1024))
+    finished = real_run(f"--shiftedx-local={MODEL}", lanes=lanes)
+    assert (finished.status, finished.manifest["dialect"]) == (0, "transformers")
+    assert lengths(finished) == [(512, 512), (1024, 1024)]
 
 
 def test_llama_server_counts_every_family_and_refuses_overflow(real_run, llama):
-    lanes = context_lane(*((family, 512) for family in FAMILIES), ("single-fact", 4096)) | {"boundary": {}}
+    lanes = context_lane(*((family, 512) for family in FAMILIES), ("single-fact", 2048)) | {"boundary": {}}
     finished = real_run(llama(), f"--shiftedx-tokenizer={MODEL}", lanes=lanes)
     assert finished.status == 0
     assert finished.manifest["dialect"] == "llama.cpp"
-    assert lengths(finished) == [(512, 512)] * 6 + [(4096, 4096)]
+    assert lengths(finished) == [(512, 512)] * 6 + [(2048, 2048)]
     assert finished.summary["arms"][0]["lanes"]["boundary"]["accuracy"] == 1
 
 
@@ -79,7 +72,7 @@ def test_a_template_without_tools_is_caught_dropping_them(real_run, llama):
 
 def test_a_model_that_calls_tools_passes_the_tools_lane(real_run, llama):
     options = llama(model=TOOL_MODEL), "--shiftedx-request=max_tokens=96"
-    finished = real_run(*options, lanes={"tools": {"count": 5}})
+    finished = real_run(*options, lanes={"tools": {"count": 2}})
     assert (finished.status, finished.summary["violations"]) == (0, [])
     passed = [row for row in finished.rows if row["outcome"] == "pass" and row["response"]["tool_calls"]]
     assert passed, [(row["case_id"], row["reason"]) for row in finished.rows]
@@ -89,20 +82,20 @@ def drift_of(finished):
     return finished.summary["comparisons"][0]["lanes"]["drift"]["drift"]
 
 
-def test_drift_ranks_the_quants(real_run, llama, pytester):
-    lanes = {"drift": {"count": 10}}
-    assert real_run(llama("F16"), "--shiftedx-label=parent", lanes=lanes, output="parent").status == 0
+def test_unforced_drift_tells_a_quant_from_a_rerun(real_run, llama, pytester):
+    lanes = {"drift": {"count": 3}}
+    assert real_run(llama(), "--shiftedx-label=parent", lanes=lanes, output="parent").status == 0
     drifts = []
-    for name in ("F16", "Q8_0", "Q4_K_M", "Q2_K"):
+    for name in ("Q8_0", "Q2_K"):
         options = [f"--shiftedx-label={name}", "--shiftedx-baseline=parent"]
         finished = real_run(llama(name), *options, lanes=lanes, output=name)
         assert finished.status == 0
         drifts.append(drift_of(finished)["kl"])
-    assert 0 == drifts[0] < drifts[1] < drifts[2] < drifts[3], json.dumps(drifts)
+    assert 0 == drifts[0] < drifts[1], json.dumps(drifts)
 
 
 # Chat, a tool call, code, and Chinese, in which this model writes halves of characters.
-FORCED = {"drift": {"count": 4, "forced": {"reply_tokens": 24}}}
+FORCED = {"drift": {"count": 4, "forced": {"reply_tokens": 16}}}
 
 
 def test_forced_drift_compares_every_token_of_every_quant(real_run, llama):

@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpcore  # noqa: F401  pytester would unload it after a test, and httpx then miss its errors
 import pytest
 from hypothesis import HealthCheck, settings
 
