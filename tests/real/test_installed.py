@@ -88,9 +88,12 @@ def test_compare_decides_among_real_quants_in_an_empty_folder(wheel, quant, tmp_
     levels = {"sums": [1]}
     pool = {"seed": 1, "lanes": {"quality": {"revision": 2, "per_level": 40, "levels": levels}}}
     (config := tmp_path / "pool.json").write_text(json.dumps(pool))
-    models = [f"{name}={quant(name, TOOL_MODEL)}" for name in ("Q8_0", "Q6_K", "Q2_K")]
+    # conda-forge's build is quick only at Q8_0, so the good candidate keeps most tensors at that.
+    mixed, tensors = tmp_path / "mixed.gguf", ("--tensor-type", "attn_q=q6_k")
+    shell(program("llama-quantize"), *tensors, quant("F16", TOOL_MODEL), mixed, "Q8_0")
+    models = [quant("Q8_0", TOOL_MODEL), f"mixed={mixed}", quant("Q2_K", TOOL_MODEL)]
     options = [f"--config={config}", "--margin=0.4", "--request=max_tokens=48"]
-    assert "Ship Q6_K" in shell(command, "compare", *models, *options, cwd=empty)
+    assert "Ship mixed" in shell(command, "compare", *models, *options, cwd=empty)
     [summary] = empty.glob("results/*/summary.json")
     broken, good = json.loads(summary.read_text())["decision"]["candidates"]
     assert (broken["status"], good["status"]) == ("rejected", "cleared")

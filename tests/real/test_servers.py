@@ -99,14 +99,14 @@ FORCED = {"drift": {"count": 4, "forced": {"reply_tokens": 16}}}
 
 
 def test_forced_drift_compares_every_token_of_every_quant(real_run, llama):
-    assert real_run(llama("F16"), "--shiftedx-label=parent", lanes=FORCED, output="parent").status == 0
+    assert real_run(llama(), "--shiftedx-label=parent", lanes=FORCED, output="parent").status == 0
     drifts = []
-    for name in ("F16", "Q8_0", "Q2_K"):
+    for name in ("Q8_0", "Q2_K"):
         options = [f"--shiftedx-label={name}", "--shiftedx-baseline=parent"]
         drift = drift_of(real_run(llama(name), *options, lanes=FORCED, output=name))
         assert (drift["forced_prompts"], drift["positions"]) == (4, drift["baseline_tokens"])
         drifts.append(drift["kl"])
-    assert drifts[0] < 1e-5 < drifts[1] < 0.02 < drifts[2], json.dumps(drifts)
+    assert drifts[0] < 1e-4 < 0.02 < drifts[1], json.dumps(drifts)
 
 
 def test_ollama_is_forced_along_llama_servers_tokens(real_run, llama, small_ollama):
