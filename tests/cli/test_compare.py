@@ -95,6 +95,13 @@ def test_a_case_of_a_study_is_rerun_by_its_node_id(bench, folder, pytester):
     assert (outcomes.get("failed"), outcomes.get("passed")) == (1, None)
 
 
+def test_pytest_options_in_the_environment_do_not_reach_a_study(bench, serve, folder, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-x -k unit")
+    base, bad = serve(pupil()), serve(pupil(wrong=range(0, 60, 2)))
+    assert bench("compare", f"a={base.url}", f"b={bad.url}", *OWN)[0] == 1
+    assert statuses(folder) == {"b": "rejected"}
+
+
 def test_urls_are_tried_in_order_and_a_finished_folder_is_a_later_baseline(bench, serve, folder):
     servers = [serve(pupil()), serve(pupil(wrong=range(0, 60, 2))), serve(pupil()), serve(pupil())]
     base, bad, good, later = (

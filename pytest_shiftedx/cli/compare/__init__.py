@@ -5,6 +5,7 @@ Exit status: 0 with a pick, 1 without; 10 or 11 if the baseline is at fault.
 """
 
 import argparse
+import os
 import re
 import signal
 import sys
@@ -105,6 +106,8 @@ def _workers(text: str) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
+    # Meant for the user's own tests. A -k or -x in it would change which cases are asked.
+    os.environ.pop("PYTEST_ADDOPTS", None)
     started, hooks = time.monotonic(), standalone_hooks()
     request = StudyRequest(args, hooks)
     study, folder = request.study, request.folder
