@@ -73,7 +73,8 @@ def _notes(arms: Sequence[Arm], baseline: str | None, declared: Limits, limits: 
                 "further trials. For those, raise --shiftedx-trials in one run."
             )
         if limit := min(filter(None, (manifest.limit for manifest in arm.manifests)), default=None):
-            yield f"{arm.name} ran only the first {limit:,} cases of each lane."
+            first = f"{limit:,} cases" if limit > 1 else "case"
+            yield f"{arm.name} ran only the first {first} of each lane."
     changed = [
         key.replace("_", "-")
         for key, value in limits

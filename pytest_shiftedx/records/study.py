@@ -75,7 +75,7 @@ class Study(Record):
     workload: str
     """The name of the config that the test draws from, or "none"."""
     config_sha256: str | None = None
-    """Of that config as it was read, unless the cases came with a stored baseline."""
+    """Of that config as it was read, unless the cases came with an ordinary run."""
     options: dict[str, str | list[str] | bool] = {}
     """The run options that every deployment gets, as on a command line."""
     mix: list[MixPart] = []

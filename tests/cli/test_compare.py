@@ -123,6 +123,26 @@ def test_a_study_of_files_is_a_later_baseline(bench, folder):
     assert (status, "Ship c" in output) == (0, True), output
 
 
+def test_a_later_study_gets_a_folder_of_its_own_unless_it_names_the_first(bench, folder):
+    options = "--config=pool.json", "--margin=0.2"
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
+    assert bench("compare", *models, *options)[0] == 1
+    [first] = folder.glob("results/*")
+    later = ("compare", first, write_model(folder / "c.gguf"), "--margin=0.2")
+    assert bench(*later)[0] == bench(*later)[0] == 0
+    assert (len(list(folder.glob("results/*"))), statuses(folder, first)) == (2, {"b": "rejected"})
+    assert (bench(*later, f"--output={first}")[0], statuses(folder, first)) == (0, {"c": "cleared"})
+
+
+def test_another_stored_run_with_the_same_label_is_another_baseline(bench, serve, run):
+    for output in ("one", "two"):
+        run(serve(pupil()), "--shiftedx-cases=own.json", "--shiftedx-label=old", output=output)
+    rest = f"new={serve(pupil()).url}", "--margin=0.2", "--output=out"
+    assert bench("compare", "one", *rest)[0] == 0
+    status, output = bench("compare", "two", *rest)
+    assert (status, "has another run as its baseline" in output) == (4, True)
+
+
 def test_a_plain_run_is_a_baseline_that_is_not_asked_again(bench, serve, run, folder):
     run(serve(pupil()), "--shiftedx-cases=own.json", "--shiftedx-label=old")
     status, output = bench("compare", "run", f"new={serve(pupil()).url}", "--margin=0.2", "--output=out")

@@ -75,9 +75,8 @@ class StudyRequest:
         if self.stored:
             self._require_long_prompts(self.pool)
         self._check_runs()
-        identity = fingerprint(
-            [_source_of(baseline), self.study.workload, margin, _fixed(self.study.options), args.cases]
-        )
+        terms = [_source_of(baseline), self.study.workload, margin, _fixed(self.study.options), args.cases]
+        identity = fingerprint([*terms, _run_id(self.stored)] if self.stored else terms)
         self.folder = StudyFolder(
             from_home(args.output or f"results/compare-{baseline.label}-{identity[:8]}")
         )
@@ -157,6 +156,7 @@ class StudyRequest:
             if args.config and Path(args.config).stem != earlier.workload:
                 raise InputError(f"--config: the baseline's folder was asked {earlier.workload}")
             study.workload, study.mix = earlier.workload, earlier.mix
+            study.config_sha256 = earlier.config_sha256
             return load(Workload, self._source.workload_file)
         if self.stored and self.stored.manifest and not args.config:
             if not (workload := likely_workload(self.stored, self._hooks)):
@@ -221,6 +221,8 @@ class StudyRequest:
         if not folder.has_answers(earlier.baseline.label):
             folder.workload_file.unlink(missing_ok=True)
             return  # nothing was answered, as when the first command had a mistake
+        if self.stored and _run_id(folder.run(earlier.baseline.label)) != _run_id(self.stored):
+            raise InputError(f"{folder.path} has another run as its baseline; name another --output")
         if folder.workload_file.exists():
             self._require_long_prompts(load(Workload, folder.workload_file))
         before, after = _terms(earlier), _terms(study)
@@ -267,6 +269,10 @@ def _is_unchanged(file: WeightsFile) -> bool:
     return (now.st_size, now.st_mtime_ns) == (file.size, file.modified_ns) or file_hash(
         file.path
     ) == file.sha256
+
+
+def _run_id(run: Run | None) -> str | None:
+    return run.manifest.run_id if run and run.manifest else None
 
 
 def _source_of(contender: Contender) -> list[Any]:
