@@ -15,6 +15,7 @@ from pytest_shiftedx.records.runs import load_run
 from pytest_shiftedx.text import printable, printable_lines
 
 UNKNOWN = "(not stored; if the run had a config or a case file, name it with --config or --cases)"
+FORCED = "(none: it was forced along the baseline's tokens; the report shows where they part)"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +47,8 @@ def _answer(row: Row) -> Iterator[str]:
         calls = [f"{call.name}({call.arguments})" for call in reply.tool_calls]
         if reply.reasoning:
             yield _block("Reasoning", reply.reasoning)
-        yield _block("Reply", "\n".join(filter(None, [reply.content, *calls])) or "(empty)")
+        nothing = FORCED if reply.trace and reply.trace.forced else "(empty)"
+        yield _block("Reply", "\n".join(filter(None, [reply.content, *calls])) or nothing)
     details = {"why": row.reason, "expected": row.expected, "got": row.got}
     yield _block(
         "Grade", "\n".join([row.outcome, *(f"{name}: {text}" for name, text in details.items() if text)])

@@ -241,6 +241,12 @@ def test_workers_get_the_baselines_tokens(arm):
     assert drift(spread)["forced_prompts"] == 2
 
 
+def test_show_does_not_call_a_forced_reply_empty(arm, bench):
+    arm("base", lanes=TWO)
+    case = arm("q4", BASELINE, lanes=TWO).rows[0]["case_id"]
+    assert ["was forced along" in bench("show", run, case)[1] for run in ("base", "q4")] == [False, True]
+
+
 def test_variants_follow_their_parent_whichever_goes_first(serve, run, folder):
     class Damageable(ForcedServer):
         def llama_cpp(self, path, body):
