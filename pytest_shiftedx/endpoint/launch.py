@@ -13,7 +13,6 @@ from pathlib import Path
 
 from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
-from pytest_shiftedx.records.files import from_home
 
 LOOPBACK = "127.0.0.1"
 # Long enough to download a large model first.
@@ -24,8 +23,7 @@ LOG_LINES = 15
 def transformers_command(model: str) -> str:
     if not all(map(find_spec, ("torch", "fastapi", "uvicorn"))):
         raise InputError("--shiftedx-local needs the `local` extra: install the package as '.[local]'")
-    named = str(from_home(model)) if model.startswith("~") else model
-    serve = [sys.executable, "-m", "pytest_shiftedx.endpoint.launch", named]
+    serve = [sys.executable, "-m", "pytest_shiftedx.endpoint.launch", model]
     return f"{shlex.join(serve)} --host {LOOPBACK} --port {{port}}"
 
 

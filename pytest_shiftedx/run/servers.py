@@ -11,6 +11,7 @@ from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.discovery import Deployment, discover
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError, Unreachable
+from pytest_shiftedx.records.files import from_home
 from pytest_shiftedx.run.manifest import require_identical
 from pytest_shiftedx.run.settings import Settings
 
@@ -60,9 +61,9 @@ class Servers:
             self._clients.append(client)
         if self._launched:
             self._launched.wait_until_ready()
-        replicas = [
-            discover(client, settings.model, settings.dialect or dialect, hooks) for client in self._clients
-        ]
+        # Older releases of transformers list the whole download cache, and not which model is loaded.
+        model = settings.model or self._local_model()
+        replicas = [discover(client, model, settings.dialect or dialect, hooks) for client in self._clients]
         require_identical(replicas)
         return replicas
 
@@ -72,10 +73,14 @@ class Servers:
             return message
         return f"{message}\nThe end of the server's log:\n{self._clients[0].redact(tail)}"
 
+    def _local_model(self) -> str | None:
+        local = self._settings.local
+        return str(from_home(local)) if local and local.startswith("~") else local
+
     def _launch(self) -> str:
         from pytest_shiftedx.endpoint.launch import LaunchedServer, transformers_command
 
-        command = self._settings.serve or transformers_command(str(self._settings.local))
+        command = self._settings.serve or transformers_command(str(self._local_model()))
         self._launched = LaunchedServer(command)
         self._cleanup.callback(self._launched.stop)
         return self._launched.url

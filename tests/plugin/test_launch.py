@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_shiftedx.endpoint import launch
 from tests.support.quiz import questions, start_pytest, wait_for
 
 # A server with a child that ignores SIGTERM. Each holds a lock on a file for as long as it lives.
@@ -33,6 +34,11 @@ def model(body):
         os._exit(1)
     return pupil()(body)
 
+def list_the_cache(server, handler):
+    handler.send(dict(data=[dict(id="another"), dict(id=server.name)]))
+
+if "cache" in sys.argv:
+    FakeServer.answer_get = list_the_cache
 FakeServer(model, port=int(sys.argv[1]))
 time.sleep(120)
 """
@@ -70,6 +76,13 @@ def test_no_process_outlives_a_run_that_is_ended(folder, signum, quirk):
         process.send_signal(signum)
         process.communicate()
     wait_for(lambda: all_ended(folder), seconds=30)
+
+
+def test_a_local_model_is_asked_for_by_name_among_others_in_the_cache(pytester, folder, monkeypatch):
+    serve, cases = options(folder, "cache")
+    command = serve.removeprefix("--shiftedx-serve=")
+    monkeypatch.setattr(launch, "transformers_command", lambda model: command)
+    pytester.runpytest("--shiftedx-local=fake-model", cases).assert_outcomes(passed=5)
 
 
 def test_a_server_that_cannot_start_shows_its_log(pytester, folder):
