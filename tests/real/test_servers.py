@@ -82,7 +82,7 @@ def drift_of(finished):
     return finished.summary["comparisons"][0]["lanes"]["drift"]["drift"]
 
 
-def test_unforced_drift_tells_a_quant_from_a_rerun(real_run, llama, pytester):
+def test_unforced_drift_tells_a_quant_from_a_rerun(real_run, llama):
     lanes = {"drift": {"count": 3}}
     assert real_run(llama(), "--shiftedx-label=parent", lanes=lanes, output="parent").status == 0
     drifts = []
@@ -106,7 +106,7 @@ def test_forced_drift_compares_every_token_of_every_quant(real_run, llama):
         drift = drift_of(real_run(llama(name), *options, lanes=FORCED, output=name))
         assert (drift["forced_prompts"], drift["positions"]) == (4, drift["baseline_tokens"])
         drifts.append(drift["kl"])
-    assert drifts[0] < 1e-4 < 0.02 < drifts[1], json.dumps(drifts)
+    assert drifts[0] < 1e-5 and drifts[1] > 0.02, json.dumps(drifts)
 
 
 def test_ollama_is_forced_along_llama_servers_tokens(real_run, llama, small_ollama):
