@@ -189,12 +189,8 @@ class CaseRunner:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
-        self, item: pytest.Item, call: pytest.CallInfo[None]
+        self, item: pytest.Item
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        raised = call.excinfo
-        if raised and isinstance(raised.value, pytest.fail.Exception) and not raised.value.pytrace:
-            # pytest would look up the file of every frame, and show none. It needs one that is not its own.
-            raised.traceback = raised.traceback[-2:]
         report = yield
         row = self._message.get("row")
         if row and row.passed and report.failed and not item.get_closest_marker("xfail"):
