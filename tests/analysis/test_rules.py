@@ -216,6 +216,21 @@ def test_what_was_not_declared_is_not_equal():
     assert (comparison.varied, comparison.undeclared) == ([], ["quant", "kv_cache", "runtime_build"])
 
 
+@pytest.mark.parametrize(
+    ("build", "is_undeclared", "notes"),
+    [
+        ("b1", False, []),
+        ("b2", True, ["The servers report different builds: b1 against b2."]),
+        (None, True, []),
+    ],
+)
+def test_a_build_that_the_servers_report_need_not_be_declared(build, is_undeclared, notes):
+    runs = pair({"server": {"build": "b1"}}, {"server": {"build": build}})
+    [comparison] = judged(*runs).comparisons
+    assert ("runtime_build" in comparison.undeclared) == is_undeclared
+    assert [note for note in comparison.notes if "builds" in note] == notes
+
+
 def test_variants_of_one_run_share_all_else():
     [comparison] = judged(run_of([make_row(variant="ar"), make_row(variant="d1")])).comparisons
     assert (comparison.varied, comparison.undeclared) == (["variant"], [])

@@ -19,7 +19,7 @@ class Differences:
     undeclared: list[str] = field(default_factory=list)
     """Factors that are not known to be the same."""
     notes: list[str] = field(default_factory=list)
-    """What else may have differed in the prompts or the sampler."""
+    """What else may have differed in the build, the prompts or the sampler."""
 
 
 def differences(baseline: Arm, candidate: Arm, comparisons: Comparisons) -> Differences:
@@ -44,12 +44,25 @@ def differences(baseline: Arm, candidate: Arm, comparisons: Comparisons) -> Diff
         # The variants of one run share its deployment, declared or not.
         elif baseline.run_ids != candidate.run_ids and _is_undeclared(facts, comparisons):
             found.undeclared.append(factor)
+    _compare_builds(baseline, candidate, found)
     _compare_requests(baseline, candidate, found)
     found.notes += _date_notes(baseline, candidate)
     if not found.changes and baseline.variant != candidate.variant and "variant" in values:
         found.changes["variant"] = _change("variant", baseline.variant, candidate.variant)
         found.undeclared = [factor for factor in found.undeclared if factor != "variant"]
     return found
+
+
+def _compare_builds(baseline: Arm, candidate: Arm, found: Differences) -> None:
+    """Add what the servers report of a build that was not declared."""
+    first, second = ({run.server.build for run in arm.manifests} for arm in (baseline, candidate))
+    if "runtime_build" not in found.undeclared or not (first and second) or None in first | second:
+        return
+    if len(first | second) == 1:
+        found.undeclared.remove("runtime_build")
+    else:
+        builds = (", ".join(sorted(excerpt(str(each), 40) for each in side)) for side in (first, second))
+        found.notes.append(f"The servers report different builds: {' against '.join(builds)}.")
 
 
 def _compare_requests(baseline: Arm, candidate: Arm, found: Differences) -> None:
