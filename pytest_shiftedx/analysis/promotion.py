@@ -75,10 +75,15 @@ def is_rejected(comparison: Comparison, limits: Limits) -> bool:
     drifts = [
         lane.drift.kl
         for lane in comparison.lanes.values()
-        if lane.drift and lane.drift.kl and not lane.partial
+        if lane.drift and lane.drift.kl is not None and not lane.partial
     ]
     drifted = limits.max_drift is not None and max(drifts, default=0) > limits.max_drift
-    return bool(kinds & LOSSES) or drifted or ("limit" in kinds and not kinds & {"missing", "inconclusive"})
+    # A limit that could not be measured keeps a candidate from shipping, but says nothing against it.
+    unmeasured = (comparison.min_speedup and comparison.speed_ratio is None) or (
+        limits.max_drift is not None and not drifts
+    )
+    missed = "limit" in kinds and not (unmeasured or kinds & {"missing", "inconclusive"})
+    return bool(kinds & LOSSES) or drifted or missed
 
 
 def _violations(comparison: Comparison, findings: Findings) -> Found:

@@ -9,6 +9,8 @@ from pytest_shiftedx.records.manifest import Declaration
 from pytest_shiftedx.records.variants import VariantSet
 
 STUDY_FILE = "compare.json"
+# The options that judge a candidate, and change nothing in how a deployment is asked.
+AGAINST_A_BASELINE = ("min_speedup", "max_drift", "min_accuracy")
 Preference = Literal["size", "speed", "order"]
 
 
@@ -82,6 +84,10 @@ class Study(Record):
     command: str
     """The command line that goes on."""
     notes: list[str] = []
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
 
     @property
     def caches_differ(self) -> bool:

@@ -1,7 +1,8 @@
 """The doctor's questions: the probe behind each, what a bad answer corrupts, and how to mend it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Self
 
 from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.discovery import Deployment
@@ -22,6 +23,8 @@ from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import EndpointError, Invalid, Ungraded
 from pytest_shiftedx.lanes.boundary import BoundaryCase
 from pytest_shiftedx.lanes.context.settings import LONGEST
+from pytest_shiftedx.records.base import now
+from pytest_shiftedx.records.command_results import Diagnosis, DoctorReport
 from pytest_shiftedx.records.manifest import Finding
 from pytest_shiftedx.records.variants import Variant
 
@@ -37,6 +40,20 @@ class Target:
     tokenizer: Tokenizer | None
     overflow: bool
 
+    @classmethod
+    def of(
+        cls,
+        deployment: Deployment,
+        timeout: float | None,
+        tokenizer: Tokenizer | None = None,
+        overflow: bool = False,
+    ) -> Self:
+        """Make the first requests. Raise EndpointError if the server cannot generate."""
+        first = first_requests(Requester(deployment, stream=True, timeout=timeout), may_stop_streaming=True)
+        if first.failure:
+            raise first.failure
+        return cls(first.requester, DoctorProbes(first.requester), first.findings, tokenizer, overflow)
+
 
 @dataclass(frozen=True)
 class Check:
@@ -46,23 +63,33 @@ class Check:
     corrupts: str
     fix: str
     good: str = "yes"
-    before_compare: bool = False
-    """Whether `compare` asks it first: it is cheap, bears on a decision, and no run asks it."""
 
-    def ask(self, target: Target) -> Finding:
+
+def new_report(target: Target) -> DoctorReport:
+    deployment = target.requester.deployment
+    return DoctorReport(
+        checked_at=now(),
+        endpoint=deployment.client.url,
+        dialect=deployment.dialect.name,
+        model=deployment.model,
+        server=deployment.facts,
+        probes={},
+    )
+
+
+def diagnose(target: Target) -> Iterator[tuple[Check, Diagnosis]]:
+    """Make each check in turn."""
+    for check in CHECKS:
         try:
-            return self.probe(target)
+            finding = check.probe(target)
         except Ungraded as error:
-            return unknown(f"the probe failed: {error}")
-
-
-def failed_before_compare(deployment: Deployment, timeout: float | None) -> list[Check]:
-    """Return the checks that the deployment is shown to fail. A run reports one that does not answer."""
-    preflight = first_requests(Requester(deployment, stream=True, timeout=timeout), may_stop_streaming=True)
-    if preflight.failure:
-        return []
-    target = Target(preflight.requester, DoctorProbes(preflight.requester), preflight.findings, None, False)
-    return [check for check in CHECKS if check.before_compare and check.ask(target).answer == "no"]
+            finding = unknown(f"the probe failed: {error}")
+        yield (
+            check,
+            Diagnosis(question=check.question, corrupts=check.corrupts, fix=check.fix, **dict(finding)),
+        )
+        if check.name == "model" and finding.answer == "no":
+            return  # the rest would describe another model
 
 
 def _token_counts(target: Target) -> Finding:
@@ -168,7 +195,6 @@ CHECKS = (
         "the tools and agentic lanes, which end in zero-tool-calls",
         "give the server a parser for this model's calls (llama-server: a chat template that writes "
         "tool_calls; vLLM and SGLang: --tool-call-parser)",
-        before_compare=True,
     ),
     Check(
         "images",
@@ -197,7 +223,6 @@ CHECKS = (
         lambda target: target.probes.output_cap(),
         "run time and the count of truncated replies",
         "set the cap on the server, and bound requests with --shiftedx-timeout",
-        before_compare=True,
     ),
     Check(
         "sampler",
@@ -248,7 +273,6 @@ CHECKS = (
         lambda target: target.probes.repeatable(),
         "drift and the zero-regression gate, which would take noise for damage",
         "serve one request at a time with no prompt cache; compare the baseline with itself first",
-        before_compare=True,
     ),
     Check(
         "speculation",

@@ -21,12 +21,12 @@ from pytest_shiftedx.records.files import from_home, load, validate
 from pytest_shiftedx.records.manifest import Limits, Manifest, WorkloadFacts
 from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.runs import Run, load_run
-from pytest_shiftedx.records.study import Contender, Study, WeightsFile
+from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Contender, Study, WeightsFile
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.records.workload import Workload, find_config
 from pytest_shiftedx.run.compare.deployments import DeploymentReader, as_label, as_variants, distinct
 from pytest_shiftedx.run.compare.folder import StudyFolder
-from pytest_shiftedx.run.compare.procedure import file_hash
+from pytest_shiftedx.run.compare.serving import file_hash
 from pytest_shiftedx.run.compare.workloads import with_checks
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
@@ -74,6 +74,7 @@ class StudyRequest:
         self.pool = self._pool()
         if self.stored:
             self._require_long_prompts(self.pool)
+            self._require_baselines_options()
         self._check_runs()
         terms = [_source_of(baseline), self.study.workload, margin, _fixed(self.study.options), args.cases]
         identity = fingerprint([*terms, _run_id(self.stored)] if self.stored else terms)
@@ -225,12 +226,7 @@ class StudyRequest:
             raise InputError(f"{folder.path} has another run as its baseline; name another --output")
         if folder.workload_file.exists():
             self._require_long_prompts(load(Workload, folder.workload_file))
-        before, after = _terms(earlier), _terms(study)
-        if changed := [
-            f"{key}: {before.get(key)} against {after.get(key)}"
-            for key in before | after
-            if before.get(key) != after.get(key)
-        ]:
+        if changed := _changes(_terms(earlier), _terms(study)):
             raise InputError(
                 "\n  ".join([f"{folder.path} holds another comparison; name another --output", *changed])
             )
@@ -247,6 +243,14 @@ class StudyRequest:
                 "the KV caches differ, but the baseline's folder has no check on long prompts; "
                 "name the baseline's model and a new --output"
             )
+
+    def _require_baselines_options(self) -> None:
+        """A baseline that may be asked more must be asked as it was."""
+        if not (self._source and (earlier := self._source.study()) and self.study.baseline.can_answer):
+            return
+        if changed := _changes(_how_asked(earlier), _how_asked(self.study)):
+            heading = f"{self._args.deployment[0]}: was asked otherwise; name the baseline's model instead"
+            raise InputError("\n  ".join([heading, *changed]))
 
     def _carry_over(self, old: Contender, new: Contender) -> None:
         place = self.folder.run_folder(new.label)
@@ -294,4 +298,14 @@ def _fixed(options: dict[str, Any]) -> dict[str, Any]:
 def _terms(study: Study) -> dict[str, Any]:
     own = {"baseline": study.baseline.label, "config": study.workload, "margin": study.margin}
     own["hash of the config"] = study.config_sha256 and study.config_sha256[:12]
-    return own | {"own cases": "cases" in study.options} | _fixed(study.options)
+    return own | _how_asked(study) | _fixed(study.options)
+
+
+def _how_asked(study: Study) -> dict[str, Any]:
+    options = {key: value for key, value in _fixed(study.options).items() if key not in AGAINST_A_BASELINE}
+    return {"own cases": "some" if "cases" in study.options else "none"} | options
+
+
+def _changes(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    changed = (key for key in before | after if before.get(key) != after.get(key))
+    return [f"{key}: {before.get(key, 'unset')} against {after.get(key, 'unset')}" for key in changed]

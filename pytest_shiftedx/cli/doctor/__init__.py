@@ -18,16 +18,13 @@ from pluggy import HookRelay
 from pytest_shiftedx.cli.doctor import display
 from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.discovery import discover
-from pytest_shiftedx.endpoint.doctor_probes import DoctorProbes
-from pytest_shiftedx.endpoint.preflight import first_requests, with_tokenizer
-from pytest_shiftedx.endpoint.requester import Requester
+from pytest_shiftedx.endpoint.preflight import with_tokenizer
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import ExitStatus, InputError, Ungraded
 from pytest_shiftedx.hooks import standalone_hooks
-from pytest_shiftedx.records.base import now
-from pytest_shiftedx.records.command_results import Diagnosis, DoctorReport
+from pytest_shiftedx.records.command_results import DoctorReport
 from pytest_shiftedx.records.files import write_record
-from pytest_shiftedx.run.doctor import CHECKS, Target
+from pytest_shiftedx.run.doctor import Target, diagnose, new_report
 from pytest_shiftedx.text import printable
 
 
@@ -73,19 +70,7 @@ def run(args: argparse.Namespace) -> int:
         deployment = discover(client, args.model, args.dialect, hooks)
         deployment.facts.context_window = args.context_window or deployment.facts.context_window
         deployment = with_tokenizer(deployment, tokenizer) if tokenizer else deployment
-        preflight = first_requests(
-            Requester(deployment, stream=True, timeout=args.timeout), may_stop_streaming=True
-        )
-        if preflight.failure:
-            raise preflight.failure
-        target = Target(
-            preflight.requester,
-            DoctorProbes(preflight.requester),
-            preflight.findings,
-            tokenizer,
-            args.overflow,
-        )
-        report = _run_checks(target, hooks)
+        report = _run_checks(Target.of(deployment, args.timeout, tokenizer, args.overflow), hooks)
     if args.output:
         write_record(args.output, report)
         print(f"Wrote {printable(str(args.output))}")
@@ -93,25 +78,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run_checks(target: Target, hooks: HookRelay) -> DoctorReport:
-    deployment = target.requester.deployment
-    report = DoctorReport(
-        checked_at=now(),
-        endpoint=deployment.client.url,
-        dialect=deployment.dialect.name,
-        model=deployment.model,
-        server=deployment.facts,
-        probes={},
-    )
+    report = new_report(target)
     print(display.heading(report), flush=True)
-    for check in CHECKS:
-        finding = check.ask(target)
-        diagnosis = Diagnosis(
-            question=check.question, corrupts=check.corrupts, fix=check.fix, **dict(finding)
-        )
+    for check, diagnosis in diagnose(target):
         report.probes[check.name] = diagnosis
-        print(display.line(diagnosis, with_advice=finding.answer != check.good), flush=True)
-        if check.name == "model" and finding.answer == "no":
-            return report  # the rest would describe another model
+        print(display.line(diagnosis, with_advice=diagnosis.answer != check.good), flush=True)
+    if report.probes["model"].answer == "no":
+        return report
     with suppress(Ungraded):
         report.prefill_tok_s = target.probes.prefill_speed()
     with suppress(Ungraded):

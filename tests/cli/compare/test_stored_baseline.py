@@ -1,0 +1,80 @@
+"""An earlier folder as the baseline of `compare`."""
+
+import pytest
+
+from tests.support.quiz import asked, pupil
+from tests.support.served import write_model
+from tests.support.studies import OWN, QUICK, decision, events, statuses
+
+
+def test_urls_are_tried_in_order_and_a_finished_folder_is_a_later_baseline(bench, serve, folder):
+    servers = [serve(pupil()), serve(pupil(wrong=range(0, 60, 2))), serve(pupil()), serve(pupil())]
+    base, bad, good, later = (
+        f"{label}={server.url}#fake-model" for label, server in zip("abcd", servers, strict=True)
+    )
+    assert bench("compare", base, bad, good, later, *OWN)[0] == 0
+    assert (statuses(folder), servers[3].requests) == ({"b": "rejected", "c": "cleared", "d": "untested"}, [])
+    assert bench("compare", base, bad, good, later, *OWN, "--all")[0] == 0
+    assert (decision(folder)["pick"], statuses(folder)["d"]) == ("c", "cleared")
+    assert bench("compare", "out/a", later, "--margin=0.1", "--output=next")[0] == 0
+    numbers = asked(servers[0])[1:]  # after the drift's one own prompt
+    assert len(numbers) == len(set(numbers)) > len(asked(servers[2]))
+
+
+def test_a_study_of_files_is_a_later_baseline(bench, folder):
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
+    assert bench("compare", *models, *OWN)[0] == 1
+    status, output = bench("compare", "out", write_model(folder / "c.gguf"), "--margin=0.2", "--output=next")
+    assert (status, "Ship c" in output) == (0, True), output
+
+
+def test_a_later_study_gets_a_folder_of_its_own_unless_it_names_the_first(bench, folder):
+    options = "--config=pool.json", "--margin=0.2"
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
+    assert bench("compare", *models, *options)[0] == 1
+    [first] = folder.glob("results/*")
+    later = ("compare", first, write_model(folder / "c.gguf"), "--margin=0.2")
+    assert bench(*later)[0] == bench(*later)[0] == 0
+    assert (len(list(folder.glob("results/*"))), statuses(folder, first)) == (2, {"b": "rejected"})
+    assert (bench(*later, f"--output={first}")[0], statuses(folder, first)) == (0, {"c": "cleared"})
+
+
+def test_another_stored_run_with_the_same_label_is_another_baseline(bench, serve, run):
+    for output in ("one", "two"):
+        run(serve(pupil()), "--shiftedx-cases=own.json", "--shiftedx-label=old", output=output)
+    rest = f"new={serve(pupil()).url}", "--margin=0.2", "--output=out"
+    assert bench("compare", "one", *rest)[0] == 0
+    status, output = bench("compare", "two", *rest)
+    assert (status, "has another run as its baseline" in output) == (4, True)
+
+
+def test_a_plain_run_is_a_baseline_that_is_not_asked_again(bench, serve, run, folder):
+    run(serve(pupil()), "--shiftedx-cases=own.json", "--shiftedx-label=old")
+    status, output = bench("compare", "run", f"new={serve(pupil()).url}", "--margin=0.2", "--output=out")
+    assert (status, decision(folder)["pick"]) == (0, "new"), output
+
+
+def test_a_stored_baseline_whose_file_was_replaced_is_not_served(bench, folder):
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
+    assert bench("compare", *models, *OWN)[0] == 1
+    write_model(folder / "a.gguf", "F16", wrong=1)
+    before = len(events(folder))
+    bench("compare", "out", write_model(folder / "c.gguf"), "--margin=0.1", "--output=next")
+    assert {name for _, name, _ in events(folder)[before:]} == {"c.gguf"}
+
+
+@pytest.mark.parametrize(
+    ("option", "change"),
+    [
+        ("--cases=own.json", "own cases: none against some"),
+        ("--trials=2", "trials: unset against 2"),
+        ("--request=temperature=1", "temperature=1"),
+    ],
+)
+def test_asking_it_otherwise_is_refused_before_any_model_loads(bench, folder, option, change):
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
+    assert bench("compare", *models, *QUICK)[0] == 1
+    before = events(folder)
+    status, output = bench("compare", "out", write_model(folder / "c.gguf"), option, "--output=next")
+    assert (status, "out: was asked otherwise" in output, change in output) == (4, True, True), output
+    assert (events(folder), (folder / "next").exists()) == (before, False)
