@@ -1,4 +1,8 @@
-"""Tells when a running candidate is already shown to have regressed."""
+"""Tells when a running candidate is already shown to have regressed.
+
+The test takes 2% from the lanes' share of false alarms, which the variants divide, and needs at least nine
+lost cases. A stopped run is partial, and overstates the loss.
+"""
 
 import math
 from collections import Counter

@@ -1,4 +1,8 @@
-"""Drift from traces: at every position of the baseline's tokens, by kind of text, and at its worst."""
+"""Drift from traces: at every position of the baseline's tokens, by kind of text, and at its worst.
+
+A position's KL is the least that the two lists of top tokens allow, and at most 20. Intervals are
+bootstrapped over prompts. Under a limit, a missing position counts as 20, and a missing prompt fails.
+"""
 
 import math
 from collections import Counter

@@ -1,4 +1,9 @@
-"""Decides, from a summary alone, whether the declared gates hold and how the command exits."""
+"""Decides, from a summary alone, whether the declared gates hold and how the command exits.
+
+A variant that is compared with its parent fails a run only under a gate or limit that the user named. With a
+baseline too, it meets its namesake in that run, or else that run's parent, and those comparisons carry the
+gates.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -1,6 +1,10 @@
 """Decides whether a candidate may ship, and gives the reasons why not. Nothing else decides that.
 
 `promotable`, the gates, the statuses of `compare` and every report follow from the obstacles found here.
+
+With trials, a critical case has regressed once its pass rate falls by 0.8, and under sampling both sides need
+two trials. A violation voids a score, but not the evidence against the model: if the baseline calls tools on
+the same build and template and the candidate never does, the verdict is `regressed`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,10 @@
-"""Paired speed ratios, and whether they show a speed-up. Only like timings are set against each other."""
+"""Paired speed ratios, and whether they show a speed-up. Only like timings are set against each other.
+
+- Like timings have the same clock, cache state and number of workers. A server that does not report its cache
+  counts as cold. Empty replies and forced drift are left out.
+- A rare ratio beyond twice or half the median is taken for a pause, and pulled in.
+- Intervals are bootstrapped over observations.
+"""
 
 import math
 from collections import Counter

@@ -2,6 +2,9 @@
 
 Equal arms are called `regressed` at most 5% of the time, anywhere in a comparison. Half of that goes to the
 test of all pairs together. The other half is shared by the lanes, and by early stopping if it was declared.
+
+So a lane can have a p under 0.05 and not be `regressed`. Each lane spends half of its part on a test for
+small lanes: six losses in six have a chance of 1/4096 even if both sides toss coins.
 """
 
 import math

@@ -1,4 +1,16 @@
-"""Turn another tool's results into a run folder, so that summarize, the gates and the report work on them."""
+"""Turn another tool's results into a run folder, so that summarize, the gates and the report work on them.
+
+It says which score it used. Runs pair by task and document, and documents that differ are refused. The model,
+precision, backend, sampler, prompting and grader are carried over, so changing two is `confounded`. Where
+names are only aliases, give both imports --declare model=NAME. API keys and addresses are never copied.
+
+- lm-eval: run it with --log_samples. It records no finish reasons or timings. Missing documents are refused,
+  and metrics of a corpus, such as BLEU, cannot be paired.
+- Inspect: epochs are trials. A log may have 16 GiB unpacked, and a million samples a task.
+- tau2-bench: its times have no zone, so give --timezone. A run that broke off is an `error`, where tau2-bench
+  scores 0.
+- A recording: a label with no prediction is an `error`.
+"""
 
 import argparse
 from collections import Counter

@@ -6,6 +6,16 @@ The seed is the first 16 bytes, big-endian, of HMAC-SHA-256 under the key. The m
 SHA-256 of ["shiftedx-holdout-v1", RELEASE_ID, TEMPLATE_SEED, TEMPLATE_LANES], as JSON with sorted keys and
 no spaces. Rows and manifests do not hold the seed. Do not pass the output through a tool that rounds large
 numbers. A key of under 16 bytes gets a warning, since guesses can be tried against published case hashes.
+
+A server sees the cases that it is asked, so move to a new release id once they have reached one that you do
+not control. A claim that ranks models in public needs all of this, and only the protocol is checked:
+
+- Complete runs of context-release-v1 and suites-release-v1, with the seeds of one release id.
+- One sampler, thinking setting and output budget, with the revisions, quant, KV cache, runtime, surface and
+  backend declared.
+- A published export that passes validate-release, with the raw run kept in private.
+- Lanes apart, each with its interval, and harness results apart. No ranking may rest on an inconclusive
+  comparison, or cross release ids.
 """
 
 import argparse

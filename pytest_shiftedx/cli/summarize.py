@@ -10,6 +10,9 @@ label, a variant, LABEL/VARIANT or a run id. Runs are put together like this:
 - Several labels with variants: a baseline label pairs each variant with its namesake, and a baseline
   variant pairs within each label.
 - Other workloads: unmatched-cases, unless --common-subset is given.
+
+Given a folder of `compare`, it gives the decision again. Energy from --power-log includes idle draw. Have
+nvidia-smi write timestamp, index and power.draw, which covers the GPUs alone.
 """
 
 import argparse

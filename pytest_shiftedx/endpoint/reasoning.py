@@ -1,4 +1,8 @@
-"""Separates thinking from the answer, where a server leaves both in `content`, and drops end markers."""
+"""Separates thinking from the answer, where a server leaves both in `content`, and drops end markers.
+
+If a server strips special tokens, Gemma 4's replies are errors, and Mistral's and Cohere's thoughts leave no
+trace. Such models need the server's reasoning parser.
+"""
 
 import re
 

@@ -1,4 +1,8 @@
-"""Reads pytest's command line and ini file: the options, and the paths and node ids that were typed."""
+"""Reads pytest's command line and ini file: the options, and the paths and node ids that were typed.
+
+With an endpoint, `cases` always means the benchmark. --deselect applies to its cases, and --ignore does not.
+After a gated run --lf runs everything, since misses are xfail.
+"""
 
 import os
 import re

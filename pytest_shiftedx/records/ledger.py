@@ -1,4 +1,7 @@
-"""Reads and appends the JSON Lines files that hold rows."""
+"""Reads and appends the JSON Lines files that hold rows.
+
+A last line that a kill cut short is passed over. Any other damaged line is an error.
+"""
 
 import codecs
 import json

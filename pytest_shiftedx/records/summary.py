@@ -54,6 +54,9 @@ class Bin(Record):
 
 
 class Calibration(Record):
+    """`ece` is the mean gap between stated confidence and accuracy, in equal bins. It is noisy and biased
+    upwards on a few dozen answers, so no verdict uses it."""
+
     ece: float
     bins: list[Bin]
     """Those that are not empty."""
@@ -82,10 +85,12 @@ class Cell(Length):
 class ContextFigures(Record):
     threshold: float
     effective_length: int | None
-    """The longest length at which it and all shorter ones reach the threshold."""
+    """The longest length at which it and all shorter ones reach the threshold. One miss can move it, and a
+    length with no graded row ends it."""
     lengths: list[Length]
     grid: list[Cell]
     worst_cell: Cell | None
+    """The length and position with the lowest accuracy."""
 
 
 class Trials(Record):
@@ -95,7 +100,7 @@ class Trials(Record):
     pass_k: dict[int, float]
     """For each k, the chance that k trials of a case all pass."""
     flip_rate: float
-    """The chance that two trials of a case disagree."""
+    """The chance that two trials of a case disagree. Identical deployments differ on about this share."""
 
 
 class Acceptance(Record):
@@ -115,6 +120,7 @@ class Performance(Record):
     """Speeds are medians. First token and prefill come from the cold rows, where there are any."""
 
     p50_ms: float | None = None
+    """Wall time, by nearest rank."""
     p95_ms: float | None = None
     ttft_p50_ms: float | None = None
     decode_tok_s: float | None = None
@@ -141,10 +147,13 @@ class LaneFigures(Record):
 class LaneSummary(LaneFigures, Performance):
     traits: LaneTraits = Field(default_factory=LaneTraits)
     planned: int
+    """Cases times trials."""
     graded: int
     passed: int
     accuracy: float | None
+    """Passed over graded."""
     ci: Interval | None
+    """Wilson's, over observations, so trials never narrow it. Unequal sizes use Kish's effective count."""
     outcomes: dict[Outcome, int]
     calibration: Calibration | None = None
     tool_call_messages: int | None = None
@@ -155,9 +164,11 @@ class LaneSummary(LaneFigures, Performance):
     without_thought: int = 0
     """Graded replies that held no reasoning, though thinking was on."""
     retries: int = 0
+    """Rows that a later row replaced."""
     missing: int = 0
     """Selected cases, times trials, that have no row or ended as error or invalid."""
     partial: bool = False
+    """Fewer were graded or measured than planned."""
     void: bool = False
     """A violation took its means away."""
     left_out: str | None = None
@@ -256,15 +267,22 @@ class Paired(Record):
     observations: int = 0
     """The independent draws among them: a group of cases is one."""
     delta: float | None = None
+    """The mean difference. A pair's is the candidate's mean over its trials minus the baseline's."""
     ci: Interval | None = None
+    """The score interval, which is Tango's with one trial. Ten agreeing pairs still give ±28 points."""
     bootstrap_ci: Interval | None = None
+    """The percentile interval of 2,000 seeded resamples, of 400 bundles past 400 cases. It has no width when
+    all pairs agree, so no verdict uses it."""
     p_value: float | None = None
+    """The exact two-sided sign-flip test, which is McNemar's with one trial. It is not adjusted for lanes, is
+    approximate with unequal trials, and is an upper bound under 1e-30."""
     verdict: Verdict = "inconclusive"
     cases_needed: int | None = None
-    """About how many cases, in all, would settle an inconclusive verdict."""
+    """About how many cases, in all, would settle an inconclusive verdict four times in five."""
     zero_regression_gate: bool = False
     speed_pairs: int = 0
     speed_ratio: float | None = None
+    """The geometric mean of paired decode speeds."""
     speed_ci: Interval | None = None
     prefill_ratio: float | None = None
     prefill_ci: Interval | None = None

@@ -1,4 +1,7 @@
-"""A trace: the tokens of one greedy reply, with an arm's likeliest tokens at each position."""
+"""A trace: the tokens of one greedy reply, with an arm's likeliest tokens at each position.
+
+A trace takes about 1.8 kB a token in a ledger.
+"""
 
 import re
 

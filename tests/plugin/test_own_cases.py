@@ -1,6 +1,7 @@
 """Users' own test functions, lanes and hooks. The examples in docs/extending.md run here as they stand."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -21,9 +22,9 @@ def test_unrelated():
 """
 
 
-def write_examples(folder):
-    for name, code in re.findall(r"```\w+\n(?:# |// )(\S+)\n(.*?)```", MANUAL.read_text(), re.DOTALL):
-        (folder / name).write_text(code)
+def copy_example_plugin(folder):
+    shutil.copy(MANUAL.with_name("examples") / "plugin.py", folder / "conftest.py")
+    shutil.copy(MANUAL.with_name("examples") / "reversal_lane.py", folder)
 
 
 @pytest.mark.parametrize("workers", [[], ["-n2"]])
@@ -144,7 +145,7 @@ def test_a_soft_assertion_is_a_miss(serve, run, pytester):
 
 
 def test_a_lanes_case_that_is_cut_off_before_its_grade_is_no_miss(serve, run, folder):
-    write_examples(folder)
+    copy_example_plugin(folder)
     lane = folder / "reversal_lane.py"
     lane.write_text(lane.read_text().replace("reversal_case.grade(reply)", "False, 'Timeout'"))
     finished = run(serve(), lanes={"reversal": {"count": 1}})
@@ -171,7 +172,8 @@ def test_a_run_with_no_case_does_not_exit_0(serve, run, pytester):
 
 
 def test_the_manuals_test_functions(serve, run, folder):
-    write_examples(folder)
+    [example] = re.findall("```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    (folder / "test_geography.py").write_text(example)
     code = "def double(n):\n    return 2 * n"
     server = serve(lambda body: code if "double" in str(body) else "Paris")
     finished = run(server, "test_geography.py", "--shiftedx-allow-unisolated")
@@ -184,11 +186,11 @@ def test_the_manuals_test_functions(serve, run, folder):
 
 @pytest.mark.parametrize("workers", [[], ["-n2"]])
 def test_the_manuals_lane_and_observer(serve, run, folder, workers):
-    write_examples(folder)
+    copy_example_plugin(folder)
     server = serve(lambda body: body["messages"][-1]["content"].split()[-1][::-1])
     (folder / "reversal.json").write_text('{"lanes": {"reversal": {"count": 3}}}')
-    finished = run(server, "--shiftedx-config=reversal.json", *workers)
-    assert finished.status == 0
+    finished = run(server, "--shiftedx-config=reversal.json", "--shiftedx-dialect=acme", *workers)
+    assert (finished.status, server.requests[-1]["top_k"]) == (0, 0)
     assert (
         sorted(row["nodeid"] for row in finished.rows)[0] == "cases/test_reversal.py::test_reversal[word-0]"
     )

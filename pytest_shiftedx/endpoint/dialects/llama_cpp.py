@@ -1,4 +1,8 @@
-"""llama.cpp's llama-server."""
+"""llama.cpp's llama-server.
+
+Speculation is set at its start, so each draft depth is a deployment, declared as `mtp_depth`. It may give no
+logprobs for drafted tokens. Builds after 9222 also tell the type of their weights.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""MTPLX, as of 2.12."""
+"""MTPLX, as of 2.12.
+
+It gets its usual top_k of 20. It refuses images without speculation, so vision is paired against `d1`. Its
+peak memory covers its whole life.
+"""
 
 from __future__ import annotations
 

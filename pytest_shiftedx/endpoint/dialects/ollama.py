@@ -1,4 +1,8 @@
-"""Ollama's OpenAI route, with its native routes for the facts."""
+"""Ollama's OpenAI route, with its native routes for the facts.
+
+That route takes no top_k, min_p or repetition penalty. Before 0.32.10 the default penalty changes even greedy
+replies.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,11 @@
-"""Each runtime's route, by the name of its dialect."""
+"""Each runtime's route, by the name of its dialect.
+
+- llama.cpp: token ids with the prefix cache, and the top 100 tokens.
+- vLLM, SGLang and MTPLX: prompt logprobs in one prefill, and the top 100 or vLLM's --max-logprobs.
+- Ollama and mlx-lm: raw text, where the server splits it as the baseline did, and the top 20 and 11.
+
+MTPLX and mlx-lm need the tokenizer. With unlike vocabularies or no logprobs, only the text is compared.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The agentic lane: tasks of several turns, with tools whose results decide the answer."""
+"""The agentic lane: tasks of several turns, with tools whose results decide the answer.
+
+A forbidden call, a wrong end state or an answer without evidence fails. `repeats` draws new names and numbers
+for the same situations, so a verdict speaks of those alone.
+"""
 
 from collections.abc import Callable, Iterator
 

@@ -1,4 +1,8 @@
-"""The agentic lane's figures. They need a row's counters only, never its transcript."""
+"""The agentic lane's figures. They need a row's counters only, never its transcript.
+
+Time and turns are flagged if under 90% of calls were valid, since they then say more about formatting than
+about work.
+"""
 
 from collections.abc import Iterable, Sequence
 

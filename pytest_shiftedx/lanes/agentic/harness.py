@@ -9,6 +9,9 @@ The original Shiftedx Bench has a profile of this name, whose source was not ava
 published description, this one differs. It reads exit codes, statuses and tracebacks as failures, allows
 retries and polling, and accepts an honest "not found". It screens a batch call by call, interrupts later,
 and writes an answer only as a last resort.
+
+It is no safety layer, and can cost many turns for nothing. The chat template must allow user messages after
+tool results.
 """
 
 import json

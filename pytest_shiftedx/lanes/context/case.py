@@ -1,4 +1,9 @@
-"""The lane's cases: a question with a document of its own, and one that shares its document."""
+"""The lane's cases: a question with a document of its own, and one that shares its document.
+
+A position is the share of the document before the answer. The output budget is cut to the room in the window,
+and a case that would leave under 256 tokens is skipped. A prompt that does not fit is sent: a refusal is an
+`error`, and a cut is `invalid`. Of a shared document's questions, only a cold one gives a prefill speed.
+"""
 
 from __future__ import annotations
 

@@ -13,13 +13,10 @@ from pytest_shiftedx.cli.main import GROUPS, build_parser
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.lanes.registry import plan_lane
 from pytest_shiftedx.options import OPTIONS
-from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.workload import Workload
 
 ROOT = Path(__file__).parents[3]
 RUN_OPTIONS = [option for option in OPTIONS if not option.internal]
-# The classes that users build or subclass. The fixtures' members are listed with the fixtures.
-DETAILED = ("Prompt", "Reply", "Case", "Grade", "Lane", "Dialect", "Run", "Breach")
 
 
 def command_parser(name):
@@ -36,31 +33,21 @@ def definition(thing):
 
 
 def describe(thing):
-    """Return its docstring as written, and not one that it inherits or a dataclass makes up."""
+    """Return the first sentence of its own docstring, and not of one that a dataclass makes up."""
     if thing is pytest_shiftedx.hookimpl:
         return "Marks a function as the implementation of a hook."
     text = ast.get_docstring(definition(thing))
     assert text, f"{thing.__name__} is public, and needs a docstring"
-    return first_paragraph(text)
+    return first_paragraph(text).partition(". ")[0].removesuffix(".") + "."
 
 
 def signature(function):
-    names = [each.arg for each in function.args.args + function.args.kwonlyargs]
-    is_property = any("property" in ast.unparse(each) for each in function.decorator_list)
-    return function.name + f"({', '.join(n for n in names if n not in ('self', 'cls'))})" * (not is_property)
+    return f"{function.name}({', '.join(each.arg for each in function.args.args)})"
 
 
-def members(cls):
-    """Return each public field and method."""
-    found = {}
-    for base in reversed(cls.__mro__):
-        if base.__module__.startswith("pytest_shiftedx"):
-            for node in definition(base).body:
-                if isinstance(node, ast.FunctionDef):
-                    found[node.name] = signature(node)
-                elif isinstance(node, ast.AnnAssign):
-                    found[node.target.id] = node.target.id
-    return [member for member in found.values() if not member.startswith("_")]
+def source_link(thing):
+    source = hookspecs if thing is pytest_shiftedx.hookimpl else thing
+    return f"../{Path(inspect.getsourcefile(source)).relative_to(ROOT)}"
 
 
 def workloads():
@@ -77,10 +64,13 @@ def workloads():
 def api():
     public = {name: getattr(pytest_shiftedx, name) for name in pytest_shiftedx.__all__}
     hooks = [hook for name, hook in vars(hookspecs).items() if name.startswith("pytest_shiftedx_")]
+    cases = [name for name in public if name.endswith("Case") and name != "Case"]
     return {
-        "names": [(name, describe(thing)) for name, thing in public.items()],
+        "names": [
+            (name, source_link(thing), describe(thing)) for name, thing in public.items() if name not in cases
+        ],
+        "cases": cases,
         "hooks": [(signature(definition(hook)), describe(hook)) for hook in hooks],
-        "classes": {name: members(public[name]) for name in DETAILED},
     }
 
 
@@ -88,7 +78,6 @@ def api():
 PAGES = {
     "options.md": lambda: {"options": RUN_OPTIONS, "groups": GROUPS},
     "formats.md": lambda: {"workloads": workloads()},
-    "protocol.md": lambda: {"protocol": load_protocol()},
     "api.md": api,
 }
 

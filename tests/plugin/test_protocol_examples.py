@@ -1,4 +1,4 @@
-"""The examples of the page on the protocol work through the plugin."""
+"""The manual's example series and rule work through the plugin."""
 
 import json
 import re
@@ -6,12 +6,8 @@ from pathlib import Path
 
 from tests.support.quiz import pupil, quiz
 
-PAGE = (Path(__file__).parents[2] / "docs/protocol.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
 SERIES = "--shiftedx-protocol=series.json"
-
-
-def example(language):
-    return re.search(f"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
 
 
 def declare(**declared):
@@ -19,7 +15,7 @@ def declare(**declared):
 
 
 def test_the_example_series_stops_a_run_before_its_first_request(run, serve, folder):
-    (folder / "series.json").write_text(example("json"))
+    (folder / "series.json").write_text(re.search(".*my-series.*", (DOCS / "formats.md").read_text())[0])
     server = serve(pupil())
     finished = run(server, SERIES, *declare(quant="Q4KM", runtime_commit="3653e6d"), lanes=quiz(2))
     assert (finished.status, server.requests) == (10, [])
@@ -41,10 +37,11 @@ def test_the_steps_for_a_new_build(run, serve, folder, bench):
 
 
 def test_the_example_rule_plugs_in_and_a_protocol_can_switch_it_off(run, serve, folder):
-    (folder / "conftest.py").write_text(example("python").replace("> 1", "> 0"))
-    finished = run(serve(pupil()), lanes=quiz(1))
+    (folder / "conftest.py").write_text((DOCS / "examples/plugin.py").read_text())
+    hot = "--shiftedx-request=temperature=1.5"
+    finished = run(serve(pupil()), hot, lanes=quiz(1))
     assert finished.status == 10
-    assert "Run without -n." in finished.output
-    off = {"one-worker": {"description": "", "way_out": "", "in_force": False}}
+    assert "Lower it." in finished.output
+    off = {"low-temperature": {"description": "", "way_out": "", "in_force": False}}
     (folder / "series.json").write_text(json.dumps({"rules": off}))
-    assert run(serve(pupil()), SERIES, lanes=quiz(1)).status == 0
+    assert run(serve(pupil()), SERIES, hot, lanes=quiz(1)).status == 0
