@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -174,17 +174,19 @@ class CaseRunner:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         if self._attempt is None:
             return (yield)
+        raised_at = None
         try:
             with self._attempt.recording_grades():
                 yield
         except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
-            result = self._record(item, error)
+            result, raised_at = self._record(item, error), error.__traceback__
             if result.outcome == "error" and not (isinstance(error, Ungraded | InputError) or is_miss(error)):
                 raise  # a fault in the test's own code, which a traceback helps to find
         else:
             result = self._settled.get(self._attempt.item.key) or self._record(item, None)
         if result.outcome not in ("pass", "measured"):
-            self._show(result)
+            # With the test's own frames, so that --pdb opens where the reply is.
+            raise self._as_shown(result).with_traceback(raised_at)
         return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -220,17 +222,17 @@ class CaseRunner:
             self._settled[row.key] = result  # a plugin that reruns failures gets no second answer
         return result
 
-    def _show(self, result: Result) -> NoReturn:
+    def _as_shown(self, result: Result) -> BaseException:
         lines = (result.reason or "").split("\n")[:6]
         why = "\n".join(excerpt(line, 600) for line in lines)
         if result.outcome == "skipped":
-            pytest.skip(why)
+            return pytest.skip.Exception(why)
         headline = f"{result.outcome}: {why}"
         if self.assignment.gated and result.outcome in GRADED:
-            pytest.xfail(headline)
+            return XFAIL(headline)
         details = {"expected": result.expected, "got": result.got}
         shown = [f"{name + ':':<10}{excerpt(text)}" for name, text in details.items() if text is not None]
-        pytest.fail("\n".join([headline, *shown]), pytrace=False)
+        return pytest.fail.Exception("\n".join([headline, *shown]), pytrace=False)
 
 
 class Worker:

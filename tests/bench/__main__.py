@@ -46,7 +46,7 @@ def against_plain_pytest(folder, count, wrong, work):
     with closing(FakeServer(pupil(wrong=wrong))) as server:
         options, status = [f"--shiftedx-endpoint={server.url}", write_quiz(folder, count)], int(bool(wrong))
         ours = command(*PYTEST, *options, cwd=folder, status=status)
-        times = race(5, ours=ours, plain=peers.plain_pytest(folder, server.url, count, status))
+        times = race(15, ours=ours, plain=peers.plain_pytest(folder, server.url, count, status))
     return ratio_line(f"{work}, against plain pytest and httpx", times["ours"], times["plain"], 2)
 
 

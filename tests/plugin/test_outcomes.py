@@ -173,3 +173,15 @@ def test_the_key_reaches_the_server_and_nothing_else(serve, run, monkeypatch):
     assert not any(
         key in text for text in [finished.output, *(path.read_text() for path in finished.path.iterdir())]
     )
+
+
+def test_the_debugger_opens_in_the_test_that_missed(serve, run, pytester):
+    pytester.syspathinsert()
+    pytester.makepyfile(
+        debugger="""
+        def pytest_exception_interact(call):
+            print("reply:", call.excinfo.traceback[-1].locals["reply"].content)
+        """
+    )
+    finished = run(serve(lambda body: "A miss"), "-pdebugger", lanes=quiz(1))
+    assert "reply: A miss" in finished.output

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pydantic import Field, field_validator
@@ -57,7 +58,7 @@ class UserCase(Case):
             return Prompt(messages, tools, {"parallel_tool_calls": True} if tools else {})
         return Prompt.of(SYSTEM, messages[-1]["content"] + f"\n\n{CHOOSE}" * (self.row.match == "choice"))
 
-    @property
+    @cached_property
     def tokens(self) -> int:
         return sum(map(len, [*texts_of(self.prompt), *map(json.dumps, self.row.tools)])) // 4
 
