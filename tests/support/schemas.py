@@ -1,9 +1,14 @@
 """Generates schemas/ from the models. `make generated` runs this."""
 
+import ast
+import inspect
 import json
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from pydantic import ConfigDict, RootModel, create_model
+from pydantic.json_schema import GenerateJsonSchema
 
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.lanes.registry import LANES
@@ -20,6 +25,24 @@ from pytest_shiftedx.records.workload import Workload
 from pytest_shiftedx.run.compare.deployments import DeploymentEntry
 
 FOLDER = Path(__file__).parents[2] / "schemas"
+
+
+class WithFieldDocstrings(GenerateJsonSchema):
+    """Describes each field by its docstring. pydantic's own setting would read the source at every start."""
+
+    def model_schema(self, schema):
+        made = super().model_schema(schema)
+        for cls in schema["cls"].__mro__:
+            for name, text in field_docstrings(cls):
+                made.get("properties", {}).get(name, {}).setdefault("description", text)
+        return made
+
+
+def field_docstrings(cls):
+    with suppress(OSError, TypeError):  # a class that was made at run time, or is built in
+        for field, after in pairwise(ast.parse(inspect.getsource(cls)).body[0].body):
+            if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr):
+                yield field.target.id, " ".join(after.value.value.split())
 
 
 def workload_with_lanes():
@@ -57,7 +80,9 @@ def schemas():
         "deployments": create_model("Deployments", __base__=RootModel[list[DeploymentEntry]]),
     }
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    made = {name: model.model_json_schema() for name, model in models.items()}
+    made = {
+        name: model.model_json_schema(schema_generator=WithFieldDocstrings) for name, model in models.items()
+    }
     allow_amendments(made["protocol"]["$defs"])
     return {f"{name}.schema.json": dialect | schema for name, schema in made.items()}
 
