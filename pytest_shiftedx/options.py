@@ -79,7 +79,7 @@ OPTIONS = (
         "thinking", "auto|on|off", "auto is the variant's setting, or else on where the model has the switch"
     ),
     Option("reasoning-effort", "LEVEL", "the effort while thinking (default: medium)"),
-    Option("request", "KEY=VALUE", "a request field for the whole run, such as temperature=1.0", "list"),
+    Option("request", "KEY=VALUE", "a request field, as JSON or text, such as temperature=1.0", "list"),
     Option("stream", "auto|on|off", "auto streams if the server's streams carry usage"),
     Option("timeout", "SECONDS", "the total deadline of one request (default: grows with the prompt)"),
     Option("api-key-env", "NAME", "the environment variable that holds the API key"),

@@ -234,13 +234,21 @@ def _answer(
         return f"Nothing is decided, since the baseline {baseline} is at fault."
     if all(each.status == "rejected" for each in decision.candidates):
         return f"Keep {baseline}: every candidate is rejected."
+    if within := [each.label for each in decision.candidates if _is_held_up(each, comparisons)]:
+        return f"Keep {baseline} for now: {listed(within)} lost under {margin}, but a limit is unchecked."
     return f"Keep {baseline} for now: no candidate is shown to be within {margin} of it."
+
+
+def _is_held_up(result: CandidateResult, comparisons: Mapping[str, Comparison]) -> bool:
+    """Whether a candidate's test has cleared it, and only a limit that could not be checked has not."""
+    obstacles = comparisons[result.label].obstacles if result.label in comparisons else []
+    return result.status == "undecided" and {each.kind for each in obstacles} == {"unchecked-limit"}
 
 
 def _speed_differs(comparison: Comparison) -> bool:
     """Whether the candidate is shown to be slower or faster."""
     low, high = comparison.speed_ci or (0, math.inf)
-    return high < 1 or (low > 1 and check_speed(comparison, 1)[0])
+    return high < 1 or (low > 1 and bool(check_speed(comparison, 1)[0]))
 
 
 def _advice(
@@ -252,6 +260,8 @@ def _advice(
     for each in decision.candidates:
         if each.status == "failed":
             yield f"Mend {each.label}. Its logs are in the folder of that name."
+        if _is_held_up(each, comparisons):
+            yield f"Mend the cause given for {each.label}, or leave that limit out, with a new --output."
         test = comparisons[each.label].sequential if each.label in comparisons else None
         if (
             each.status == "undecided"

@@ -135,25 +135,25 @@ def divergence(baseline: TokenLogprobs, candidate: TokenLogprobs) -> float:
     return least_kl(baseline.top, candidate.top)
 
 
-def check_drift(comparison: Comparison, most: float) -> tuple[bool, str]:
-    """Say whether the candidate's drift is within the limit, and why or why not.
+def check_drift(comparison: Comparison, most: float) -> tuple[bool | None, str]:
+    """Say whether the candidate's drift is within the limit, and why or why not. None is "not shown".
 
     The candidate must have been measured wherever the baseline was, except that a forced position which is
     missing counts as the worst there can be. So taking evidence away can never make it pass.
     """
     lanes = [(lane, lane.drift) for lane in comparison.lanes.values() if lane.drift]
     if not lanes:
-        return False, "cannot be checked: no drift case has a response in both arms"
+        return None, "cannot be checked: no drift case has a response in both arms"
     kl = max((drift.kl for _, drift in lanes if drift.kl is not None), default=None)
     if kl is not None and kl > most:
         return False, f"KL {kl:.4g} is above {most:g}"
     if gap := next(filter(None, (_gap(*each) for each in lanes)), None):
-        return False, f"cannot be checked: {gap}"
+        return None, f"cannot be checked: {gap}"
     if kl is None:
-        return False, "cannot be checked: the arms do not both have logprobs"
+        return None, "cannot be checked: the arms do not both have logprobs"
     for _, drift in lanes:
         if drift.missing_positions and (drift.kl_with_missing or 0) > most:
-            return False, (
+            return None, (
                 f"cannot be checked: KL is {drift.kl:.4g}, but {drift.missing_positions:,} tokens "
                 f"were not compared, and at {HIGHEST_KL:g} nats each they make it {drift.kl_with_missing:.4g}"
             )

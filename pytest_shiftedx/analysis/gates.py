@@ -17,7 +17,7 @@ from pytest_shiftedx.records.summary import ArmSummary, Comparison, GateResult, 
 from pytest_shiftedx.text import listed
 
 # Whether one lane or comparison meets a gate, and the evidence in a line.
-Check = tuple[bool, str]
+Check = tuple[bool | None, str]
 
 
 def check_gates(summary: Summary, limits: Limits, label: str | None = None) -> list[GateResult]:

@@ -79,15 +79,10 @@ def is_rejected(comparison: Comparison, limits: Limits) -> bool:
     drifts = [
         lane.drift.kl
         for lane in comparison.lanes.values()
-        if lane.drift and lane.drift.kl is not None and not lane.partial
+        if lane.drift and lane.drift.kl and not lane.partial
     ]
     drifted = limits.max_drift is not None and max(drifts, default=0) > limits.max_drift
-    # A limit that could not be measured keeps a candidate from shipping, but says nothing against it.
-    unmeasured = (comparison.min_speedup and comparison.speed_ratio is None) or (
-        limits.max_drift is not None and not drifts
-    )
-    missed = "limit" in kinds and not (unmeasured or kinds & {"missing", "inconclusive"})
-    return bool(kinds & LOSSES) or drifted or missed
+    return bool(kinds & LOSSES) or drifted or ("limit" in kinds and not kinds & {"missing", "inconclusive"})
 
 
 def _violations(comparison: Comparison, findings: Findings) -> Found:
@@ -188,7 +183,9 @@ def _missed_limits(comparison: Comparison, findings: Findings) -> Found:
     if limits.min_accuracy:
         lanes = check_accuracy(findings.scores, limits.min_accuracy)
         checks += [(passed, f"the least accuracy is not met: {text}") for passed, text in lanes]
-    yield from (("limit", text) for passed, text in checks if not passed)
+    for passed, text in checks:
+        if not passed:
+            yield "unchecked-limit" if passed is None else "limit", text
 
 
 def _weak_baseline(comparison: Comparison, findings: Findings) -> Found:

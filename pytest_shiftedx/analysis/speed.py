@@ -134,26 +134,26 @@ def speed_notes(comparison: Comparison, lanes: Sequence[Speeds], separate_runs: 
         yield "A server does not report its cache, which may be behind the prefill and wall ratios."
 
 
-def check_speed(comparison: Comparison, least: float) -> tuple[bool, str]:
-    """Say whether the candidate is shown to be so much faster. What was not timed cannot help it."""
+def check_speed(comparison: Comparison, least: float) -> tuple[bool | None, str]:
+    """Say whether the candidate is shown to be so much faster. None means that the timings cannot tell."""
     ratio, interval = comparison.speed_ratio, comparison.speed_ci
     unmet = f"the speed threshold of {least:g}x is not met"
     if ratio is None:
-        return False, f"{unmet}: no case has like decode timings in both arms"
+        return None, f"{unmet}: no case has like decode timings in both arms"
     found = f"decode speed is {ratio:.3f}x the baseline's"
     if ratio < least:
         return False, f"{found}, short of {least:g}x"
     if missing := sum(lane.missing for lane in comparison.lanes.values()):
-        return False, f"{unmet}: {missing:,} of the cases did not finish"
+        return None, f"{unmet}: {missing:,} of the cases did not finish"
     if comparison.empty_replies:
         return False, f"{unmet}: {comparison.empty_replies:,} of the candidate's replies are empty"
     if comparison.speed_pairs <= comparison.untimed_pairs:
         pairs = comparison.speed_pairs + comparison.untimed_pairs
-        return False, f"{unmet}: only {comparison.speed_pairs:,} of {pairs:,} pairs have like decode timings"
+        return None, f"{unmet}: only {comparison.speed_pairs:,} of {pairs:,} pairs have like decode timings"
     if interval is None:
-        return False, f"{unmet}: one timed case gives no interval"
+        return None, f"{unmet}: one timed case gives no interval"
     if interval[0] <= 1 and interval[0] < least:
-        return False, f"{found}, but its interval reaches down to {interval[0]:.2f}x"
+        return None, f"{found}, but its interval reaches down to {interval[0]:.2f}x"
     # A threshold under 1 allows a slower candidate.
     slowest = min(least, 1) * (1 - WALL_TOLERANCE)
     if comparison.token_ratio and ratio / comparison.token_ratio < slowest:

@@ -15,6 +15,8 @@ Fields are copied from an allow-list. A run whose protocol depends on a private 
 An export loses the counts of empty and identical replies, and its bootstrap intervals can move slightly.
 Forced drift keeps its figures, with a salted hash for each token, but cannot be the baseline of a new
 forced run. drift-v1 needs the text, so its export has no figures and fails a drift limit.
+
+An export counts as another run, so do not summarise it with its source.
 """
 
 import argparse

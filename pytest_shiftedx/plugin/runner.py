@@ -186,7 +186,7 @@ class CaseRunner:
             result = self._settled.get(self._attempt.item.key) or self._record(item, None)
         if result.outcome not in ("pass", "measured"):
             # With the test's own frames, so that --pdb opens where the reply is.
-            raise self._as_shown(result).with_traceback(raised_at)
+            raise self._as_shown(result, item.config).with_traceback(raised_at)
         return None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -222,13 +222,13 @@ class CaseRunner:
             self._settled[row.key] = result  # a plugin that reruns failures gets no second answer
         return result
 
-    def _as_shown(self, result: Result) -> BaseException:
+    def _as_shown(self, result: Result, config: pytest.Config) -> BaseException:
         lines = (result.reason or "").split("\n")[:6]
         why = "\n".join(excerpt(line, 600) for line in lines)
         if result.outcome == "skipped":
             return pytest.skip.Exception(why)
         headline = f"{result.outcome}: {why}"
-        if self.assignment.gated and result.outcome in GRADED:
+        if self.assignment.gated and result.outcome in GRADED and not config.getoption("runxfail", False):
             return XFAIL(headline)
         details = {"expected": result.expected, "got": result.got}
         shown = [f"{name + ':':<10}{excerpt(text)}" for name, text in details.items() if text is not None]

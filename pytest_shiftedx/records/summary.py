@@ -20,6 +20,7 @@ ObstacleKind = Literal[
     "collapse",  # of a lane or a family
     "critical",  # a built-in critical case regressed
     "limit",  # of speed, drift or accuracy
+    "unchecked-limit",  # one that the evidence shows neither met nor missed
     "violation",
     "missing",  # evidence that was asked for and did not come
     "partial",  # evidence that was not asked for, or that neither arm could give
@@ -338,7 +339,8 @@ class LaneComparison(Paired):
     """Cases that are in no pair, since their rows were graded by different versions of the grader."""
     families: dict[str, FamilyChange] = {}
     identical_outputs: int | None = None
-    """Pairs with the very same answer, right or wrong; null where responses were not kept."""
+    """Pairs with the very same answer, right or wrong; null where responses were not kept. Speculation can
+    change greedy text without changing the grade."""
     ece_delta: float | None = None
     void: bool = False
     drift: Drift | None = None

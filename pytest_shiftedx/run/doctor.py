@@ -77,11 +77,13 @@ def new_report(target: Target) -> DoctorReport:
     )
 
 
-def diagnose(target: Target) -> Iterator[tuple[Check, Diagnosis]]:
-    """Make each check in turn."""
+def diagnose(target: Target, ends_at: tuple[type[Ungraded], ...] = ()) -> Iterator[tuple[Check, Diagnosis]]:
+    """Make each check in turn. A probe that fails is `unknown`, unless its error is one of `ends_at`."""
     for check in CHECKS:
         try:
             finding = check.probe(target)
+        except ends_at:
+            raise
         except Ungraded as error:
             finding = unknown(f"the probe failed: {error}")
         yield (

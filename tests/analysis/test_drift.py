@@ -124,7 +124,7 @@ def test_tokens_without_rivals_are_counted_and_meet_no_limit():
     drift = drift_between(baseline, drafted)
     assert (drift.kl, drift.positions, drift.missing_positions) == (0, 1, 29)
     assert checked(baseline, drafted, 0.1) == (
-        False,
+        None,
         "cannot be checked: logprobs are missing at 29 of the baseline's tokens",
     )
 

@@ -103,4 +103,4 @@ def test_missing_positions_never_help_a_candidate_pass(chances, lost):
 
 def test_a_missing_position_counts_as_the_worst():
     comparison = compared(traced("f16", [0.9] * 8), traced("q4", [None, *[0.9] * 7]))
-    assert [check_drift(comparison, most)[0] for most in (2.49, 2.51)] == [False, True]
+    assert [check_drift(comparison, most)[0] for most in (2.49, 2.51)] == [None, True]

@@ -185,3 +185,8 @@ def test_the_debugger_opens_in_the_test_that_missed(serve, run, pytester):
     )
     finished = run(serve(lambda body: "A miss"), "-pdebugger", lanes=quiz(1))
     assert "reply: A miss" in finished.output
+
+
+def test_runxfail_shows_a_gated_miss_like_any_other(serve, run):
+    finished = run(serve(pupil(wrong={0})), "--runxfail", "--shiftedx-min-accuracy=0", lanes=quiz(1))
+    assert "expected: a0" in finished.output

@@ -15,7 +15,10 @@ from tests.support.server import FakeServer, is_probe
 
 
 def write_model(path, quant="Q8_0", size=1000, name="Demo", **behaviour):
-    """`behaviour` has `wrong`, the share of cases that the model misses, and may have `crashes`."""
+    """`behaviour` has `wrong`, the share of cases that the model misses, and may have `crashes`.
+
+    With `dies_at`, the server ends at a request that holds this text.
+    """
     import gguf
 
     writer = gguf.GGUFWriter(path, "llama")
@@ -54,6 +57,8 @@ def main():
     able = missing(behaviour.get("wrong", 0))
 
     def model(body):
+        if "dies_at" in behaviour and behaviour["dies_at"] in str(body):
+            os._exit(1)
         return "I forget." if args.ctk == "q4_0" and len(str(body["messages"])) > 5000 else able(body)
 
     def note(event):

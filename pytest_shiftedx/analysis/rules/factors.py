@@ -56,7 +56,8 @@ def differences(baseline: Arm, candidate: Arm, comparisons: Comparisons) -> Diff
 def _compare_builds(baseline: Arm, candidate: Arm, found: Differences) -> None:
     """Add what the servers report of a build that was not declared."""
     first, second = ({run.server.build for run in arm.manifests} for arm in (baseline, candidate))
-    if "runtime_build" not in found.undeclared or not (first and second) or None in first | second:
+    untold = {None, "0.0.0"}  # every Ollama that was built from source says that
+    if "runtime_build" not in found.undeclared or not (first and second) or untold & (first | second):
         return
     if len(first | second) == 1:
         found.undeclared.remove("runtime_build")

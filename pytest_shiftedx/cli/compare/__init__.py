@@ -4,10 +4,10 @@ to be no worse than the baseline by the margin is picked. The same command again
 Exit status: 0 with a pick, 1 without; 10 or 11 if the baseline is at fault.
 
 A command takes up to 64 deployments. llama-server gets a window of up to 16,384 tokens for each worker,
-unless its arguments set one. Any part names a split GGUF file, and a projector that a glob brings in is left
-out. The quant, the model, the KV cache type and the draft depth are read from the file and the server's
-arguments. An ordinary run's folder can be the baseline too, but then only the cases that it has answered can
-be drawn.
+unless its arguments set one. Name a split GGUF file by any one of its parts. A projector that a glob brings
+in is left out. The quant, the model, the KV cache type and the draft depth are read from the file and the
+server's arguments. An ordinary run's folder can be the baseline too, but then only the cases that it has
+answered can be drawn.
 
 --card needs every deployment to be a file, and writes nothing while a candidate can still be decided. Reasons
 stay off the card, and so do the figures of a run with an error or a violation.

@@ -298,11 +298,13 @@ def _fixed(options: dict[str, Any]) -> dict[str, Any]:
 def _terms(study: Study) -> dict[str, Any]:
     own = {"baseline": study.baseline.label, "config": study.workload, "margin": study.margin}
     own["hash of the config"] = study.config_sha256 and study.config_sha256[:12]
-    return own | _how_asked(study) | _fixed(study.options)
+    return own | _how_asked(study) | {key: study.options.get(key, "unset") for key in AGAINST_A_BASELINE}
 
 
 def _how_asked(study: Study) -> dict[str, Any]:
-    options = {key: value for key, value in _fixed(study.options).items() if key not in AGAINST_A_BASELINE}
+    """A default is the same whether or not it was typed."""
+    settings = make_settings(study.options | {"baseline": "-"})
+    options = settings.model_dump(include=set(_fixed(study.options)), exclude_defaults=True)
     return {"own cases": "some" if "cases" in study.options else "none"} | options
 
 

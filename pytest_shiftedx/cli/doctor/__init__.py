@@ -5,7 +5,7 @@ Each probe answers yes, no or unknown. Exit status: 0 once the table is complete
 
 An estimate assumes 100 tokens a reply, or 1,000 for a thinking model. For long prompts it is a lower bound.
 
-It covers tools, images, the thinking switch, the output cap, hidden penalties, logprobs, the prefix cache,
+The probes cover tools, images, the thinking switch, the output cap, penalties, logprobs, the prefix cache,
 repeatability and speculation. --overflow can exhaust the server's memory.
 """
 

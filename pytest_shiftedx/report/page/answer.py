@@ -112,7 +112,7 @@ def _advice(comparison: Comparison) -> Iterator[str]:
         yield f"Read the cases that {name} lost, under “What broke?”."
     if "limit" in kinds:
         yield f"{name} misses a limit that was set for it. Try another candidate, or reconsider the limit."
-    if kinds & {"insensitive", "unverified"}:
+    if kinds & {"insensitive", "unverified", "unchecked-limit"}:
         yield "This comparison cannot clear a candidate. Remove the cause named in the table, and run again."
     if comparison.verdict == "inconclusive" and comparison.cases_needed:
         yield f"About {comparison.cases_needed:,} cases would settle the change in {name}'s score."

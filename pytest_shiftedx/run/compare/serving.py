@@ -14,12 +14,14 @@ from pluggy import HookRelay
 
 from pytest_shiftedx.endpoint.client import Client, Key
 from pytest_shiftedx.endpoint.discovery import Deployment, discover
-from pytest_shiftedx.errors import EndpointError, ExitStatus, InputError
+from pytest_shiftedx.endpoint.transport import DeadlinePassed
+from pytest_shiftedx.errors import EndpointError, ExitStatus, InputError, Unreachable
 from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
 from pytest_shiftedx.records.study import Contender, Study
 from pytest_shiftedx.run.compare.folder import StudyFolder, stored_run
 from pytest_shiftedx.run.doctor import Target, diagnose, new_report
 from pytest_shiftedx.run.servers import start_server
+from pytest_shiftedx.text import excerpt
 
 # A decision suffers if one of these fails. The others concern lanes that it lacks, or each run checks them.
 _PROBES_AT_STAKE = ("tool-calls", "output-cap", "sampler", "repeatable")
@@ -58,9 +60,9 @@ class DeploymentRunner:
 
     def run(self, contender: Contender, doing: str, options: Mapping[str, Any]) -> SessionResult:
         """Run one session on the deployment. The doctor's probes come before its first."""
-        url = self._url(contender)
         if not self.folder.has_answers(contender.label):
             self._probe(contender)
+        url = self._url(contender)
         self.front.say(contender.label, doing)
         server = {"serve": contender.command, "started": url} if contender.command else {"endpoint": [url]}
         log = self.folder.run_folder(contender.label) / "pytest.log"
@@ -120,12 +122,19 @@ class DeploymentRunner:
     def _probe(self, contender: Contender) -> None:
         """Keep the doctor's report on a deployment, and note the failures that bear on a decision."""
         label, timeout = contender.label, self._option("timeout")
-        self.front.say(label, "probing")
         # The run that follows meets the same fault, and explains it.
         with suppress(EndpointError, InputError), self._connected(contender) as deployment:
+            self.front.say(label, "probing")
             target = Target.of(deployment, float(timeout) if timeout else None)
             report = new_report(target)
-            report.probes = {check.name: diagnosis for check, diagnosis in diagnose(target)}
+            try:
+                for check, diagnosis in diagnose(target, ends_at=(DeadlinePassed, Unreachable)):
+                    report.probes[check.name] = diagnosis
+            except EndpointError as error:
+                self.study.note(
+                    f"{label} was not probed to the end: {excerpt(self._key.redact(str(error)), 200)}"
+                )
+                self.stop_server()  # it has stalled or crashed, so the cases get a fresh one
             write_record(self.folder.run_folder(label) / "doctor.json", report)
             drafts = contender.declared.get("mtp_depth", "0") != "0" and not contender.variant
             for name, found in report.probes.items():

@@ -105,4 +105,14 @@ def test_a_limit_that_cannot_be_measured_neither_clears_nor_rejects(bench, serve
     servers = (f"{label}={serve(pupil()).url}" for label in "ab")
     status, output = bench("compare", *servers, *OWN, "--stream=off", limit)
     assert (status, statuses(folder), "is not met" in output) == (1, {"b": "undecided"}, True), output
-    assert decision(folder)["next"] is None
+    assert (decision(folder)["next"], "a limit is unchecked" in output, "Mend the" in output) == (
+        None,
+        True,
+        True,
+    )
+
+
+def test_a_limit_that_cannot_be_measured_hides_none_that_is_missed(bench, serve, folder):
+    servers = (f"{label}={serve(pupil(wrong=range(20))).url}" for label in "ab")
+    bench("compare", *servers, *OWN, "--max-drift=0.1", "--min-accuracy=0.99")
+    assert statuses(folder) == {"b": "rejected"}

@@ -102,3 +102,19 @@ def test_a_draft_depth_that_drafts_nothing_is_noted(bench, serve, folder, depth,
     (folder / "d.json").write_text(json.dumps(entries))
     bench("compare", "--deployments=d.json", "--dialect=llama.cpp", *OWN)
     assert [note.partition(".")[0] for note in decision(folder)["notes"]] == notes
+
+
+def test_a_probe_that_stalls_ends_the_probing_and_not_the_study(bench, serve, folder):
+    def stalls_at_images(body):
+        return (lambda handler: handler.rfile.read(1)) if "image_url" in str(body) else pupil()(body)
+
+    server = serve(stalls_at_images)
+    status, output = bench("compare", f"a={serve(pupil()).url}", f"b={server.url}", *OWN, "--timeout=2")
+    assert (status, "b was not probed to the end: timed out" in output) == (0, True), output
+    assert not any("twenty times" in str(body) for body in server.requests)  # a later probe
+
+
+def test_a_server_that_a_probe_brings_down_is_started_again(bench, folder):
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", dies_at="image_url")
+    status, output = bench("compare", *models, *OWN)
+    assert (status, "b was not probed to the end" in output) == (0, True), output

@@ -24,7 +24,9 @@ def test_urls_are_tried_in_order_and_a_finished_folder_is_a_later_baseline(bench
 def test_a_study_of_files_is_a_later_baseline(bench, folder):
     models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
     assert bench("compare", *models, *OWN)[0] == 1
-    status, output = bench("compare", "out", write_model(folder / "c.gguf"), "--margin=0.2", "--output=next")
+    status, output = bench(
+        "compare", "out", write_model(folder / "c.gguf"), "--margin=0.2", "--trials=1", "--output=next"
+    )
     assert (status, "Ship c" in output) == (0, True), output
 
 
@@ -68,7 +70,7 @@ def test_a_stored_baseline_whose_file_was_replaced_is_not_served(bench, folder):
     [
         ("--cases=own.json", "own cases: none against some"),
         ("--trials=2", "trials: unset against 2"),
-        ("--request=temperature=1", "temperature=1"),
+        ("--request=temperature=1", "{'temperature': 1}"),
     ],
 )
 def test_asking_it_otherwise_is_refused_before_any_model_loads(bench, folder, option, change):
