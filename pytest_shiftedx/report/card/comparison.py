@@ -42,9 +42,7 @@ def render_comparison(study: Study, summary: Summary, runs: Sequence[Run]) -> st
     lines = [_line(each, summary) for each in (decision.baseline_result, *decision.candidates)]
     request = values.request(manifest.request)
     builds = dict.fromkeys(
-        values.technical(each.build)
-        for each in (decision.baseline_result, *decision.candidates)
-        if each.build
+        values.commit(each.build) for each in (decision.baseline_result, *decision.candidates) if each.build
     )
     terms = {
         "Benchmark": f"pytest-shiftedx {manifest.versions.get('pytest-shiftedx', '')}",

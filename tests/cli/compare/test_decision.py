@@ -116,3 +116,19 @@ def test_a_limit_that_cannot_be_measured_hides_none_that_is_missed(bench, serve,
     servers = (f"{label}={serve(pupil(wrong=range(20))).url}" for label in "ab")
     bench("compare", *servers, *OWN, "--max-drift=0.1", "--min-accuracy=0.99")
     assert statuses(folder) == {"b": "rejected"}
+
+
+def test_the_card_names_a_llama_cpp_build(bench, folder):
+    command = (
+        "compare",
+        write_model(folder / "a.gguf", "F16"),
+        write_model(folder / "b.gguf", wrong=1),
+        *OWN,
+    )
+    bench(*command)
+    for path in folder.glob("out/*/manifest.json"):
+        manifest = json.loads(path.read_text())
+        manifest["server"]["build"] = "b9222-ffed315"
+        path.write_text(json.dumps(manifest))
+    bench(*command, "--card=README.md")
+    assert "b9222-ffed315" in (folder / "README.md").read_text()
