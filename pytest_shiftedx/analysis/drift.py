@@ -1,7 +1,7 @@
 """How far one arm's greedy output lies from another's, token by token.
 
-No token is forced here, so the runs can be made in any order, and speculation shows. Any missing position
-fails a limit.
+Where no token is forced, the runs can be made in any order, speculation shows, and any missing position fails
+a limit.
 """
 
 from collections.abc import Iterable, Sequence
