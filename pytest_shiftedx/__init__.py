@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from pytest_shiftedx.endpoint.messages import Prompt, Reply
     from pytest_shiftedx.endpoint.tokenizer import Tokenizer
     from pytest_shiftedx.errors import EndpointError, InputError, Invalid, Skipped
+    from pytest_shiftedx.grading.grade import Grade
     from pytest_shiftedx.hookspecs import hookimpl
     from pytest_shiftedx.lanes.agentic import AgenticCase, play
     from pytest_shiftedx.lanes.boundary import BoundaryCase
-    from pytest_shiftedx.lanes.case import Case, Grade, Lane
+    from pytest_shiftedx.lanes.case import Case, Lane
     from pytest_shiftedx.lanes.context import ContextCase
     from pytest_shiftedx.lanes.custom import UserCase
     from pytest_shiftedx.lanes.dice import Dice
@@ -31,8 +32,8 @@ if TYPE_CHECKING:
     from pytest_shiftedx.records.runs import Run, load_run
     from pytest_shiftedx.records.summary import LaneFigures, Summary, Violation
     from pytest_shiftedx.records.variants import Variant
-    from pytest_shiftedx.run.results import summarize
     from pytest_shiftedx.sandbox import Call, Sandbox
+    from pytest_shiftedx.study.results import summarize
 
 __version__ = "0.1.0"
 __all__ = [
@@ -91,7 +92,7 @@ _HOMES = {
     "EndpointError": "errors",
     "Evidence": "analysis.rules",
     "ForcedCase": "lanes.drift",
-    "Grade": "lanes.case",
+    "Grade": "grading.grade",
     "InputError": "errors",
     "Invalid": "errors",
     "Lane": "lanes.case",
@@ -116,7 +117,7 @@ _HOMES = {
     "hookimpl": "hookspecs",
     "load_run": "records.runs",
     "play": "lanes.agentic",
-    "summarize": "run.results",
+    "summarize": "study.results",
 }
 
 

@@ -12,8 +12,20 @@ from pytest_shiftedx.lanes.registry import LANES
 
 PACKAGE = Path(pytest_shiftedx.__file__).parent
 LAYERS = [
-    *("cli", "plugin", "run", "hooks", "report", "analysis", "importers", "lanes", "endpoint", "sandbox"),
-    *("records", "hookspecs", "options", "errors", "text", ""),
+    *(
+        "cli",
+        "plugin",
+        "study",
+        "run",
+        "hooks",
+        "publish",
+        "report",
+        "analysis",
+        "importers",
+        "lanes",
+        "grading",
+    ),
+    *("endpoint", "sandbox", "records", "hookspecs", "options", "errors", "text", ""),
 ]
 MODULES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix("__init__").rstrip("."): path
@@ -69,7 +81,7 @@ def test_outside_the_plugin_only_the_front_imports_pytest():
     assert not any(name.startswith("_pytest") for path in MODULES.values() for name in imports(path))
 
 
-@pytest.mark.parametrize("part", ["plugin", "run", "analysis", "report"])
+@pytest.mark.parametrize("part", ["plugin", "study", "run", "publish", "report", "analysis"])
 def test_no_lane_is_known_by_name(part):
     named = re.compile(
         rf"""(?:lanes?|name)\b[\w.]*(?: [!=]= |\[|\.get\(|\.pop\()["'](?:{"|".join(LANES)})["']"""

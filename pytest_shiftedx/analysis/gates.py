@@ -7,10 +7,10 @@ gates.
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from pytest_shiftedx.analysis.drift import check_drift
-from pytest_shiftedx.analysis.promotion import failing
-from pytest_shiftedx.analysis.scores import check_accuracy
-from pytest_shiftedx.analysis.speed import check_speed
+from pytest_shiftedx.analysis.paired.drift import check_drift
+from pytest_shiftedx.analysis.paired.obstacles import failing
+from pytest_shiftedx.analysis.paired.speed import check_speed
+from pytest_shiftedx.analysis.scores.accuracy import check_accuracy
 from pytest_shiftedx.errors import ExitStatus
 from pytest_shiftedx.records.manifest import Gate, Limits
 from pytest_shiftedx.records.summary import ArmSummary, Comparison, GateResult, Summary

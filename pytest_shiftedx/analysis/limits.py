@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pytest_shiftedx.analysis.matchups import baseline_run
+from pytest_shiftedx.analysis.paired.matchups import baseline_run
 from pytest_shiftedx.records.files import validate
 from pytest_shiftedx.records.manifest import Gate, Limits, Manifest
 from pytest_shiftedx.records.protocol import DEFAULT_PROTOCOL, Protocol, load_protocol

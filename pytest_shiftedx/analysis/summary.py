@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.arms import Arm, distinct_draws, group_arms
-from pytest_shiftedx.analysis.comparison import compare
-from pytest_shiftedx.analysis.energy import shared_energy
 from pytest_shiftedx.analysis.gates import check_gates
 from pytest_shiftedx.analysis.limits import declared_limits, declared_protocol
-from pytest_shiftedx.analysis.matchups import baseline_run, cited_baseline, match_arms
+from pytest_shiftedx.analysis.paired.comparison import compare
+from pytest_shiftedx.analysis.paired.matchups import baseline_run, cited_baseline, match_arms
 from pytest_shiftedx.analysis.rules import anchors_of, check_protocol, describe_anchor
-from pytest_shiftedx.analysis.scores import score_arm
+from pytest_shiftedx.analysis.scores.accuracy import score_arm
+from pytest_shiftedx.analysis.scores.energy import shared_energy
 from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.power_log import PowerLog
 from pytest_shiftedx.records.protocol import Protocol

@@ -27,12 +27,12 @@ from pathlib import Path
 
 from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.publish.public import values
+from pytest_shiftedx.publish.public.export import public_run, require_same_results
 from pytest_shiftedx.records.files import load, read_bytes, refuse_overwrite, write_record, write_text
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.runs import Run, RunFiles, load_runs
 from pytest_shiftedx.report import numbers as n
-from pytest_shiftedx.report.public import values
-from pytest_shiftedx.report.public.export import public_run, require_same_results
 from pytest_shiftedx.text import printable
 
 _EXPORTED = re.compile(rf'"run_id": ?"{values.WITHHELD}-'.encode())

@@ -22,12 +22,12 @@ from typing import get_args
 
 from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.publish.card.block import marker_problem, render_block, with_block
+from pytest_shiftedx.publish.card.checks import FLAGS, PROVENANCE, problems
+from pytest_shiftedx.publish.card.evidence import CardRuns, Claims, WindowStatus, gather
 from pytest_shiftedx.records.files import read_bytes, write_bytes
 from pytest_shiftedx.records.runs import load_runs
 from pytest_shiftedx.report import numbers as n
-from pytest_shiftedx.report.card.block import marker_problem, render_block, with_block
-from pytest_shiftedx.report.card.checks import FLAGS, PROVENANCE, problems
-from pytest_shiftedx.report.card.evidence import CardRuns, Claims, WindowStatus, gather
 from pytest_shiftedx.text import printable
 
 

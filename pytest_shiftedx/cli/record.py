@@ -11,7 +11,7 @@ import itertools
 import sys
 from pathlib import Path
 
-from pytest_shiftedx.analysis.recordings import to_recording
+from pytest_shiftedx.analysis.scores.recordings import to_recording
 from pytest_shiftedx.cli.front import add_run_options, run_pytest
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.errors import ExitStatus, InputError

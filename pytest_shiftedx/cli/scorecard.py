@@ -21,7 +21,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from pytest_shiftedx.analysis.recordings import compare, score
+from pytest_shiftedx.analysis.scores.recordings import compare, score
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.importers.recording import check_audit, read_recording, read_split_recording

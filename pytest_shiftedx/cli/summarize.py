@@ -22,7 +22,7 @@ from typing import get_args
 
 from pytest_shiftedx.analysis.gates import exit_status
 from pytest_shiftedx.analysis.limits import declared_limits
-from pytest_shiftedx.analysis.matchups import cited_baseline
+from pytest_shiftedx.analysis.paired.matchups import cited_baseline
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.cli.outputs import print_summary, protect_inputs
 from pytest_shiftedx.errors import InputError
@@ -33,9 +33,9 @@ from pytest_shiftedx.records.manifest import Gate, Limits
 from pytest_shiftedx.records.power_log import PowerLog, read_power_log
 from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.runs import load_runs
-from pytest_shiftedx.run.compare.folder import StudyFolder, decision_status
 from pytest_shiftedx.run.finish import write_results
 from pytest_shiftedx.run.regrade import with_one_grader
+from pytest_shiftedx.study.folder import StudyFolder, decision_status
 
 COMPARING = ("gate", "min_speedup", "max_drift", "common_subset")
 # With any of these, the runs of a `compare` folder are summarised like any others.

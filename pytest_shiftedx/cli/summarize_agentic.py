@@ -4,7 +4,7 @@ import argparse
 import shutil
 from pathlib import Path
 
-from pytest_shiftedx.analysis.agentic_trials import summarize_trials
+from pytest_shiftedx.analysis.scores.agentic_trials import summarize_trials
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.errors import ExitStatus
 from pytest_shiftedx.hooks import standalone_hooks

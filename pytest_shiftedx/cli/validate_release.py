@@ -14,8 +14,8 @@ import argparse
 from pathlib import Path
 
 from pytest_shiftedx.errors import ExitStatus
+from pytest_shiftedx.publish.release_scan import scan_release
 from pytest_shiftedx.report.numbers import counted
-from pytest_shiftedx.report.release_scan import scan_release
 from pytest_shiftedx.text import printable
 
 

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from pytest_shiftedx.endpoint.confirmation import other_weights
 from pytest_shiftedx.endpoint.lengths import MISMATCH, counts_match_tokenizer, length_fault
 from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply
-from pytest_shiftedx.endpoint.probes import images_reach_model, tools_reach_model
+from pytest_shiftedx.endpoint.probes.features import images_reach_model, tools_reach_model
 from pytest_shiftedx.endpoint.requester import Requester
 from pytest_shiftedx.errors import EndpointError, Invalid, Skipped
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from pytest_shiftedx.endpoint.discovery import Deployment
+    from pytest_shiftedx.endpoint.discovery import ServedModel
     from pytest_shiftedx.endpoint.tokenizer import Tokenizer
     from pytest_shiftedx.records.manifest import Finding, Profile
     from pytest_shiftedx.records.variants import Variant
@@ -36,7 +36,7 @@ class Endpoint:
 
     def __init__(
         self,
-        deployment: Deployment,
+        deployment: ServedModel,
         *,
         request: dict[str, Any],
         variant: Variant,

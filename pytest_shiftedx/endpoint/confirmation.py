@@ -11,9 +11,9 @@ from pytest_shiftedx.endpoint.values import count, flag, label
 from pytest_shiftedx.errors import EndpointError, InputError
 
 if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.assembly import Completion
     from pytest_shiftedx.endpoint.dialect import Fields
-    from pytest_shiftedx.endpoint.discovery import Deployment
+    from pytest_shiftedx.endpoint.discovery import ServedModel
+    from pytest_shiftedx.endpoint.http.assembly import Completion
     from pytest_shiftedx.records.manifest import ServerFacts
 
 # MTPLX's fields. They are checked under every dialect, since other servers take them and do nothing.
@@ -22,7 +22,7 @@ DEPTH_FIELDS = ("depth", "mtp_depth", "speculative_depth", "draft_block_size", "
 WATCH_SHARE = 0.02
 
 
-def other_model(deployment: Deployment, completion: Completion) -> str | None:
+def other_model(deployment: ServedModel, completion: Completion) -> str | None:
     """Return why the reply is not from the model that was asked for, if it is not."""
     asked, stats = deployment.wire_model, completion.extras.get("mtplx_stats", {})
     same, before, now = deployment.dialect.same_model, deployment.facts.served_model, completion.model
@@ -38,7 +38,7 @@ def other_model(deployment: Deployment, completion: Completion) -> str | None:
     return None
 
 
-def other_weights(deployment: Deployment) -> str | None:
+def other_weights(deployment: ServedModel) -> str | None:
     """Return how the loaded weights have changed since the run began. A stable name can hide that."""
     before, began = _weights(deployment.facts), time.monotonic()
     if not before or began < deployment.watch.due:

@@ -15,8 +15,8 @@ from pytest_shiftedx.records.manifest import Finding, ServerFacts
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-    from pytest_shiftedx.endpoint.assembly import Completion
-    from pytest_shiftedx.endpoint.client import Client
+    from pytest_shiftedx.endpoint.http.assembly import Completion
+    from pytest_shiftedx.endpoint.http.client import Client
     from pytest_shiftedx.endpoint.messages import Prompt
     from pytest_shiftedx.records.row import TokenLogprobs
     from pytest_shiftedx.records.variants import Variant

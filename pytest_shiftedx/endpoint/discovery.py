@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from pytest_shiftedx.endpoint.assembly import error_message
-from pytest_shiftedx.endpoint.client import MODELS
 from pytest_shiftedx.endpoint.dialect import Dialect, Listing
-from pytest_shiftedx.endpoint.transport import BUSY, DeadlinePassed
+from pytest_shiftedx.endpoint.http.assembly import error_message
+from pytest_shiftedx.endpoint.http.client import MODELS
+from pytest_shiftedx.endpoint.http.transport import BUSY, DeadlinePassed
 from pytest_shiftedx.endpoint.values import at, label, objects
 from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
 from pytest_shiftedx.text import excerpt
@@ -17,7 +17,7 @@ from pytest_shiftedx.text import excerpt
 if TYPE_CHECKING:
     import pluggy
 
-    from pytest_shiftedx.endpoint.client import Client
+    from pytest_shiftedx.endpoint.http.client import Client
     from pytest_shiftedx.records.manifest import ServerFacts
     from pytest_shiftedx.records.variants import Variant
 
@@ -30,7 +30,7 @@ class Watch:
 
 
 @dataclass(frozen=True)
-class Deployment:
+class ServedModel:
     client: Client
     dialect: Dialect
     model: str
@@ -39,7 +39,7 @@ class Deployment:
     """The other models that the server lists. Only the requests before a run know them."""
     watch: Watch = field(default_factory=Watch, compare=False)
 
-    def adjusted(self, **changes: Any) -> Deployment:
+    def adjusted(self, **changes: Any) -> ServedModel:
         facts = self.facts.model_copy()
         facts.adjust(**changes)
         return replace(self, facts=facts)
@@ -97,7 +97,7 @@ class _Served:
         return next((entry for entry in entries if entry.get("id") == self.model), next(iter(entries), {}))
 
 
-def discover(client: Client, model: str | None, dialect: str | None, hooks: pluggy.HookRelay) -> Deployment:
+def discover(client: Client, model: str | None, dialect: str | None, hooks: pluggy.HookRelay) -> ServedModel:
     named = find_dialect(dialect, hooks) if dialect else None
     listing = _list_models(client)
     found = named or _recognise(listing, client, hooks)
@@ -113,7 +113,7 @@ def discover(client: Client, model: str | None, dialect: str | None, hooks: plug
     facts.model_listed = bool(own) if listing.models else None
     others = [name for entry in listing.models if entry not in own for name in _names(entry)]
     others = [name for name in others if name != served.model]
-    return Deployment(client, found, model, facts, tuple(others))
+    return ServedModel(client, found, model, facts, tuple(others))
 
 
 def _recognise(listing: Listing, client: Client, hooks: pluggy.HookRelay) -> Dialect:

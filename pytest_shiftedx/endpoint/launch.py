@@ -11,7 +11,7 @@ from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 
-from pytest_shiftedx.endpoint.client import Client
+from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
 
 LOOPBACK = "127.0.0.1"

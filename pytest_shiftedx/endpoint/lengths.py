@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pytest_shiftedx.endpoint.probes import no, unknown, yes
+from pytest_shiftedx.endpoint.probes.features import no, unknown, yes
 from pytest_shiftedx.endpoint.requester import Requester, nonce, probe_prompt
 from pytest_shiftedx.endpoint.templates import as_parts
 from pytest_shiftedx.errors import EndpointError, Invalid

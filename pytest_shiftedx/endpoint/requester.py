@@ -19,9 +19,9 @@ from pytest_shiftedx.records.workload import DEFAULT_REQUEST, refuse_reserved
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.assembly import Completion
     from pytest_shiftedx.endpoint.dialect import Fields
-    from pytest_shiftedx.endpoint.discovery import Deployment
+    from pytest_shiftedx.endpoint.discovery import ServedModel
+    from pytest_shiftedx.endpoint.http.assembly import Completion
 
 PROBE_NOTICE = "This is a check of the server."
 
@@ -62,7 +62,7 @@ def probe_prompt(user: str | list[dict[str, Any]] = "Say OK.", *, lead: str = ""
 
 @dataclass(frozen=True)
 class Requester:
-    deployment: Deployment
+    deployment: ServedModel
     request: Fields = field(default_factory=dict)
     variant: Variant = field(default_factory=Variant)
     stream: bool = False

@@ -13,7 +13,7 @@ from pytest_shiftedx.endpoint.values import at, count, rate
 from pytest_shiftedx.records.row import Telemetry
 
 if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.assembly import Arrival, Completion
+    from pytest_shiftedx.endpoint.http.assembly import Arrival, Completion
 
 # Output that comes quicker than this was held back and sent in a burst.
 SHORTEST_DECODE_SECONDS = 0.01

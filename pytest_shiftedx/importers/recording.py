@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.grading.answer_kinds import normalise
 from pytest_shiftedx.importers.importer import Imported, Importer, Source, build_run, new_row
-from pytest_shiftedx.lanes.answer_kinds import normalise
 from pytest_shiftedx.records.base import Record, fingerprint
 from pytest_shiftedx.records.entries import Entry, NumberLiteral, Text, read_entries, validate_entries
 from pytest_shiftedx.records.files import load, parse_json, read_bytes, read_text, validate

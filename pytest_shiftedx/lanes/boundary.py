@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.messages import Prompt
 from pytest_shiftedx.errors import EndpointError, Invalid, Skipped
-from pytest_shiftedx.lanes.case import Case, Grade, Lane
+from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.lanes.case import Case, Lane
 from pytest_shiftedx.lanes.context import ContextCase
 from pytest_shiftedx.lanes.context.settings import LONGEST
 from pytest_shiftedx.records.base import Record

@@ -1,4 +1,4 @@
-"""The classes that define a lane: `Lane`, its `Case` and a case's `Grade`."""
+"""The classes that define a lane: `Lane` and its `Case`."""
 
 import inspect
 import json
@@ -12,30 +12,16 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from pydantic import BaseModel
 
 from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply
+from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.manifest import LaneTraits
-from pytest_shiftedx.records.row import Outcome, Row
+from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.summary import LaneFigures
 
 if TYPE_CHECKING:
     from pytest_shiftedx.sandbox import Sandbox
 
 SettingsT = TypeVar("SettingsT", bound=BaseModel)
-
-
-@dataclass(frozen=True)
-class Grade:
-    """The result of one case. It is true if the case passed or was measured, so a test can assert it."""
-
-    outcome: Outcome
-    reason: str | None = None
-    expected: str | None = None
-    got: str | None = None
-    confidence: float | None = None
-    metadata: Mapping[str, Any] = field(default_factory=dict)
-
-    def __bool__(self) -> bool:
-        return self.outcome in ("pass", "measured")
 
 
 @dataclass(frozen=True, kw_only=True)

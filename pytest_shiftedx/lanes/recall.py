@@ -11,7 +11,8 @@ from typing import Any
 from pydantic import Field
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.lanes.case import Case, Grade, Lane
+from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.lanes.case import Case, Lane
 from pytest_shiftedx.lanes.context import LANE as CONTEXT
 from pytest_shiftedx.lanes.context.families import Family
 from pytest_shiftedx.lanes.context.grading import grade_reply

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.endpoint.client import Client
-from pytest_shiftedx.endpoint.discovery import Deployment, find_dialect
+from pytest_shiftedx.endpoint.discovery import ServedModel, find_dialect
 from pytest_shiftedx.endpoint.forcing.tracer import Tracer
+from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.templates import for_template
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import EndpointError, InputError, Skipped, Ungraded, Unreachable
@@ -35,7 +35,7 @@ UNTRUSTED: tuple[Outcome, ...] = ("error", "invalid")
 
 
 class CaseRunner:
-    def __init__(self, assignment: Assignment, deployment: Deployment, tokenizer: Tokenizer | None) -> None:
+    def __init__(self, assignment: Assignment, deployment: ServedModel, tokenizer: Tokenizer | None) -> None:
         self.assignment = assignment
         self.deployment = deployment
         self._tokenizer = tokenizer
@@ -248,7 +248,7 @@ class Worker:
             client = Client(manifest.endpoints[assignment.replica], assignment.api_key_env)
             dialect = find_dialect(str(manifest.dialect), session.config.hook)
         session.config.add_cleanup(client.close)
-        deployment = Deployment(client, dialect, manifest.model, manifest.server)
+        deployment = ServedModel(client, dialect, manifest.model, manifest.server)
         CaseRunner(assignment, deployment, tokenizer=None).start(session)
         # One worker gets a whole group, and all variants of a case, so that one replica times them all.
         for item in session.items:

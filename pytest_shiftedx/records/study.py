@@ -22,7 +22,7 @@ class WeightsFile(Record):
     """Null until the deployment is first served."""
 
 
-class Contender(Record):
+class Deployment(Record):
     """One deployment of a study: how to reach it, and what is known of it."""
 
     label: Name
@@ -44,7 +44,7 @@ class Contender(Record):
     def size_bytes(self) -> int | None:
         return sum(file.size for file in self.files) or None
 
-    def is_copy_of(self, other: "Contender") -> bool:
+    def is_copy_of(self, other: "Deployment") -> bool:
         """Whether the two differ only in where their files lie."""
         terms = [
             (
@@ -66,10 +66,10 @@ class Contender(Record):
 
 class Study(Record):
     schema_version: Literal[1] = 1
-    baseline: Contender
-    candidates: list[Contender]
+    baseline: Deployment
+    candidates: list[Deployment]
     """The most wanted first."""
-    earlier: list[Contender] = []
+    earlier: list[Deployment] = []
     """Candidates of earlier commands in this folder. They still count towards the 5%."""
     margin: float
     prefer: Preference

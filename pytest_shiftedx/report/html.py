@@ -56,10 +56,10 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
     urgent, others = _violations(summary, ranking)
     aside: list[Part] = [("alert.html", each) for each in others]
     trust: Sections = {"trust": ("Can I believe it?", [*aside, ("trust.html", checks)])}
-    if ranking.choices:
+    if ranking.candidates:
         losses = losses_of(ranking)
         sections: Sections = {
-            "choices": ("What does each choice cost?", [("choices.html", plots.trade_off(ranking))]),
+            "candidates": ("What does each candidate cost?", [("candidates.html", plots.trade_off(ranking))]),
             "losses": ("What broke?", [("losses.html", losses)] * bool(losses)),
             **trust,
             **cases,
@@ -68,7 +68,7 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
     else:
         sections = figures | trust | cases
     # A failed gate is news only if no candidate's standing accounts for it.
-    is_news = all(choice.may_ship for choice in ranking.choices) and not summary.decision
+    is_news = all(candidate.may_ship for candidate in ranking.candidates) and not summary.decision
     failed = [gate for gate in verdicts.gates(summary) if is_news and gate.tone == "bad"]
     return _page(
         _title(summary, ranking),
@@ -82,7 +82,7 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
 
 def _violations(summary: Summary, ranking: Ranking) -> tuple[list[Statement], list[Statement]]:
     """Return those that bear on the answer, and those of candidates further down the ranking."""
-    lower = {choice.name for choice in ranking.choices[1:]}
+    lower = {candidate.name for candidate in ranking.candidates[1:]}
     urgent = [each for each in summary.violations if each.arm not in lower]
     others = [each for each in summary.violations if each.arm in lower]
     return (
@@ -115,9 +115,9 @@ def _figures(summary: Summary) -> Sections:
 
 
 def _title(summary: Summary, ranking: Ranking) -> str:
-    if not ranking.choices:
+    if not ranking.candidates:
         return ", ".join(dict.fromkeys(arm.label for arm in summary.arms))
-    names = [choice.name for choice in ranking.choices]
+    names = [candidate.name for candidate in ranking.candidates]
     candidates = names[0] if len(names) == 1 else numbers.counted(len(names), "candidate")
     return f"{candidates} against {', '.join(ranking.baselines)}"
 

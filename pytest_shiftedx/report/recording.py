@@ -1,6 +1,6 @@
 """A recording's scorecard, in the tables of every other report."""
 
-from pytest_shiftedx.analysis.calibration import BIN_COUNT
+from pytest_shiftedx.analysis.scores.calibration import BIN_COUNT
 from pytest_shiftedx.analysis.statistics import wilson
 from pytest_shiftedx.records.recording import Scorecard
 from pytest_shiftedx.records.summary import Calibration

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.timing import total
 from pytest_shiftedx.errors import InputError, Invalid, Skipped, Ungraded
-from pytest_shiftedx.lanes.case import Case, Grade, Lane
+from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.lanes.case import Case, Lane
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.row import Response, Row, RowKey, Telemetry
 from pytest_shiftedx.run.messages import Assignment

@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.endpoint.discovery import Deployment
-from pytest_shiftedx.endpoint.doctor_probes import DoctorProbes, padding
+from pytest_shiftedx.endpoint.discovery import ServedModel
 from pytest_shiftedx.endpoint.lengths import counts_match_tokenizer
-from pytest_shiftedx.endpoint.prefix_reuse import PREFIX_REUSE, prefix_is_reused
-from pytest_shiftedx.endpoint.preflight import REQUEST_FORMAT, first_requests
-from pytest_shiftedx.endpoint.probes import (
+from pytest_shiftedx.endpoint.probes.behaviour import DoctorProbes, padding
+from pytest_shiftedx.endpoint.probes.features import (
     images_reach_model,
     no,
     thinking_switch_works,
@@ -18,6 +16,8 @@ from pytest_shiftedx.endpoint.probes import (
     unknown,
     yes,
 )
+from pytest_shiftedx.endpoint.probes.prefix_reuse import PREFIX_REUSE, prefix_is_reused
+from pytest_shiftedx.endpoint.probes.preflight import REQUEST_FORMAT, first_requests
 from pytest_shiftedx.endpoint.requester import Requester, nonce, probe_prompt
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import EndpointError, Invalid, Ungraded
@@ -43,7 +43,7 @@ class Target:
     @classmethod
     def of(
         cls,
-        deployment: Deployment,
+        deployment: ServedModel,
         timeout: float | None,
         tokenizer: Tokenizer | None = None,
         overflow: bool = False,

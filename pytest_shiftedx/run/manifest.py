@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_shiftedx import __version__
-from pytest_shiftedx.endpoint.discovery import Deployment
-from pytest_shiftedx.endpoint.preflight import REQUEST_FORMAT
+from pytest_shiftedx.endpoint.discovery import ServedModel
+from pytest_shiftedx.endpoint.probes.preflight import REQUEST_FORMAT
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.base import fingerprint, now
 from pytest_shiftedx.records.manifest import Adjustments, Manifest, PlannedCase, ServerFacts, same_path
@@ -23,7 +23,7 @@ from pytest_shiftedx.text import listed
 FIXED_LIMITS = ("margin", "min_speedup", "max_drift")
 
 
-def build_manifest(settings: Settings, plan: Plan, replicas: list[Deployment]) -> Manifest:
+def build_manifest(settings: Settings, plan: Plan, replicas: list[ServedModel]) -> Manifest:
     first = replicas[0]
     in_force = {key: value for lane in plan.lanes.values() for key, value in lane.options.items()}
     facts = first.facts.model_copy()
@@ -66,8 +66,8 @@ def short_name(model: str) -> str:
     return model.replace("\\", "/").rstrip("/").rpartition("/")[2].removesuffix(".gguf") or "model"
 
 
-def require_identical(replicas: list[Deployment]) -> None:
-    def identity(replica: Deployment) -> dict[str, Any]:
+def require_identical(replicas: list[ServedModel]) -> None:
+    def identity(replica: ServedModel) -> dict[str, Any]:
         """Each host may keep the files in a folder of its own."""
         facts = replica.facts
         files = {

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.analysis.draws import shuffled
+from pytest_shiftedx.analysis.paired.draws import shuffled
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.case import Case
 from pytest_shiftedx.lanes.registry import (

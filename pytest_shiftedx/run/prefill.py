@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from pytest_shiftedx.endpoint.discovery import Deployment
-from pytest_shiftedx.endpoint.prefix_reuse import PREFIX_REUSE, prefix_is_reused
-from pytest_shiftedx.endpoint.probes import unknown
+from pytest_shiftedx.endpoint.discovery import ServedModel
+from pytest_shiftedx.endpoint.probes.features import unknown
+from pytest_shiftedx.endpoint.probes.prefix_reuse import PREFIX_REUSE, prefix_is_reused
 from pytest_shiftedx.endpoint.requester import Requester
 from pytest_shiftedx.errors import EndpointError, Invalid, Unreachable
 from pytest_shiftedx.lanes.case import prefill_tokens
@@ -20,7 +20,7 @@ WORTH_PROBING = 50_000
 
 
 def probe_reuse(
-    lanes: Iterable[LanePlan], manifest: Manifest, replica: Deployment, timeout: float | None
+    lanes: Iterable[LanePlan], manifest: Manifest, replica: ServedModel, timeout: float | None
 ) -> dict[str, Finding]:
     """Find out whether the server reuses prefixes, if that makes much difference to these lanes."""
     cases = [case for lane in lanes for case in lane.cases]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.endpoint.client import Client
-from pytest_shiftedx.endpoint.discovery import Deployment, discover
+from pytest_shiftedx.endpoint.discovery import ServedModel, discover
+from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError, Unreachable
 from pytest_shiftedx.records.files import from_home
@@ -50,7 +50,7 @@ class Servers:
         self._launched: LaunchedServer | None = None
         self._clients: list[Client] = []
 
-    def connect(self, hooks: HookRelay, dialect: str | None = None) -> list[Deployment]:
+    def connect(self, hooks: HookRelay, dialect: str | None = None) -> list[ServedModel]:
         """`dialect` takes the place of detection, unless the settings name one."""
         settings = self._settings
         for url in settings.endpoint or [settings.started or self._launch()]:

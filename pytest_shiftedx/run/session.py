@@ -7,14 +7,14 @@ from typing import Any
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.analysis.draws import with_draws
-from pytest_shiftedx.analysis.matchups import as_baseline
+from pytest_shiftedx.analysis.paired.draws import with_draws
+from pytest_shiftedx.analysis.paired.matchups import as_baseline
 from pytest_shiftedx.analysis.rules import check_before_run
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.endpoint.dialect import Dialect
-from pytest_shiftedx.endpoint.discovery import Deployment
+from pytest_shiftedx.endpoint.discovery import ServedModel
 from pytest_shiftedx.endpoint.forcing.tracer import references_of
-from pytest_shiftedx.endpoint.preflight import run_preflight, with_tokenizer
+from pytest_shiftedx.endpoint.probes.preflight import run_preflight, with_tokenizer
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.stored import upgrade
@@ -75,7 +75,7 @@ class Session:
     invocation: Invocation
     manifest: Manifest
     writer: RunWriter
-    replicas: list[Deployment]
+    replicas: list[ServedModel]
     baseline: Run | None
     protocol: Protocol
     tokenizer: Tokenizer | None
@@ -310,11 +310,11 @@ def _rerun_of(output: Path | None, invocation: Invocation) -> Manifest | None:
 
 def _run_preflight(
     manifest: Manifest,
-    replica: Deployment,
+    replica: ServedModel,
     settings: Settings,
     earlier: Manifest | None,
     tokenizer: Tokenizer | None,
-) -> Deployment:
+) -> ServedModel:
     stream = SWITCH_STATE[settings.stream]
     if stream is None and earlier:
         stream = earlier.stream
@@ -336,7 +336,7 @@ def _run_preflight(
     return replica
 
 
-def _with_thinking(manifest: Manifest, replica: Deployment, assumed: bool | None) -> Manifest:
+def _with_thinking(manifest: Manifest, replica: ServedModel, assumed: bool | None) -> Manifest:
     known = manifest.server.thinking_switch
     variants = with_default_thinking(manifest.variants, assumed if known is None else known)
     variants.variants = [replica.as_applied(variant) for variant in variants.variants]

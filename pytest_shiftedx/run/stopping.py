@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from itertools import takewhile
 
-from pytest_shiftedx.analysis.draws import Draws, in_draws, shuffled, with_draws
-from pytest_shiftedx.analysis.early_stop import EarlyStop
-from pytest_shiftedx.analysis.matchups import counterpart
-from pytest_shiftedx.analysis.promotion import is_rejected
+from pytest_shiftedx.analysis.paired.draws import Draws, in_draws, shuffled, with_draws
+from pytest_shiftedx.analysis.paired.early_stop import EarlyStop
+from pytest_shiftedx.analysis.paired.matchups import counterpart
+from pytest_shiftedx.analysis.paired.obstacles import is_rejected
 from pytest_shiftedx.lanes.stored import upgrade
 from pytest_shiftedx.records.decision import SequentialResult
 from pytest_shiftedx.records.manifest import Manifest

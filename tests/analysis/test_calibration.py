@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_shiftedx.analysis.calibration import calibrate
+from pytest_shiftedx.analysis.scores.calibration import calibrate
 
 
 def test_ece_weighs_each_bins_gap_by_its_count():

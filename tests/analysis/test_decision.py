@@ -1,8 +1,8 @@
 import pytest
 
-from pytest_shiftedx.analysis.decision import decide
-from pytest_shiftedx.analysis.draws import with_draws
+from pytest_shiftedx.analysis.paired.draws import with_draws
 from pytest_shiftedx.records.study import Study
+from pytest_shiftedx.study.decision import decide
 from tests.support.records import make_run, summary_of
 
 

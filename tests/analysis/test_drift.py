@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pytest_shiftedx.analysis.drift import check_drift, divergence
+from pytest_shiftedx.analysis.paired.drift import check_drift, divergence
 from pytest_shiftedx.records.row import Response, TokenLogprobs
 from tests.support.records import make_row, run_of, summary_of
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_shiftedx.analysis.energy import energy_of
+from pytest_shiftedx.analysis.scores.energy import energy_of
 from pytest_shiftedx.records.power_log import Meter, PowerLog
 from tests.support import tau2
 from tests.support.records import START, make_row, run_of, save_run

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_shiftedx.analysis.drift import check_drift
+from pytest_shiftedx.analysis.paired.drift import check_drift
+from pytest_shiftedx.publish.public.export import public_run
 from pytest_shiftedx.records.row import Response
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.trace import Trace, TracedToken
-from pytest_shiftedx.report.public.export import public_run
 from tests.support.records import make_row, summary_of
 
 

@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_shiftedx.analysis.draws import Draws, with_draws
-from pytest_shiftedx.analysis.sequential import evidence_path, first_decision
-from pytest_shiftedx.run.compare.pilot import PoolFamily, choose_mix
+from pytest_shiftedx.analysis.paired.draws import Draws, with_draws
+from pytest_shiftedx.analysis.paired.sequential import evidence_path, first_decision
+from pytest_shiftedx.study.pilot import PoolFamily, choose_mix
 from tests.support.records import make_run
 from tests.support.study_simulation import Candidate, pilot, simulate
 

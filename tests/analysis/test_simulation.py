@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pytest_shiftedx.analysis.promotion import failing
-from pytest_shiftedx.analysis.verdict import EARLY_STOP_ALPHA, LANES_ALPHA, POOLED_ALPHA, PairedTest
+from pytest_shiftedx.analysis.paired.fixed import EARLY_STOP_ALPHA, LANES_ALPHA, POOLED_ALPHA, PairedTest
+from pytest_shiftedx.analysis.paired.obstacles import failing
 from pytest_shiftedx.records.row import Telemetry
 from tests.analysis.test_statistics import flips
 from tests.support.records import make_rows, run_of, summary_of

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
+from pytest_shiftedx.analysis.paired.fixed import PairedTest
 from pytest_shiftedx.analysis.statistics import (
     bootstrap,
     collapse_chance,
@@ -16,7 +17,6 @@ from pytest_shiftedx.analysis.statistics import (
     sign_flip_tails,
     wilson,
 )
-from pytest_shiftedx.analysis.verdict import PairedTest
 
 counts = st.integers(0, 60)
 quick = settings(max_examples=40)

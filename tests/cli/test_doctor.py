@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pytest_shiftedx.cli.doctor import display
-from pytest_shiftedx.endpoint.doctor_probes import Repeats
+from pytest_shiftedx.endpoint.probes.behaviour import Repeats
 from pytest_shiftedx.records.row import Telemetry
 from tests.support import faults
 from tests.support.faults import delta, events, http_error

@@ -13,8 +13,8 @@ from urllib.parse import quote
 
 import pytest
 
-from pytest_shiftedx.report import release_scan
-from pytest_shiftedx.report.leaks import find_leaks
+from pytest_shiftedx.publish import release_scan
+from pytest_shiftedx.publish.leaks import find_leaks
 
 
 def made_up(length):

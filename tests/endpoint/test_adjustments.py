@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from pytest_shiftedx.endpoint.client import Client
-from pytest_shiftedx.endpoint.preflight import run_preflight
+from pytest_shiftedx.endpoint.http.client import Client
+from pytest_shiftedx.endpoint.probes.preflight import run_preflight
 from pytest_shiftedx.errors import Invalid
 from pytest_shiftedx.records.variants import Variant
 from tests.support.endpoints import ONE_CASE, as_first_released, deployment_of, endpoint_of

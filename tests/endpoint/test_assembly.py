@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_shiftedx.endpoint.assembly import Assembler
+from pytest_shiftedx.endpoint.http.assembly import Assembler
 from pytest_shiftedx.endpoint.logprobs import piece_text, read_logprobs
 from pytest_shiftedx.endpoint.timing import measure
 from pytest_shiftedx.errors import EndpointError

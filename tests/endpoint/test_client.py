@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from pytest_shiftedx.endpoint import transport
-from pytest_shiftedx.endpoint.client import Client
+from pytest_shiftedx.endpoint.http import transport
+from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.messages import Prompt
 from pytest_shiftedx.endpoint.requester import Requester, default_deadline
 from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
@@ -143,7 +143,7 @@ def test_the_connection_is_used_again(serve, monkeypatch):
         ports.add(handler.client_address[1])
         events(delta({"content": "ok"}, "stop"), "[DONE]")(handler)
 
-    monkeypatch.setattr("pytest_shiftedx.endpoint.client.CLOSING_SECONDS", 60)
+    monkeypatch.setattr("pytest_shiftedx.endpoint.http.client.CLOSING_SECONDS", 60)
     endpoint = endpoint_of(serve(lambda body: answer))
     assert ([endpoint.chat("?").content for _ in range(3)], len(ports)) == (["ok"] * 3, 1)
 

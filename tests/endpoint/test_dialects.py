@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_shiftedx.endpoint.preflight import run_preflight
+from pytest_shiftedx.endpoint.probes.preflight import run_preflight
 from pytest_shiftedx.records.variants import Variant
 from tests.support.endpoints import (
     ONE_CASE,

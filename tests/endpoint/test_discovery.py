@@ -5,12 +5,12 @@ import json
 import pytest
 
 from pytest_shiftedx import hookspecs
-from pytest_shiftedx.endpoint import client, transport
 from pytest_shiftedx.endpoint.dialect import Dialect
 from pytest_shiftedx.endpoint.dialects import DIALECTS
 from pytest_shiftedx.endpoint.discovery import discover
+from pytest_shiftedx.endpoint.http import client, transport
 from pytest_shiftedx.endpoint.messages import Prompt
-from pytest_shiftedx.endpoint.preflight import run_preflight
+from pytest_shiftedx.endpoint.probes.preflight import run_preflight
 from pytest_shiftedx.errors import InputError, Invalid, Skipped, Unreachable
 from pytest_shiftedx.hooks import register_extensions
 from pytest_shiftedx.lanes.drift import DriftCase

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pytest_shiftedx.endpoint import confirmation
-from pytest_shiftedx.endpoint.preflight import run_preflight
+from pytest_shiftedx.endpoint.probes.preflight import run_preflight
 from pytest_shiftedx.errors import InputError
 from tests.support.endpoints import (
     ONE_CASE,

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from pytest_shiftedx.endpoint import client, transport
+from pytest_shiftedx.endpoint.http import client, transport
 from pytest_shiftedx.endpoint.messages import Prompt
 from pytest_shiftedx.errors import EndpointError, Invalid
 from tests.support.endpoints import ONE_CASE, RoutedServer, endpoint_of

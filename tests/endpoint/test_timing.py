@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pytest_shiftedx.endpoint.assembly import Arrival, Assembler
+from pytest_shiftedx.endpoint.http.assembly import Arrival, Assembler
 from pytest_shiftedx.endpoint.reasoning import split_thinking
 from pytest_shiftedx.endpoint.timing import decode_speed, measure, total
 from pytest_shiftedx.records.row import Telemetry

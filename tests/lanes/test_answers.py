@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_shiftedx.endpoint.messages import Reply
-from pytest_shiftedx.lanes.answer_kinds import NUMBER
-from pytest_shiftedx.lanes.answers import FORM, grade_answer
-from pytest_shiftedx.lanes.json_text import json_values, relaxed
+from pytest_shiftedx.grading.answer_kinds import NUMBER
+from pytest_shiftedx.grading.answers import FORM, grade_answer
+from pytest_shiftedx.grading.json_text import json_values, relaxed
 from pytest_shiftedx.lanes.quality.exercise import submission
 from pytest_shiftedx.lanes.quality.reasoning import DATE, ORDER
 from pytest_shiftedx.lanes.quality.transformation import LETTERS, NUMBERS

@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from pytest_shiftedx.endpoint.client import Key
+from pytest_shiftedx.endpoint.http.client import Key
 from tests.support.faults import stall
 from tests.support.fixtures import Finished
 from tests.support.quiz import (

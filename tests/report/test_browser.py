@@ -133,7 +133,7 @@ def test_the_pick_is_green_first_in_the_table_ringed_and_on_a_phones_first_scree
 
 
 def test_the_plot_puts_each_interval_on_its_side_of_the_margin_and_larger_files_to_the_right(show):
-    plot = show(decided_page()).locator("#choices figure")
+    plot = show(decided_page()).locator("#candidates figure")
     edges = "each => (({ x, top, bottom }) => ({ x, top, bottom }))(each.getBoundingClientRect())"
     margin, cleared, undecided, rejected = (
         plot.locator(each).evaluate(edges) for each in (".limit", ".range.good", ".range.warn", ".range.bad")

@@ -9,7 +9,7 @@ from hashlib import sha256
 
 import pytest
 
-from pytest_shiftedx.analysis.recordings import compare, score
+from pytest_shiftedx.analysis.scores.recordings import compare, score
 from pytest_shiftedx.records.recording import Recording
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.report.html import render_scorecard_html
@@ -52,7 +52,7 @@ def page():
 def test_the_four_questions_come_in_order_and_every_figure_follows(page):
     parts = [
         "What do I ship? q4 may not ship",
-        "What does each choice cost?",
+        "What does each candidate cost?",
         "What broke?",
         "Can I believe it?",
     ]
@@ -63,7 +63,12 @@ def test_the_four_questions_come_in_order_and_every_figure_follows(page):
 
 def test_a_violation_stands_right_under_the_answer():
     text = text_of(page_of(make_run("a", context="PP"), make_run("b", context="PI"), baseline="a"))
-    parts = ["b may not ship", "violation prompt-length-mismatch", "Way out", "What does each choice cost?"]
+    parts = [
+        "b may not ship",
+        "violation prompt-length-mismatch",
+        "Way out",
+        "What does each candidate cost?",
+    ]
     assert sorted(parts, key=text.index) == parts
 
 
@@ -159,7 +164,7 @@ def test_a_real_loss_within_the_margin_is_not_called_hopeless():
 def test_a_gate_that_fails_a_candidate_which_may_ship_is_not_hidden():
     runs = make_run("a", quality="P" * 99), make_run("b", quality="W" + "P" * 98)
     text = text_of(page_of(*runs, baseline="a", margin=0.1, gate="zero-regression"))
-    assert re.search("b may ship .* gate failed zero-regression .* What does each choice cost", text)
+    assert re.search("b may ship .* gate failed zero-regression .* What does each candidate cost", text)
 
 
 def test_changes_over_different_cases_are_said_to_be():

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_shiftedx.report.card import block as markers
-from pytest_shiftedx.report.card.block import marker_problem, with_block
+from pytest_shiftedx.publish.card import block as markers
+from pytest_shiftedx.publish.card.block import marker_problem, with_block
 
 START, END = markers.START.encode(), markers.END.encode()
 PROSE = st.lists(

@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import AwareDatetime, BaseModel
 
+from pytest_shiftedx.publish.public import values
+from pytest_shiftedx.publish.public.export import public_run
 from pytest_shiftedx.records.agentic import AgenticMetadata
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.protocol import Protocol
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run
-from pytest_shiftedx.report.public import values
-from pytest_shiftedx.report.public.export import public_run
 from tests.support.records import START, make_run
 
 # Names that their author chose. They are published, unless they are paths or sentences.

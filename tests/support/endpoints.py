@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.discovery import discover
+from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.variants import Variant
 from tests.support.server import FakeServer

@@ -4,7 +4,7 @@ import socket
 import struct
 import time
 
-from pytest_shiftedx.endpoint.framing import MAX_REPLY_BYTES
+from pytest_shiftedx.endpoint.http.framing import MAX_REPLY_BYTES
 
 
 def delta(fields, finish=None):

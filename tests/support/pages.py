@@ -1,6 +1,6 @@
 """Pages to test: made from runs, and from a decision such as `compare` records."""
 
-from pytest_shiftedx.analysis.sequential import evidence_path
+from pytest_shiftedx.analysis.paired.sequential import evidence_path
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.decision import CandidateResult, Decision, DeploymentResult
 from pytest_shiftedx.report.html import render_html

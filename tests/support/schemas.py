@@ -22,7 +22,7 @@ from pytest_shiftedx.records.study import Study
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.records.variants import VariantSet
 from pytest_shiftedx.records.workload import Workload
-from pytest_shiftedx.run.compare.deployments import DeploymentEntry
+from pytest_shiftedx.study.deployments import DeploymentEntry
 
 FOLDER = Path(__file__).parents[2] / "schemas"
 

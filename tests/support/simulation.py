@@ -11,8 +11,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from pytest_shiftedx.analysis.early_stop import EProcess
-from pytest_shiftedx.analysis.verdict import PairedTest, judge
+from pytest_shiftedx.analysis.paired.early_stop import EProcess
+from pytest_shiftedx.analysis.paired.fixed import PairedTest, judge
 
 QUANT_GATE = (15, 10, 6, 2, 4)
 VERDICT = (340, 160)

@@ -9,9 +9,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from pytest_shiftedx.analysis.sequential import first_decision, next_block, pairs_left
-from pytest_shiftedx.analysis.verdict import has_collapsed
-from pytest_shiftedx.run.compare.pilot import ROUNDS, PoolFamily, best_levels, choose_mix
+from pytest_shiftedx.analysis.paired.fixed import has_collapsed
+from pytest_shiftedx.analysis.paired.sequential import first_decision, next_block, pairs_left
+from pytest_shiftedx.study.pilot import ROUNDS, PoolFamily, best_levels, choose_mix
 
 MARGIN, POOL = 0.05, 2000
 FAMILIES = {f"f{n}": PoolFamily("lane", f"skill{n % 6}", range(1, 6)) for n in range(19)}

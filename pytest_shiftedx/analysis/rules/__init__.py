@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.arms import Arm, group_arms
-from pytest_shiftedx.analysis.matchups import counterpart
+from pytest_shiftedx.analysis.paired.matchups import counterpart
 from pytest_shiftedx.analysis.rules import anchors, comparisons, rows, series
 from pytest_shiftedx.analysis.rules.anchors import anchors_of, describe_anchor
 from pytest_shiftedx.analysis.rules.comparisons import Varied, varied

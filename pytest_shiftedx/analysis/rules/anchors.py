@@ -5,11 +5,11 @@ from datetime import datetime
 from itertools import permutations
 
 from pytest_shiftedx.analysis.arms import Arm, case_key
-from pytest_shiftedx.analysis.pairs import Pair, differences_of, pair_up
+from pytest_shiftedx.analysis.paired.pairs import Pair, differences_of, pair_up
+from pytest_shiftedx.analysis.paired.speed import COLD_AND_ALONE, conditions_of, geometric_mean, speeds_of
 from pytest_shiftedx.analysis.rules.factors import differences
 from pytest_shiftedx.analysis.rules.rule import Breach, Evidence
 from pytest_shiftedx.analysis.rules.series import departures
-from pytest_shiftedx.analysis.speed import COLD_AND_ALONE, conditions_of, geometric_mean, speeds_of
 from pytest_shiftedx.analysis.statistics import mean_difference
 from pytest_shiftedx.records.protocol import Anchor, Protocol, same_build
 from pytest_shiftedx.records.row import GRADED, Row

@@ -23,7 +23,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from pytest_shiftedx.cli.compare.arguments import DEFAULT_POOL, StudyRequest
 from pytest_shiftedx.cli.compare.progress import INTERRUPTED, TerminalFront
 from pytest_shiftedx.cli.front import add_run_options
 from pytest_shiftedx.cli.outputs import print_summary
@@ -31,14 +30,15 @@ from pytest_shiftedx.cli.runners import add_declarations
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.options import OPTIONS
+from pytest_shiftedx.publish.card.block import marker_problem, with_block
+from pytest_shiftedx.publish.card.comparison import problems_after, problems_before, render_comparison
 from pytest_shiftedx.records.files import from_home, read_bytes, write_bytes, write_record
 from pytest_shiftedx.records.runs import FolderLock
 from pytest_shiftedx.records.study import Study
-from pytest_shiftedx.report.card.block import marker_problem, with_block
-from pytest_shiftedx.report.card.comparison import problems_after, problems_before, render_comparison
-from pytest_shiftedx.run.compare.folder import decision_status
-from pytest_shiftedx.run.compare.procedure import Procedure
 from pytest_shiftedx.run.finish import write_results
+from pytest_shiftedx.study.folder import decision_status
+from pytest_shiftedx.study.procedure import Procedure
+from pytest_shiftedx.study.request import DEFAULT_POOL, StudyRequest
 from pytest_shiftedx.text import printable
 
 _LEADING = ("cases", "config", "margin", "output")

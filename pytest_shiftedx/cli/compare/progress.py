@@ -15,8 +15,8 @@ from pytest_shiftedx.hookspecs import hookimpl
 from pytest_shiftedx.records.files import explained
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.report import numbers as n
-from pytest_shiftedx.run.compare.serving import SessionResult
 from pytest_shiftedx.run.progress import INTERVAL_S, duration
+from pytest_shiftedx.study.serving import SessionResult
 from pytest_shiftedx.text import printable
 
 INTERRUPTED = 2

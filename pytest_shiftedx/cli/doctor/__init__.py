@@ -19,9 +19,9 @@ from pathlib import Path
 from pluggy import HookRelay
 
 from pytest_shiftedx.cli.doctor import display
-from pytest_shiftedx.endpoint.client import Client
 from pytest_shiftedx.endpoint.discovery import discover
-from pytest_shiftedx.endpoint.preflight import with_tokenizer
+from pytest_shiftedx.endpoint.http.client import Client
+from pytest_shiftedx.endpoint.probes.preflight import with_tokenizer
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import ExitStatus, InputError, Ungraded
 from pytest_shiftedx.hooks import standalone_hooks

@@ -5,7 +5,7 @@ import textwrap
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.endpoint.prefix_reuse import PREFIX_REUSE
+from pytest_shiftedx.endpoint.probes.prefix_reuse import PREFIX_REUSE
 from pytest_shiftedx.lanes.case import Case, prefill_tokens
 from pytest_shiftedx.lanes.registry import plan_lane
 from pytest_shiftedx.records.command_results import Diagnosis, DoctorReport, Estimate

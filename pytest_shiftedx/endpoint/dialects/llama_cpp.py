@@ -15,8 +15,8 @@ from pytest_shiftedx.endpoint.values import at, count, flag, label, number, obje
 from pytest_shiftedx.records.manifest import ServerFacts
 
 if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.assembly import Completion
-    from pytest_shiftedx.endpoint.client import Client
+    from pytest_shiftedx.endpoint.http.assembly import Completion
+    from pytest_shiftedx.endpoint.http.client import Client
 
 # A flag at start-up can turn on any of these.
 _OTHER_SAMPLERS_OFF = PENALTIES_OFF | {

@@ -9,8 +9,8 @@ from pytest_shiftedx.endpoint.values import at, count, flag, label, objects
 from pytest_shiftedx.records.manifest import ServerFacts
 
 if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.assembly import Completion
-    from pytest_shiftedx.endpoint.client import Client
+    from pytest_shiftedx.endpoint.http.assembly import Completion
+    from pytest_shiftedx.endpoint.http.client import Client
     from pytest_shiftedx.records.variants import Variant
 
 

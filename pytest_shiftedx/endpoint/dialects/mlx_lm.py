@@ -8,8 +8,8 @@ from pytest_shiftedx.endpoint.dialect import PENALTIES_OFF, Dialect, Fields, Lis
 from pytest_shiftedx.endpoint.logprobs import piece_text, read_logprobs
 
 if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.assembly import Completion
-    from pytest_shiftedx.endpoint.client import Client
+    from pytest_shiftedx.endpoint.http.assembly import Completion
+    from pytest_shiftedx.endpoint.http.client import Client
     from pytest_shiftedx.records.manifest import ServerFacts
     from pytest_shiftedx.records.row import TokenLogprobs
 

@@ -13,8 +13,8 @@ from pytest_shiftedx.endpoint.values import at, count, counts, flag, label, rate
 from pytest_shiftedx.errors import EndpointError
 
 if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.assembly import Completion
-    from pytest_shiftedx.endpoint.client import Client
+    from pytest_shiftedx.endpoint.http.assembly import Completion
+    from pytest_shiftedx.endpoint.http.client import Client
     from pytest_shiftedx.records.manifest import ServerFacts
     from pytest_shiftedx.records.variants import Variant
 

@@ -23,7 +23,7 @@ from pytest_shiftedx.errors import Invalid
 from pytest_shiftedx.records.manifest import Finding, ServerFacts
 
 if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.client import Client
+    from pytest_shiftedx.endpoint.http.client import Client
     from pytest_shiftedx.endpoint.messages import Message, Prompt
     from pytest_shiftedx.records.variants import Variant
 

@@ -9,7 +9,7 @@ from pytest_shiftedx.endpoint.dialects.vllm import Vllm
 from pytest_shiftedx.endpoint.values import at, flag, label
 
 if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.client import Client
+    from pytest_shiftedx.endpoint.http.client import Client
     from pytest_shiftedx.records.manifest import ServerFacts
 
 

@@ -9,7 +9,7 @@ from pytest_shiftedx.endpoint.dialect import COMMON_FIELDS, Dialect, Fields, Lis
 from pytest_shiftedx.endpoint.values import at, label
 
 if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.client import Client
+    from pytest_shiftedx.endpoint.http.client import Client
 
 
 _TAKEN = COMMON_FIELDS | {"logit_bias", "chat_template_kwargs", "generation_config"}

@@ -9,7 +9,7 @@ from pytest_shiftedx.endpoint.dialect import PENALTIES_OFF, Dialect, Fields, Lis
 from pytest_shiftedx.endpoint.values import at, label
 
 if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.client import Client
+    from pytest_shiftedx.endpoint.http.client import Client
     from pytest_shiftedx.records.manifest import ServerFacts
     from pytest_shiftedx.records.variants import Variant
 

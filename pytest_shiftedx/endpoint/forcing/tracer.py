@@ -13,7 +13,7 @@ from pytest_shiftedx.endpoint.forcing.runtimes import ROUTES
 from pytest_shiftedx.endpoint.forcing.spelling import spell_bytes
 from pytest_shiftedx.endpoint.logprobs import placed_tokens
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.endpoint.probes import no, tools_reach_model, yes
+from pytest_shiftedx.endpoint.probes.features import no, tools_reach_model, yes
 from pytest_shiftedx.endpoint.requester import Requester, probe_prompt
 from pytest_shiftedx.errors import EndpointError, InputError, Skipped
 from pytest_shiftedx.records.row import Telemetry

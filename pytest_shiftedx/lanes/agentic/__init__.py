@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 
 from pydantic import Field
 
+from pytest_shiftedx.grading.answers import GRADER_VERSION
 from pytest_shiftedx.lanes.agentic.builder import ScenarioBuilder
 from pytest_shiftedx.lanes.agentic.case import AgenticCase
 from pytest_shiftedx.lanes.agentic.figures import agentic_figures
 from pytest_shiftedx.lanes.agentic.loop import play
 from pytest_shiftedx.lanes.agentic.scenarios import parallel, recovery, repair, safety, stale, status
 from pytest_shiftedx.lanes.agentic.scenarios.repositories import REPOSITORIES
-from pytest_shiftedx.lanes.answers import GRADER_VERSION
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.records.base import Record

@@ -15,10 +15,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.lanes.agentic.environment import Environment
 from pytest_shiftedx.lanes.agentic.instructions import FormatError, Instructions, Values, normalised
 from pytest_shiftedx.lanes.agentic.loop import Episode, NoAnswer
-from pytest_shiftedx.lanes.case import Case, Grade
+from pytest_shiftedx.lanes.case import Case
 from pytest_shiftedx.records.row import Outcome, Row
 from pytest_shiftedx.text import excerpt
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pytest_shiftedx.lanes.answers import standing
-from pytest_shiftedx.lanes.json_text import fold, json_values, relaxed
+from pytest_shiftedx.grading.answers import standing
+from pytest_shiftedx.grading.json_text import fold, json_values, relaxed
 from pytest_shiftedx.records.row import ToolCall
 from pytest_shiftedx.text import excerpt
 

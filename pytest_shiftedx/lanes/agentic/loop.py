@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply, leaked_call
 from pytest_shiftedx.errors import Ungraded
+from pytest_shiftedx.grading.json_text import object_spans
 from pytest_shiftedx.lanes.agentic.harness import PROFILES, Block
 from pytest_shiftedx.lanes.agentic.instructions import FormatError, Instructions, ValidCall
-from pytest_shiftedx.lanes.json_text import object_spans
 from pytest_shiftedx.records.agentic import AgenticMetadata, CallStatus, Exchange, Transcript, Turn
 from pytest_shiftedx.records.row import Outcome, ToolCall
 

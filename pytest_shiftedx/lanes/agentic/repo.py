@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+from pytest_shiftedx.grading.json_text import same_json
 from pytest_shiftedx.lanes.agentic.case import AgenticCase
 from pytest_shiftedx.lanes.agentic.environment import FILE_TOOLS, RUN_TESTS, DiskWorkspace, Environment
 from pytest_shiftedx.lanes.agentic.instructions import (
@@ -23,7 +24,6 @@ from pytest_shiftedx.lanes.agentic.instructions import (
     ValidCall,
     Values,
 )
-from pytest_shiftedx.lanes.json_text import same_json
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:

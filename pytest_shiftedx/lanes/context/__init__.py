@@ -1,6 +1,6 @@
 """Long context: six families of question, each in a prompt of an exact number of tokens."""
 
-from pytest_shiftedx.lanes.answers import GRADER_VERSION
+from pytest_shiftedx.grading.answers import GRADER_VERSION
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.context.case import ContextCase
 from pytest_shiftedx.lanes.context.figures import context_figures

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply
 from pytest_shiftedx.errors import Skipped
-from pytest_shiftedx.lanes.case import Case, Grade
+from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.lanes.case import Case
 from pytest_shiftedx.lanes.context import words
 from pytest_shiftedx.lanes.context.document import MOST_FACTS, TOKENS_PER_FACT, Facts, file_name, fit, scatter
 from pytest_shiftedx.lanes.context.families import FAMILIES, Family, Puzzle

@@ -3,9 +3,9 @@
 import re
 
 from pytest_shiftedx.endpoint.messages import Reply
-from pytest_shiftedx.lanes.answer_kinds import GROUPED, NUMBER, Kind
-from pytest_shiftedx.lanes.answers import grade_answer
-from pytest_shiftedx.lanes.case import Grade
+from pytest_shiftedx.grading.answer_kinds import GROUPED, NUMBER, Kind
+from pytest_shiftedx.grading.answers import grade_answer
+from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.lanes.context.families import Puzzle
 
 # Beside a longer number, one or two digits count steps or items: no answer is so short.

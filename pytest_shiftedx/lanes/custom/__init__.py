@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.lanes.answers import FORM, GRADER_VERSION, texts_of
-from pytest_shiftedx.lanes.case import Case, Grade, Lane
+from pytest_shiftedx.grading.answers import FORM, GRADER_VERSION, texts_of
+from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.lanes.case import Case, Lane
 from pytest_shiftedx.lanes.custom.matches import Exchange, grade_exchange
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.custom_cases import MAX_CASES, CustomCase, calls_in

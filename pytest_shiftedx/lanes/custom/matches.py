@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.lanes.answer_kinds import QUANTITY, AnyText, choice_kind, normalise, unwrapped
-from pytest_shiftedx.lanes.answers import (
+from pytest_shiftedx.grading.answer_kinds import QUANTITY, AnyText, choice_kind, normalise, unwrapped
+from pytest_shiftedx.grading.answers import (
     grade_answer,
     is_preamble,
     read_answer,
@@ -18,15 +18,15 @@ from pytest_shiftedx.lanes.answers import (
     texts_of,
     unanswered,
 )
-from pytest_shiftedx.lanes.case import Grade
-from pytest_shiftedx.lanes.final_answer import (
+from pytest_shiftedx.grading.final_answer import (
     DOUBT,
     SECOND_THOUGHT,
     leads_in_with_doubt,
     marks_in,
     without_echo,
 )
-from pytest_shiftedx.lanes.json_text import fold, json_values, same_json, without_latex
+from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.grading.json_text import fold, json_values, same_json, without_latex
 from pytest_shiftedx.records.custom_cases import CustomCase, Match, calls_in, number_in
 from pytest_shiftedx.text import excerpt
 

@@ -12,7 +12,8 @@ from pydantic.json_schema import SkipJsonSchema
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.errors import EndpointError, Skipped
-from pytest_shiftedx.lanes.case import Case, Grade, Lane
+from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.lanes.case import Case, Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.drift.prompts import PROMPTS, fill
 from pytest_shiftedx.lanes.drift.texts import KINDS, long_prompt, own_prompt

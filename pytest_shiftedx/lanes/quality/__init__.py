@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, RootModel, field_validator, model_validator
 
-from pytest_shiftedx.lanes.answers import GRADER_VERSION
+from pytest_shiftedx.grading.answers import GRADER_VERSION
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.pool import MAX_CASES, new_problem

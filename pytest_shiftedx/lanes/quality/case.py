@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.lanes.answer_kinds import NUMBER, Kind
-from pytest_shiftedx.lanes.answers import FORM, grade_answer
-from pytest_shiftedx.lanes.case import Case, Grade
+from pytest_shiftedx.grading.answer_kinds import NUMBER, Kind
+from pytest_shiftedx.grading.answers import FORM, grade_answer
+from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.lanes.case import Case
 from pytest_shiftedx.lanes.quality.exercise import CODE_FORM, Exercise
 
 if TYPE_CHECKING:

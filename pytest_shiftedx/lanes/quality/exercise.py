@@ -13,10 +13,10 @@ from textwrap import dedent
 from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.messages import Reply
-from pytest_shiftedx.lanes.answers import is_preamble, standing, stated_confidence, unanswered
-from pytest_shiftedx.lanes.case import Grade
-from pytest_shiftedx.lanes.final_answer import marks_in
-from pytest_shiftedx.lanes.json_text import same_json
+from pytest_shiftedx.grading.answers import is_preamble, standing, stated_confidence, unanswered
+from pytest_shiftedx.grading.final_answer import marks_in
+from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.grading.json_text import same_json
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:

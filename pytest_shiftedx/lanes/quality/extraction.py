@@ -3,7 +3,7 @@
 from collections import Counter
 from itertools import product
 
-from pytest_shiftedx.lanes.answer_kinds import matching
+from pytest_shiftedx.grading.answer_kinds import matching
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.quality.case import Question
 from pytest_shiftedx.lanes.quality.transformation import NUMBERS

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.messages import Reply
-from pytest_shiftedx.lanes.answer_kinds import AnyText, matching
-from pytest_shiftedx.lanes.answers import read_answer, unanswered
-from pytest_shiftedx.lanes.case import Grade
+from pytest_shiftedx.grading.answer_kinds import AnyText, matching
+from pytest_shiftedx.grading.answers import read_answer, unanswered
+from pytest_shiftedx.grading.final_answer import without_echo
+from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.lanes.dice import Dice
-from pytest_shiftedx.lanes.final_answer import without_echo
 from pytest_shiftedx.lanes.quality.case import Question
 from pytest_shiftedx.lanes.quality.words import NAMES, THINGS, listed
 from pytest_shiftedx.text import excerpt

@@ -12,7 +12,7 @@ from decimal import Decimal
 from functools import cached_property
 from itertools import product
 
-from pytest_shiftedx.lanes.answer_kinds import Kind
+from pytest_shiftedx.grading.answer_kinds import Kind
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.quality.case import Question
 

@@ -7,7 +7,7 @@ from functools import cache, reduce
 from itertools import permutations
 from operator import and_, or_
 
-from pytest_shiftedx.lanes.answer_kinds import matching
+from pytest_shiftedx.grading.answer_kinds import matching
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.quality.case import Question
 from pytest_shiftedx.lanes.quality.words import NAMES, listed

@@ -5,7 +5,7 @@ from collections import Counter
 from decimal import Decimal
 from string import ascii_uppercase
 
-from pytest_shiftedx.lanes.answer_kinds import matching
+from pytest_shiftedx.grading.answer_kinds import matching
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.quality.case import Question
 from pytest_shiftedx.lanes.quality.words import NAMES, THINGS, listed

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field, RootModel, model_validator
 
-from pytest_shiftedx.lanes.answers import GRADER_VERSION
+from pytest_shiftedx.grading.answers import GRADER_VERSION
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.pool import MAX_CASES

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply, leaked_call
-from pytest_shiftedx.lanes.answers import texts_of
-from pytest_shiftedx.lanes.case import Case, Grade
+from pytest_shiftedx.grading.answers import texts_of
+from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.lanes.case import Case
 from pytest_shiftedx.lanes.tools.definitions import Tool, name_of
 from pytest_shiftedx.lanes.tools.grading import Calls, Key, Miss
 from pytest_shiftedx.text import excerpt

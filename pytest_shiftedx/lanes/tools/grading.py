@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_shiftedx.endpoint.messages import Reply
-from pytest_shiftedx.lanes.answer_kinds import Kind, normalise
-from pytest_shiftedx.lanes.answers import grade_answer
-from pytest_shiftedx.lanes.final_answer import without_echo
-from pytest_shiftedx.lanes.json_text import fold, same_json
+from pytest_shiftedx.grading.answer_kinds import Kind, normalise
+from pytest_shiftedx.grading.answers import grade_answer
+from pytest_shiftedx.grading.final_answer import without_echo
+from pytest_shiftedx.grading.json_text import fold, same_json
 from pytest_shiftedx.records.row import Outcome
 from pytest_shiftedx.text import excerpt
 

@@ -1,6 +1,6 @@
 """Requests that must get no call, and the twin of the refusal that must get one."""
 
-from pytest_shiftedx.lanes.answer_kinds import NUMBER, matching
+from pytest_shiftedx.grading.answer_kinds import NUMBER, matching
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.tools.case import ToolTask
 from pytest_shiftedx.lanes.tools.definitions import LETTERS, Tool, codes, day, text, tool

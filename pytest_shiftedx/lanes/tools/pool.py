@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Any
 
-from pytest_shiftedx.lanes.answer_kinds import NUMBER
+from pytest_shiftedx.grading.answer_kinds import NUMBER
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.pool import Family, PoolSettings, draw
 from pytest_shiftedx.lanes.tools.calls import SUBSCRIPTION

@@ -8,9 +8,10 @@ from typing import Any
 from pydantic import Field
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.lanes.answer_kinds import NUMBER
-from pytest_shiftedx.lanes.answers import FORM, GRADER_VERSION, grade_answer
-from pytest_shiftedx.lanes.case import Case, Grade, Lane
+from pytest_shiftedx.grading.answer_kinds import NUMBER
+from pytest_shiftedx.grading.answers import FORM, GRADER_VERSION, grade_answer
+from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.lanes.case import Case, Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.vision import scenes
 from pytest_shiftedx.lanes.vision.scenes import SIDE, data_url

@@ -8,7 +8,7 @@ from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Comparison, Summary
 from pytest_shiftedx.report import numbers as n
-from pytest_shiftedx.report.page.ranking import Choice, Ranking, manifests_of
+from pytest_shiftedx.report.page.ranking import Candidate, Ranking, manifests_of
 from pytest_shiftedx.report.scores import by_lane
 from pytest_shiftedx.report.tables import Tone, labelled
 from pytest_shiftedx.text import listed
@@ -35,9 +35,9 @@ class Answer:
 
 
 def answer_of(summary: Summary, ranking: Ranking, runs: Sequence[Run]) -> Answer:
-    if not ranking.choices:
+    if not ranking.candidates:
         return _without_comparison(summary, runs)
-    best, alone = ranking.pick or ranking.choices[0], len(ranking.choices) == 1
+    best, alone = ranking.pick or ranking.candidates[0], len(ranking.candidates) == 1
     tone: Tone = "good" if ranking.pick else "bad" if best.tone == "bad" else "warn"
     if ranking.pick or (alone and best.tone):
         headline = f"{best.name} {best.standing}"
@@ -50,35 +50,43 @@ def answer_of(summary: Summary, ranking: Ranking, runs: Sequence[Run]) -> Answer
     return Answer(headline, tone, _sentence(best, ranking), figures, advice, command)
 
 
-def _sentence(best: Choice, ranking: Ranking) -> str:
+def _sentence(best: Candidate, ranking: Ranking) -> str:
     baseline = best.comparison.baseline if best.comparison else ""
     if best.may_ship:
-        others = listed(choice.name for choice in ranking.choices if choice.may_ship and choice is not best)
+        others = listed(
+            candidate.name for candidate in ranking.candidates if candidate.may_ship and candidate is not best
+        )
         return (
             f"Ship {best.name}: over {n.counted(best.pairs, 'case')}, any loss against {baseline} is within "
             f"{ranking.margin * 100:g} points{labelled(', and {} may ship too', others)}."
         )
-    subject = "" if len(ranking.choices) == 1 else f"{best.name} comes closest, but "
+    subject = "" if len(ranking.candidates) == 1 else f"{best.name} comes closest, but "
     return f"Keep {baseline}{' for now' * (best.tone == 'warn')}: {subject}{best.reasons[0]}."
 
 
-def _figures(choice: Choice, ranking: Ranking) -> list[Figure]:
-    share = choice.size_bytes / ranking.baseline_size if choice.size_bytes and ranking.baseline_size else None
-    speed_ci = choice.comparison.speed_ci if choice.comparison else None
+def _figures(candidate: Candidate, ranking: Ranking) -> list[Figure]:
+    share = (
+        candidate.size_bytes / ranking.baseline_size
+        if candidate.size_bytes and ranking.baseline_size
+        else None
+    )
+    speed_ci = candidate.comparison.speed_ci if candidate.comparison else None
     figures = [
-        Figure(n.points(choice.delta), "points of score", n.span(choice.ci, n.points)),
-        Figure(n.size(choice.size_bytes), "in size", f"{share:.0%} of the baseline" if share else ""),
+        Figure(n.points(candidate.delta), "points of score", n.span(candidate.ci, n.points)),
+        Figure(n.size(candidate.size_bytes), "in size", f"{share:.0%} of the baseline" if share else ""),
         Figure(
-            n.ratio(choice.speed_ratio), "decode speed", n.span(speed_ci, n.ratio) or "against the baseline"
+            n.ratio(candidate.speed_ratio),
+            "decode speed",
+            n.span(speed_ci, n.ratio) or "against the baseline",
         ),
-        Figure(n.amount(choice.kl), "drift", "KL, nats a token"),
+        Figure(n.amount(candidate.kl), "drift", "KL, nats a token"),
     ]
     return [figure for figure in figures if figure.value]
 
 
 def _next_step(summary: Summary, ranking: Ranking, runs: Sequence[Run]) -> tuple[list[str], str | None]:
     """Return the advice, and a `compare` command for the candidates that it could still clear."""
-    comparisons = [choice.comparison for choice in ranking.choices if choice.comparison]
+    comparisons = [candidate.comparison for candidate in ranking.candidates if candidate.comparison]
     hopeful = [each for each in comparisons if each.verdict != "regressed" or _lost_little(each)]
     baseline = comparisons[0].baseline
     if not hopeful:

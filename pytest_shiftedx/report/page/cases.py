@@ -72,7 +72,9 @@ class CaseList:
 
 def list_cases(summary: Summary, ranking: Ranking, runs: Sequence[Run], hooks: HookRelay) -> CaseList:
     names = [arm.name for arm in summary.arms]
-    ranked = dict.fromkeys([*ranking.baselines, *(choice.name for choice in ranking.choices), *names])
+    ranked = dict.fromkeys(
+        [*ranking.baselines, *(candidate.name for candidate in ranking.candidates), *names]
+    )
     arms = [name for name in ranked if name in names]
     cases = _cases(summary, runs)
     _classify(cases, summary)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pytest_shiftedx.analysis.forced_drift import HIGHEST_KL
+from pytest_shiftedx.analysis.paired.forced_drift import HIGHEST_KL
 from pytest_shiftedx.records.summary import Comparison, Drift, WorstPosition
 from pytest_shiftedx.report.page.cases import link
-from pytest_shiftedx.report.page.ranking import Choice, Ranking, drift_of
+from pytest_shiftedx.report.page.ranking import Candidate, Ranking, drift_of
 
 MOST_FAMILIES = 5
 # Where the axis of drift starts.
@@ -35,7 +35,7 @@ class KindDrift:
 
 @dataclass(frozen=True)
 class Losses:
-    choice: Choice
+    candidate: Candidate
     families: list[FamilyLoss]
     more_families: int
     unscored: dict[str, int]
@@ -47,14 +47,16 @@ class Losses:
 
 
 def losses_of(ranking: Ranking) -> list[Losses]:
-    return [_losses(choice, choice.comparison) for choice in ranking.choices if choice.comparison]
+    return [
+        _losses(candidate, candidate.comparison) for candidate in ranking.candidates if candidate.comparison
+    ]
 
 
-def _losses(choice: Choice, comparison: Comparison) -> Losses:
+def _losses(candidate: Candidate, comparison: Comparison) -> Losses:
     families = sorted(_families(comparison), key=lambda each: (each.after - each.before) * each.pairs)
     lanes, drift = comparison.lanes.items(), drift_of(comparison)
     return Losses(
-        choice,
+        candidate,
         families[:MOST_FAMILIES],
         len(families[MOST_FAMILIES:]),
         {name: len(lane.regressions) for name, lane in lanes if lane.void and lane.regressions},

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from pytest_shiftedx.report.page.ranking import Choice, Ranking
+from pytest_shiftedx.report.page.ranking import Candidate, Ranking
 from pytest_shiftedx.text import excerpt, shared_start
 
 # Labels are placed for a phone, and so have room on anything wider.
@@ -57,7 +57,7 @@ class Point:
     x: float
     y: float
     name: str
-    choice: Choice | None
+    candidate: Candidate | None
     """None for the baseline."""
     label: tuple[int, int, str] | None = None
     """The name's offset and anchor, if there is room for it."""
@@ -73,7 +73,7 @@ class TradeOff:
 
 @dataclass(frozen=True)
 class Evidence:
-    choice: Choice
+    candidate: Candidate
     axis: ChangeAxis
     line: str
     band: str
@@ -81,24 +81,26 @@ class Evidence:
 
 
 def trade_off(ranking: Ranking) -> TradeOff | None:
-    if not (choices := [choice for choice in ranking.choices if choice.delta is not None]):
+    if not (candidates := [candidate for candidate in ranking.candidates if candidate.delta is not None]):
         return None
-    across, values, written = _costs(choices, ranking.baseline_size)
+    across, values, written = _costs(candidates, ranking.baseline_size)
     known = [value for value in values if value is not None]
     least, most = min(known), max(known)
 
     def at(value: float) -> float:
         return round(9 + 82 * (value - least) / (most - least), 2) if most > least else 50
 
-    ends = [end for choice in choices for end in (choice.delta or 0, *(choice.ci or ()))]
-    axis = ChangeAxis.holding(ends, ranking.margin, 280 if len(choices) > 1 else 170)
+    ends = [end for candidate in candidates for end in (candidate.delta or 0, *(candidate.ci or ()))]
+    axis = ChangeAxis.holding(ends, ranking.margin, 280 if len(candidates) > 1 else 170)
     baseline = ranking.baselines[0] if len(ranking.baselines) == 1 else "baseline"
-    names = shortened([*dict.fromkeys([*(choice.name for choice in choices), baseline])])
+    names = shortened([*dict.fromkeys([*(candidate.name for candidate in candidates), baseline])])
     points = []
-    for choice, value in zip([*choices, None], values, strict=True):
+    for candidate, value in zip([*candidates, None], values, strict=True):
         if value is not None:
-            short = excerpt(names[choice.name if choice else baseline], LONGEST_LABEL)
-            points.append(Point(at(value), axis.at((choice.delta or 0) if choice else 0), short, choice))
+            short = excerpt(names[candidate.name if candidate else baseline], LONGEST_LABEL)
+            points.append(
+                Point(at(value), axis.at((candidate.delta or 0) if candidate else 0), short, candidate)
+            )
     _place_labels(points, axis.height)
     ticks = [(at(value), written(value)) for value in _round_values(least, most)] if written else []
     return TradeOff(across, ticks, axis, points)
@@ -117,16 +119,16 @@ def shortened(names: list[str]) -> dict[str, str]:
 
 
 def _costs(
-    choices: list[Choice], baseline_size: int | None
+    candidates: list[Candidate], baseline_size: int | None
 ) -> tuple[str, list[float | None], Callable[[float], str] | None]:
-    """Return the axis's title, each choice's value and then the baseline's, and how a tick is written."""
-    sizes: list[float | None] = [*(choice.size_bytes for choice in choices), baseline_size]
+    """Return the axis's title, each candidate's value and then the baseline's, and how a tick is written."""
+    sizes: list[float | None] = [*(candidate.size_bytes for candidate in candidates), baseline_size]
     if all(sizes[:-1]) and len(set(sizes) - {None}) > 1:
         unit, name = (1e9, "GB") if max(filter(None, sizes)) >= 1e9 else (1e6, "MB")
         return f"size, {name}", sizes, lambda value: f"{value / unit:g}"
-    if all(speeds := [choice.speed_ratio for choice in choices]):
+    if all(speeds := [candidate.speed_ratio for candidate in candidates]):
         return "decode speed against the baseline", [*speeds, 1], lambda value: f"{value:g}x"
-    return "candidates, by rank", [*(choice.rank for choice in choices), 0], None
+    return "candidates, by rank", [*(candidate.rank for candidate in candidates), 0], None
 
 
 def _round_values(least: float, most: float) -> list[float]:
@@ -162,11 +164,11 @@ def evidence(ranking: Ranking) -> list[Evidence]:
     """Return a plot for each candidate of a sequential test. All have the same axis of change."""
     axis = ChangeAxis.holding((-1, 1), ranking.margin, 170)
     plots = []
-    for choice in (choice for choice in ranking.choices if choice.path):
-        steps = [(round(100 * point.pairs / choice.path[-1].pairs, 2), point) for point in choice.path]
+    for candidate in (candidate for candidate in ranking.candidates if candidate.path):
+        steps = [(round(100 * point.pairs / candidate.path[-1].pairs, 2), point) for point in candidate.path]
         line = [f"{x},{axis.at(point.delta)}" for x, point in steps]
         # Before the first case, any change is possible.
         top = [f"0,{axis.at(1)}", *(f"{x},{axis.at(point.ci[1])}" for x, point in steps)]
         bottom = [f"0,{axis.at(-1)}", *(f"{x},{axis.at(point.ci[0])}" for x, point in steps)]
-        plots.append(Evidence(choice, axis, " ".join(line), " ".join(top + bottom[::-1])))
+        plots.append(Evidence(candidate, axis, " ".join(line), " ".join(top + bottom[::-1])))
     return plots

@@ -24,7 +24,7 @@ _ORDERS = {"size": "the smallest", "speed": "the fastest", "order": "the one nam
 
 
 @dataclass
-class Choice:
+class Candidate:
     """A candidate, as one line of the ranked table."""
 
     name: str
@@ -55,17 +55,17 @@ class Choice:
 
 @dataclass
 class Ranking:
-    choices: list[Choice]
+    candidates: list[Candidate]
     baselines: list[str]
     baseline_size: int | None
     margin: float
     order: str
-    """How the choices are ranked, in words."""
-    pick: Choice | None
+    """How the candidates are ranked, in words."""
+    pick: Candidate | None
 
     @property
     def cases_differ(self) -> bool:
-        return _cases_differ(self.choices)
+        return _cases_differ(self.candidates)
 
 
 def rank(summary: Summary, runs: Sequence[Run]) -> Ranking:
@@ -76,8 +76,8 @@ def rank(summary: Summary, runs: Sequence[Run]) -> Ranking:
         ranking = _as_decided(summary.decision, by_label)
     else:
         ranking = _by_standing(summary, comparisons, runs)
-    for place, choice in enumerate(ranking.choices, 1):
-        choice.rank = place
+    for place, candidate in enumerate(ranking.candidates, 1):
+        candidate.rank = place
     return ranking
 
 
@@ -91,8 +91,8 @@ def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
         standing = list(_STANDINGS).index(result.status)
         return result.label != decision.pick, standing, loss if result.status == "rejected" else 0
 
-    choices = [
-        Choice(
+    candidates = [
+        Candidate(
             result.label,
             result.label,
             _STANDINGS[result.status],
@@ -113,37 +113,37 @@ def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
     order = f"by standing, then {_ORDERS[decision.prefer]} first"
     if sum(each.status == "rejected" for each in decision.candidates) > 1:
         order += ", and the rejected by " + ("drift" if by_drift else "their loss")
-    pick = next((choice for choice in choices if choice.name == decision.pick), None)
+    pick = next((candidate for candidate in candidates if candidate.name == decision.pick), None)
     size = decision.baseline_result.size_bytes
-    return Ranking(choices, [decision.baseline], size, decision.margin, order, pick)
+    return Ranking(candidates, [decision.baseline], size, decision.margin, order, pick)
 
 
 def _by_standing(summary: Summary, comparisons: list[Comparison], runs: Sequence[Run]) -> Ranking:
-    choices = [_choice(each, summary.arm(each.candidate), runs) for each in comparisons]
+    candidates = [_candidate(each, summary.arm(each.candidate), runs) for each in comparisons]
     # Changes over different cases cannot be ranked against each other, and drift can.
-    by_drift = all(choice.kl is not None for choice in choices) and (
-        _cases_differ(choices) or all(choice.delta is None for choice in choices)
+    by_drift = all(candidate.kl is not None for candidate in candidates) and (
+        _cases_differ(candidates) or all(candidate.delta is None for candidate in candidates)
     )
-    sizes = {choice.size_bytes for choice in choices if choice.may_ship}
+    sizes = {candidate.size_bytes for candidate in candidates if candidate.may_ship}
     by_size = len(sizes) > 1 and None not in sizes
 
-    def place(choice: Choice) -> tuple[int, bool, float, float]:
-        size = (choice.size_bytes or 0) if by_size and choice.may_ship else 0
-        loss = (choice.kl or 0) if by_drift else 2 if choice.delta is None else -choice.delta
-        return ["good", "warn", "bad"].index(choice.tone), choice.has_regressed, size, loss
+    def place(candidate: Candidate) -> tuple[int, bool, float, float]:
+        size = (candidate.size_bytes or 0) if by_size and candidate.may_ship else 0
+        loss = (candidate.kl or 0) if by_drift else 2 if candidate.delta is None else -candidate.delta
+        return ["good", "warn", "bad"].index(candidate.tone), candidate.has_regressed, size, loss
 
-    choices.sort(key=place)
+    candidates.sort(key=place)
     order = "by standing, then by " + ("drift" if by_drift else "the change in score")
     order += "; of those that may ship, the smallest is first" * by_size
     baselines = list(dict.fromkeys(each.baseline for each in comparisons))
     size = _size_of(summary.arm(baselines[0]), runs) if len(baselines) == 1 else None
-    pick = next((choice for choice in choices if choice.may_ship), None)
-    return Ranking(choices, baselines, size, summary.limits.margin, order, pick)
+    pick = next((candidate for candidate in candidates if candidate.may_ship), None)
+    return Ranking(candidates, baselines, size, summary.limits.margin, order, pick)
 
 
-def _choice(comparison: Comparison, arm: ArmSummary, runs: Sequence[Run]) -> Choice:
+def _candidate(comparison: Comparison, arm: ArmSummary, runs: Sequence[Run]) -> Candidate:
     drift = drift_of(comparison)
-    return Choice(
+    return Candidate(
         arm.name,
         marked_name(arm),
         comparison.standing,
@@ -172,8 +172,8 @@ def _reason(obstacle: Obstacle, comparison: Comparison) -> str:
     return "no score was compared" + (", and drift alone clears no candidate" if drift_of(comparison) else "")
 
 
-def _cases_differ(choices: list[Choice]) -> bool:
-    return len({choice.pairs for choice in choices if choice.delta is not None}) > 1
+def _cases_differ(candidates: list[Candidate]) -> bool:
+    return len({candidate.pairs for candidate in candidates if candidate.delta is not None}) > 1
 
 
 def drift_of(comparison: Comparison) -> Drift | None:

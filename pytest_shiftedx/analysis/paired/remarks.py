@@ -1,0 +1,102 @@
+"""Puts a comparison into words: its verdict, and what a reader should know before relying on it."""
+
+from collections.abc import Iterator, Mapping
+
+from pytest_shiftedx.analysis.paired.lane_comparison import PairedLane
+from pytest_shiftedx.analysis.paired.matchups import Matchup
+from pytest_shiftedx.records.manifest import Limits
+from pytest_shiftedx.records.summary import Comparison
+from pytest_shiftedx.text import listed
+
+
+def explain(comparison: Comparison, fallen: list[str], silent: list[str]) -> str:
+    """`fallen` are the lanes that regressed on their own, and `silent` those with no tool call left."""
+    stopped = f"the candidate made no tool call in {' or '.join(silent)}, where the baseline did"
+    fell = f"{' and '.join(fallen)} fell further than chance explains"
+    if comparison.delta is None or comparison.ci is None:
+        if fallen or silent:
+            return f"Before any case was drawn, {stopped if silent else fell}."
+        if any(lane.void for lane in comparison.lanes.values()):
+            return "A violation voids the comparison."
+        if any(lane.ci for lane in comparison.lanes.values()):
+            return "The sequential test has drawn no case yet."
+        if any(lane.pairs for lane in comparison.lanes.values()):
+            return (
+                "These cases measure distance and have no right answers, so they give no verdict on accuracy."
+            )
+        return "No case was graded in both arms."
+    low, high = comparison.ci
+    groups = f" in {comparison.observations} groups" * (comparison.observations != comparison.pairs)
+    interval = "interval valid after stopping" if comparison.sequential else "95% interval"
+    found = (
+        f"Over {comparison.pairs} paired case{'s' * (comparison.pairs != 1)}{groups} the change is "
+        f"{comparison.delta * 100:+z.1f} points ({interval} {low * 100:+.1f} to {high * 100:+.1f})"
+    )
+    margin = f"{comparison.margin * 100:g} points"
+    if silent or fallen:
+        return f"{found}, {'and' if comparison.delta < 0 else 'but'} {stopped if silent else fell}."
+    if comparison.verdict == "regressed":
+        within = f", though within the margin of {margin}" if low > -comparison.margin else ""
+        return f"{found}: a loss that chance does not explain{within}."
+    if comparison.verdict == "non-inferior":
+        return f"{found}: over these cases together, any loss is within {margin}."
+    needed = f" About {comparison.cases_needed:,} cases would settle it." if comparison.cases_needed else ""
+    return f"{found}: {_doubt(comparison, high, margin)}.{needed}"
+
+
+def _doubt(comparison: Comparison, high: float, margin: str) -> str:
+    if high < 0 and comparison.sequential:
+        return f"a loss, which may be within {margin} or past them"
+    if high < 0:
+        return f"that points to a loss, but too few cases changed to be sure (p {comparison.p_value:.3f})"
+    if (comparison.delta or 0) < 0:
+        return f"the candidate scored lower. Chance could explain that, and so could a loss of {margin}"
+    return f"the candidate scored no lower, but a loss of {margin} is not ruled out"
+
+
+def notes_on(
+    comparison: Comparison, matchup: Matchup, lanes: Mapping[str, PairedLane], limits: Limits
+) -> Iterator[str]:
+    baseline, candidate = matchup.baseline, matchup.candidate
+    if baseline.agentic_profile != candidate.agentic_profile:
+        yield (
+            f"The agentic profiles differ ({baseline.agentic_profile} and {candidate.agentic_profile}): "
+            "a change here is the harness's doing, and no gain in the model."
+        )
+    if limits.common_subset and baseline.plan != candidate.plan:
+        yield "The workloads differ, and only the cases that they share are compared."
+    arms = (baseline, candidate)
+    if unasked := [lane for lane in candidate.plan if not any(arm.set_out_to_run(lane) for arm in arms)]:
+        yield f"The runs were of chosen lanes, so this says nothing of {listed(unasked)}."
+    for name, parent in matchup.lane_parents.items():
+        if name in candidate.rows:
+            yield (
+                f"{name} is paired against {parent.name}, not {baseline.name}."
+                if parent is not candidate
+                else f"{name} is not compared: {candidate.name} is that lane's parent."
+            )
+    sides = {name: lane.baseline_side.accuracy for name, lane in comparison.lanes.items()}
+    if floors := [
+        name for name, accuracy in sides.items() if accuracy is not None and accuracy <= limits.margin
+    ]:
+        yield f"The baseline passes almost nothing in {listed(floors)}, so damage cannot show there."
+    if count := sum(lane.drift.cut_short for lane in comparison.lanes.values() if lane.drift):
+        yield (
+            f"A server gave no logprobs for some tokens, as llama.cpp does for drafted ones: {count} of the "
+            "prompts are compared on their first token only."
+        )
+    if unrepeated := [case for lane in lanes.values() for case in lane.unrepeated]:
+        yield (
+            f"Critical cases flipped, but not across repeated trials: {listed(unrepeated)}. "
+            "More trials of both arms would tell a regression from sampling."
+        )
+    for arm in arms:
+        if arm.mended_errors:
+            yield (
+                f"{arm.name}: {arm.mended_errors:,} attempts ended in an error, and were asked again in a "
+                "resumed run. The scores do not show that."
+            )
+        if arm.rows_without_manifest():
+            yield f"{arm.name} has rows with no manifest, so what else differs is unknown."
+    if comparison.sequential and comparison.pairs:
+        yield "A sequential test chose when to stop, so the figures of a single lane are only a guide."

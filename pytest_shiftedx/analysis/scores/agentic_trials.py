@@ -1,0 +1,74 @@
+"""Sums up repeated agentic trials by family, with the same arms, rules and scores as any summary."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from pluggy import HookRelay
+
+from pytest_shiftedx.analysis.arms import Arm, group_arms
+from pytest_shiftedx.analysis.limits import declared_limits, declared_protocol
+from pytest_shiftedx.analysis.rules import check_protocol
+from pytest_shiftedx.analysis.scores.accuracy import score_arm
+from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.records.command_results import AgenticTrials, ArmTrials, Group, TrialTally
+from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.records.runs import Run
+from pytest_shiftedx.records.summary import LaneSummary, Violation
+
+Key = TypeVar("Key")
+
+
+def summarize_trials(runs: Sequence[Run], lane: str, hooks: HookRelay) -> AgenticTrials:
+    """Rows of other lanes are passed over."""
+    runs = [
+        replace(run, rows=rows) for run in runs if (rows := [row for row in run.rows if row.lane == lane])
+    ]
+    if not runs:
+        raise InputError(f"none of the ledgers holds a row of the {lane} lane")
+    arms = group_arms(runs)
+    violations = check_protocol(arms, [], declared_protocol(runs, None), declared_limits(runs, None), hooks)
+    return AgenticTrials(
+        arms=[_arm(arm, lane, violations, hooks) for arm in arms if arm.rows], violations=violations
+    )
+
+
+def _arm(arm: Arm, name: str, violations: Sequence[Violation], hooks: HookRelay) -> ArmTrials:
+    def score(rows: list[Row]) -> LaneSummary:
+        return score_arm(replace(arm, rows={name: rows}), violations, None, hooks).lanes[name]
+
+    rows = arm.rows[name]
+    whole = score(rows)
+    families = _split(rows, lambda row: row.family or "none")
+    trials = {key: score(part) for key, part in _split(rows, lambda row: (row.run_id, row.trial)).items()}
+    return ArmTrials(
+        label=arm.label,
+        variant=arm.variant,
+        name=arm.name,
+        profile=arm.agentic_profile,
+        declared=arm.declared,
+        diagnostic=arm.diagnostic,
+        planned=whole.planned,
+        partial=whole.partial,
+        void=whole.void,
+        overall=_group(whole),
+        families={family: _group(score(families[family])) for family in sorted(families)},
+        by_trial=[
+            TrialTally(
+                run_id=run, trial=trial, graded=lane.graded, passed=lane.passed, accuracy=lane.accuracy
+            )
+            for (run, trial), lane in sorted(trials.items(), key=lambda item: item[0])
+        ],
+    )
+
+
+def _group(lane: LaneSummary) -> Group:
+    shared = {field: getattr(lane, field) for field in Group.model_fields.keys() - {"figures"}}
+    return Group(**shared, figures=lane.agentic)
+
+
+def _split(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
+    parts: dict[Key, list[Row]] = {}
+    for row in rows:
+        parts.setdefault(key(row), []).append(row)
+    return parts

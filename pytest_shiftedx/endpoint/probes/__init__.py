@@ -1,0 +1,1 @@
+"""Small requests that find out what a server really does."""

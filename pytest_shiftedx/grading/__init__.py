@@ -1,0 +1,1 @@
+"""Reads the answer out of a reply, for every lane."""

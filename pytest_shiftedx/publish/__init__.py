@@ -1,0 +1,1 @@
+"""What leaves the machine: model cards, the public export and the release scan."""

@@ -1,1 +1,0 @@
-"""Drives the runs of `shiftedx-bench compare`: which deployment is served next, and what it is asked."""

@@ -1,0 +1,1 @@
+"""`compare`: where its deployments come from, what to ask them next, and which one to ship."""

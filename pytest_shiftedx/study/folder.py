@@ -1,0 +1,133 @@
+"""A study's folder: where its files lie, and its summary as a function of them."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pluggy import HookRelay
+
+from pytest_shiftedx.analysis.paired.draws import with_draws
+from pytest_shiftedx.analysis.summary import summarize
+from pytest_shiftedx.errors import ExitStatus
+from pytest_shiftedx.records.files import explained, load, write_record, write_text
+from pytest_shiftedx.records.manifest import Limits
+from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.records.runs import Run, RunFiles, load_run
+from pytest_shiftedx.records.study import STUDY_FILE, Study
+from pytest_shiftedx.records.summary import Summary
+from pytest_shiftedx.run.regrade import with_one_grader
+from pytest_shiftedx.study.decision import decide
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    @property
+    def study_file(self) -> Path:
+        return self.path / STUDY_FILE
+
+    @property
+    def workload_file(self) -> Path:
+        return self.path / "workload.json"
+
+    def run_folder(self, label: str) -> Path:
+        return self.path / label
+
+    def pilot_folder(self, label: str) -> Path:
+        return self.path / label / "pilot"
+
+    def study(self) -> Study | None:
+        return load(Study, self.study_file) if self.study_file.is_file() else None
+
+    def save(self, study: Study) -> None:
+        write_record(self.study_file, study)
+
+    def run(self, label: str) -> Run | None:
+        return stored_run(self.run_folder(label))
+
+    def pilot_rows(self, label: str) -> list[Row]:
+        runs = map(stored_run, sorted(self.pilot_folder(label).glob("*/")))
+        return [row for run in runs if run for row in run.rows]
+
+    def has_answers(self, label: str) -> bool:
+        places = [self.run_folder(label), *self.pilot_folder(label).glob("*/")]
+        return any(map(_has_rows, places))
+
+    def adopt(self, run: Run, label: str) -> None:
+        """Copy a stored run in as the baseline, which leaves the original alone."""
+        assert run.manifest and run.files
+        files = RunFiles(self.run_folder(label))
+        for lane in {row.lane for row in run.rows}:
+            rows = (row.model_copy(update={"label": label}) for row in run.rows if row.lane == lane)
+            write_text(files.ledger(lane), "".join(f"{row.model_dump_json()}\n" for row in rows))
+        with explained(files.path, "written"):
+            if run.files.workload.exists():
+                shutil.copy(run.files.workload, files.workload)
+            if (pilot := run.files.path / "pilot").is_dir():
+                shutil.copytree(pilot, self.pilot_folder(label), dirs_exist_ok=True)
+        own = {"label": label, "limits": Limits(), "baseline_run_id": None}
+        write_record(files.manifest, run.manifest.model_copy(update=own))
+
+    def summary(self, study: Study, hooks: HookRelay) -> tuple[Summary, list[Run]]:
+        labels = [each.label for each in (study.baseline, *study.candidates)]
+        found = {label: _sharing(run, study.shares) for label in labels if (run := self.run(label))}
+        if study.baseline.label not in found:
+            found = {}
+        if study.baseline.can_answer:
+            found = {label: _with_added_cases(run, found[labels[0]]) for label, run in found.items()}
+        runs = with_one_grader(list(found.values()), hooks)
+        baseline = study.baseline.label if len(runs) > 1 else None
+        summary = summarize(runs, hooks=hooks, baseline=baseline) if runs else Summary(arms=[])
+        summary.limits.margin = study.margin
+        summary.gates = []  # one cleared candidate is enough, so the decision takes their place
+        by_label = dict(zip(found, runs, strict=True))
+        summary.decision = decide(study, summary, by_label, self.pilot_rows(study.baseline.label))
+        return summary, runs
+
+
+def stored_run(path: Path) -> Run | None:
+    """Return the run in a folder, or None if it has no row yet."""
+    return load_run(path) if _has_rows(path) else None
+
+
+def _has_rows(path: Path) -> bool:
+    files = RunFiles(path)
+    return files.manifest.is_file() and any(ledger.stat().st_size for ledger in files.ledgers())
+
+
+def _sharing(run: Run, shares: int) -> Run:
+    """A candidate that was added later takes its share of the 5% from the earlier ones too."""
+    if not (run.manifest and run.manifest.limits.sequential):
+        return run
+    limits = run.manifest.limits.model_copy(update={"candidates": shares})
+    return replace(run, manifest=run.manifest.model_copy(update={"limits": limits}))
+
+
+def _with_added_cases(run: Run, baseline: Run) -> Run:
+    """Cases that were added since a candidate last ran are not yet answered. They are no mismatch."""
+    own, whole = run.manifest, baseline.manifest
+    if not (own and whole) or own.workload.sha256 == whole.workload.sha256:
+        return run
+    known = {(case.lane, case.case_id) for case in own.plan}
+    added = [
+        case.model_copy(update={"selected": True, "draw": None})
+        for case in whole.plan
+        if (case.lane, case.case_id) not in known
+    ]
+    grown = {"plan": with_draws([*own.plan, *added], own.lanes or {}), "workload": whole.workload}
+    return replace(run, manifest=own.model_copy(update=grown)) if added else run
+
+
+def decision_status(study: Study, summary: Summary) -> ExitStatus:
+    decision = summary.decision
+    assert decision
+    if decision.pick:
+        return ExitStatus.OK
+    if decision.baseline_fault:
+        return (
+            ExitStatus.INCOMPLETE
+            if decision.baseline_fault == study.baseline.failure
+            else ExitStatus.VIOLATION
+        )
+    return ExitStatus.FAILED

@@ -1,0 +1,316 @@
+"""Reads the arguments of `compare` into a study, and joins it with the one that its folder may hold."""
+
+import argparse
+import re
+import shlex
+import uuid
+from pathlib import Path
+from typing import Any
+
+from pluggy import HookRelay
+
+from pytest_shiftedx.analysis.rules import check_before_run
+from pytest_shiftedx.endpoint.discovery import find_dialect
+from pytest_shiftedx.endpoint.http.client import Key
+from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.lanes.registry import OWN_LANE, long_prompt_check
+from pytest_shiftedx.lanes.stored import likely_workload
+from pytest_shiftedx.records.base import fingerprint
+from pytest_shiftedx.records.files import from_home, load, validate
+from pytest_shiftedx.records.manifest import Limits, Manifest, WorkloadFacts
+from pytest_shiftedx.records.protocol import load_protocol
+from pytest_shiftedx.records.runs import Run, load_run
+from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Deployment, Study, WeightsFile
+from pytest_shiftedx.records.variants import Variant, VariantSet
+from pytest_shiftedx.records.workload import Workload, find_config
+from pytest_shiftedx.run.plan import Plan, read_spec
+from pytest_shiftedx.run.settings import make_settings
+from pytest_shiftedx.study.deployments import DeploymentReader, as_label, as_variants, distinct
+from pytest_shiftedx.study.folder import StudyFolder
+from pytest_shiftedx.study.serving import file_hash
+from pytest_shiftedx.study.workloads import with_checks
+
+DEFAULT_POOL = "verdict-v2"
+# Options that a later command in the same folder may change.
+_FREE = ("timeout", "api_key_env", "allow_unisolated", "limit", "tokenizer", "cases")
+
+
+class StudyRequest:
+    """What one command asks for: the study, its folder and the config that the test draws from."""
+
+    def __init__(self, args: argparse.Namespace, hooks: HookRelay) -> None:
+        self._args, self._hooks = args, hooks
+        self.stored: Run | None = None
+        """The run that stands in as the baseline, if a folder was named."""
+        self._source: StudyFolder | None = None
+        options = self._options()
+        declared = make_settings({"declare": self._declarations()}).declare
+        key = Key(args.api_key_env)
+        reader = DeploymentReader(args.serve, args.server_args or "", args.workers, args.model, declared, key)
+        baseline, *candidates = self._deployments(reader, options)
+        if not self.stored and reader.is_unreadable(baseline):
+            raise InputError(f"{baseline.files[0].path}: is not a GGUF file, or its header is damaged")
+        reader.align_names(baseline, candidates)
+        prefer = args.prefer or ("size" if all(each.size_bytes for each in candidates) else "order")
+        if prefer == "size":
+            if unknown := next((each for each in candidates if not each.size_bytes), None):
+                raise InputError(
+                    f"--prefer size: the size of {unknown.label} is not known; prefer order or speed"
+                )
+            candidates.sort(key=lambda each: each.size_bytes or 0)
+        margin = validate(Limits, {"margin": args.margin} if args.margin else {}, "--margin").margin
+        self.study = Study(
+            baseline=baseline,
+            candidates=candidates,
+            margin=margin,
+            prefer=prefer,
+            try_all=args.all,
+            workload="",
+            options=options,
+            command="",
+            notes=reader.notes,
+        )
+        self.pool = self._pool()
+        if self.stored:
+            self._require_long_prompts(self.pool)
+            self._require_baselines_options()
+        self._check_runs()
+        terms = [_source_of(baseline), self.study.workload, margin, _fixed(self.study.options), args.cases]
+        identity = fingerprint([*terms, _run_id(self.stored)] if self.stored else terms)
+        self.folder = StudyFolder(
+            from_home(args.output or f"results/compare-{baseline.label}-{identity[:8]}")
+        )
+        self.study.command = key.in_command(shlex.join(["shiftedx-bench", *args.arguments]))
+
+    def _options(self) -> dict[str, Any]:
+        args = self._args
+        own = ("model", "config", "variants", "declare", "output", "margin")
+        options = {
+            each.key: value
+            for each in args.run_options
+            if (value := getattr(args, each.key)) and each.key not in own
+        }
+        # A rerun by node id, and a later command, may start in another folder.
+        for key in ("cases", "tokenizer", "protocol"):
+            if key in options and from_home(options[key]).exists():
+                options[key] = str(from_home(options[key]).absolute())
+        return options
+
+    def _declarations(self) -> list[str]:
+        flags = [
+            f"{key}={value}"
+            for key in ("hf_repo", "hf_revision", "benchmark_revision")
+            if (value := getattr(self._args, key))
+        ]
+        return [*(self._args.declare or []), *flags]
+
+    def _deployments(self, reader: DeploymentReader, options: dict[str, Any]) -> list[Deployment]:
+        args = self._args
+        listed = (
+            {each.label: each for each in reader.listed(from_home(args.deployments))}
+            if args.deployments
+            else {}
+        )
+        typed = [
+            listed.get(text) or (place == 0 and self._stored_baseline(text, options)) or reader.typed(text)
+            for place, text in enumerate(args.deployment)
+        ]
+        found = [*filter(None, typed), *([] if listed.keys() & args.deployment[1:] else listed.values())]
+        if args.variants:
+            if len(found) != 1:
+                raise InputError("--variants compares the variants of one server: name that one alone")
+            variants = load(VariantSet, find_config(args.variants))
+            found = as_variants(found[0], variants)
+            if variants.min_speedup:
+                options.setdefault("min_speedup", str(variants.min_speedup))
+        if len(found := distinct(found)) < 2:
+            raise InputError("name the baseline and then at least one candidate that differs from it")
+        return found
+
+    def _stored_baseline(self, text: str, options: dict[str, Any]) -> Deployment | None:
+        """Read a run folder, or a study's folder for its baseline. It is served again only if it must be."""
+        label, _, what = ("", "", text) if from_home(text).exists() else text.partition("=")
+        path = from_home(what).absolute()
+        if what and (study := StudyFolder(path).study()):
+            path = StudyFolder(path).run_folder(study.baseline.label)
+        if not (what and (path / "manifest.json").is_file()):
+            return None
+        self.stored = load_run(path)
+        manifest = self.stored.manifest
+        assert manifest
+        if manifest.diagnostic or manifest.source != "pytest" or len(manifest.variants.variants) > 1:
+            raise InputError(
+                f"{text}: a rerun, an import or a run of several variants cannot be the baseline"
+            )
+        source = StudyFolder(path.parent)
+        study = source.study()
+        everyone = [study.baseline, *study.candidates, *study.earlier] if study else []
+        known = next((each for each in everyone if each.label == manifest.label), None)
+        if study and known:
+            self._source = source
+            options |= {key: value for key, value in study.options.items() if key not in options}
+        deployment = known or Deployment(label=as_label(manifest.label), declared=manifest.declared)
+        is_gone = not all(map(_is_unchanged, deployment.files))
+        update = {"label": as_label(label) if label else deployment.label, "failure": None, "refusal": None}
+        return deployment.model_copy(update=update | ({"command": None} if is_gone else {}))
+
+    def _pool(self) -> Workload:
+        args, study = self._args, self.study
+        if self._source and (earlier := self._source.study()):
+            if args.config and Path(args.config).stem != earlier.workload:
+                raise InputError(f"--config: the baseline's folder was asked {earlier.workload}")
+            study.workload, study.mix = earlier.workload, earlier.mix
+            study.config_sha256 = earlier.config_sha256
+            return load(Workload, self._source.workload_file)
+        if self.stored and self.stored.manifest and not args.config:
+            if not (workload := likely_workload(self.stored, self._hooks)):
+                raise InputError(f"{args.deployment[0]}: did not store its workload; name it with --config")
+            study.workload = workload.name
+            return workload.model_copy(update={"request": self.stored.manifest.request})
+        if (args.config or "").lower() == "none":
+            if not args.cases:
+                raise InputError("--config none draws on your own cases alone: name them with --cases")
+            study.workload = "none"
+            return Workload(name=OWN_LANE, lanes={})
+        path = find_config(args.config or DEFAULT_POOL)
+        workload = load(Workload, path)
+        study.workload = workload.name = workload.name if "name" in workload.model_fields_set else path.stem
+        study.config_sha256 = fingerprint(workload.model_dump(mode="json", exclude_unset=True))
+        return workload
+
+    def _check_runs(self) -> None:
+        """Find what the runs themselves would refuse, while no model is loaded."""
+        study, hooks = self.study, self._hooks
+        settings = make_settings(study.options | {"baseline": "-"})
+        if settings.dialect:
+            find_dialect(settings.dialect, hooks)
+        plan = Plan(
+            read_spec(settings, with_lanes=True, hooks=hooks, config=with_checks(self.pool, None, False)),
+            hooks,
+        )
+        self.notices = plan.spec.notices
+        if not any(lane.cases and lane.lane.traits.can_be_drawn for lane in plan.lanes.values()):
+            raise InputError("no case has a right answer, and drift alone clears no deployment")
+
+        def manifest(deployment: Deployment) -> Manifest:
+            return Manifest(
+                run_id=uuid.uuid4().hex,
+                label=deployment.label,
+                model=deployment.label,
+                declared=deployment.declared,
+                variants=deployment.variant or VariantSet(variants=[Variant()]),
+                workload=WorkloadFacts(name=study.workload, sha256=""),
+                plan=[],
+            )
+
+        protocol, baseline = load_protocol(settings.protocol), Run([], manifest(study.baseline))
+        found = [
+            each
+            for other in study.candidates
+            for each in check_before_run(manifest(other), baseline, protocol, hooks)
+        ]
+        if found := [each for each in found if each.rule != "unpinned-tasks"]:
+            raise InputError("\n".join(f"{each.rule}: {each.message}" for each in found))
+
+    def join(self) -> None:
+        """Carry over what the folder's study has learnt, and refuse a change that would mix two studies."""
+        study, folder = self.study, self.folder
+        earlier = folder.study()
+        if earlier is None:
+            taken = [folder.workload_file, folder.path / "summary.json", folder.path / "report.html"]
+            taken += [folder.run_folder(each.label) for each in (study.baseline, *study.candidates)]
+            if used := next((path for path in taken if path.exists()), None):
+                raise InputError(f"{used}: is in the way; name another --output")
+            return
+        if not folder.has_answers(earlier.baseline.label):
+            folder.workload_file.unlink(missing_ok=True)
+            return  # nothing was answered, as when the first command had a mistake
+        if self.stored and _run_id(folder.run(earlier.baseline.label)) != _run_id(self.stored):
+            raise InputError(f"{folder.path} has another run as its baseline; name another --output")
+        if folder.workload_file.exists():
+            self._require_long_prompts(load(Workload, folder.workload_file))
+        if changed := _changes(_terms(earlier), _terms(study)):
+            raise InputError(
+                "\n  ".join([f"{folder.path} holds another comparison; name another --output", *changed])
+            )
+        study.mix, study.notes = earlier.mix, list(dict.fromkeys([*earlier.notes, *study.notes]))
+        known = {each.label: each for each in (earlier.baseline, *earlier.candidates, *earlier.earlier)}
+        for each in (study.baseline, *study.candidates):
+            if (old := known.pop(each.label, None)) and folder.has_answers(each.label):
+                self._carry_over(old, each)
+        study.earlier = list(known.values())
+
+    def _require_long_prompts(self, workload: Workload) -> None:
+        if self.study.caches_differ and not long_prompt_check(None).keys() <= workload.lanes.keys():
+            raise InputError(
+                "the KV caches differ, but the baseline's folder has no check on long prompts; "
+                "name the baseline's model and a new --output"
+            )
+
+    def _require_baselines_options(self) -> None:
+        """A baseline that may be asked more must be asked as it was."""
+        if not (self._source and (earlier := self._source.study()) and self.study.baseline.can_answer):
+            return
+        if changed := _changes(_how_asked(earlier), _how_asked(self.study)):
+            heading = f"{self._args.deployment[0]}: was asked otherwise; name the baseline's model instead"
+            raise InputError("\n  ".join([heading, *changed]))
+
+    def _carry_over(self, old: Deployment, new: Deployment) -> None:
+        place = self.folder.run_folder(new.label)
+        if (_source_of(old), old.variant) != (_source_of(new), new.variant):
+            raise InputError(
+                f"{place} is of another deployment: {old.url or old.command}. Give this one another label"
+            )
+        for was, now in zip(old.files, new.files, strict=False):
+            is_untouched = (was.size, was.modified_ns) == (now.size, now.modified_ns)
+            now.sha256 = was.sha256 if is_untouched else file_hash(now.path)
+            if was.sha256 and now.sha256 != was.sha256:
+                raise InputError(f"{now.path}: has changed since {place} was made. Give it another label")
+
+
+def _is_unchanged(file: WeightsFile) -> bool:
+    """Whether the file still holds the weights that were served."""
+    if not file.path.exists():
+        return False
+    now = file.path.stat()
+    return (now.st_size, now.st_mtime_ns) == (file.size, file.modified_ns) or file_hash(
+        file.path
+    ) == file.sha256
+
+
+def _run_id(run: Run | None) -> str | None:
+    return run.manifest.run_id if run and run.manifest else None
+
+
+def _source_of(deployment: Deployment) -> list[Any]:
+    """Another port, window, or number of threads or slots does not make another deployment."""
+    command = re.sub(r" (-np|--parallel|-c|--ctx-size|-t|--threads) \d+", "", deployment.command or "")
+    return [
+        deployment.label,
+        command,
+        deployment.model,
+        deployment.declared,
+        [str(file.path) for file in deployment.files],
+    ]
+
+
+def _fixed(options: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if key not in _FREE}
+
+
+def _terms(study: Study) -> dict[str, Any]:
+    own = {"baseline": study.baseline.label, "config": study.workload, "margin": study.margin}
+    own["hash of the config"] = study.config_sha256 and study.config_sha256[:12]
+    return own | _how_asked(study) | {key: study.options.get(key, "unset") for key in AGAINST_A_BASELINE}
+
+
+def _how_asked(study: Study) -> dict[str, Any]:
+    """A default is the same whether or not it was typed."""
+    settings = make_settings(study.options | {"baseline": "-"})
+    options = settings.model_dump(include=set(_fixed(study.options)), exclude_defaults=True)
+    return {"own cases": "some" if "cases" in study.options else "none"} | options
+
+
+def _changes(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    changed = (key for key in before | after if before.get(key) != after.get(key))
+    return [f"{key}: {before.get(key, 'unset')} against {after.get(key, 'unset')}" for key in changed]

@@ -1,0 +1,184 @@
+"""Runs the plugin against a study's deployments: starts each one's server, probes it, and records its faults.
+
+Users have memory for one model, so only one started server runs at a time.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NoReturn, Protocol
+
+from pluggy import HookRelay
+
+from pytest_shiftedx.endpoint.discovery import ServedModel, discover
+from pytest_shiftedx.endpoint.http.client import Client, Key
+from pytest_shiftedx.endpoint.http.transport import DeadlinePassed
+from pytest_shiftedx.errors import EndpointError, ExitStatus, InputError, Unreachable
+from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
+from pytest_shiftedx.records.study import Deployment, Study
+from pytest_shiftedx.run.doctor import Target, diagnose, new_report
+from pytest_shiftedx.run.servers import start_server
+from pytest_shiftedx.study.folder import StudyFolder, stored_run
+from pytest_shiftedx.text import excerpt
+
+# A decision suffers if one of these fails. The others concern lanes that it lacks, or each run checks them.
+_PROBES_AT_STAKE = ("tool-calls", "output-cap", "sampler", "repeatable")
+
+
+@dataclass(frozen=True)
+class SessionResult:
+    status: int
+    message: str
+    """Why it did not run, or what was wrong with the run as a whole."""
+
+
+class Front(Protocol):
+    """What the command gives the procedure."""
+
+    def run(self, options: Mapping[str, Any], log: Path) -> SessionResult:
+        """Run the plugin with these options, keyed like `min_accuracy`."""
+
+    def say(self, label: str, doing: str) -> None:
+        """Show what is being done now."""
+
+
+class DeploymentFault(Exception):
+    """A deployment would not start or answer. Its record has the cause."""
+
+
+class DeploymentRunner:
+    """A server that it starts keeps running until another is needed, or until `stop_server`."""
+
+    def __init__(self, study: Study, folder: StudyFolder, front: Front, hooks: HookRelay) -> None:
+        self.study, self.folder, self.front, self.hooks = study, folder, front, hooks
+        self._key = Key(self._option("api_key_env"))
+        self._server = ExitStack()
+        self._serving: tuple[str, str] | None = None
+        """The command and the URL of the server that is running."""
+
+    def run(self, deployment: Deployment, doing: str, options: Mapping[str, Any]) -> SessionResult:
+        """Run one session on the deployment. The doctor's probes come before its first."""
+        if not self.folder.has_answers(deployment.label):
+            self._probe(deployment)
+        url = self._url(deployment)
+        self.front.say(deployment.label, doing)
+        server = {"serve": deployment.command, "started": url} if deployment.command else {"endpoint": [url]}
+        log = self.folder.run_folder(deployment.label) / "pytest.log"
+        result = self.front.run({**self._options(deployment), **options, **server}, log)
+        if result.status == ExitStatus.USAGE and deployment is self.study.baseline:
+            raise InputError(f"{deployment.label}: {result.message}")
+        has_rows = stored_run(Path(options["output"])) is not None
+        if result.status == ExitStatus.VIOLATION and not has_rows:
+            self.fault(deployment, result.message, refused=True)
+        if result.status not in (ExitStatus.OK, ExitStatus.FAILED, ExitStatus.VIOLATION) and (
+            result.status != ExitStatus.INCOMPLETE or not has_rows
+        ):
+            self.fault(deployment, result.message)
+        deployment.failure = None
+        self.folder.save(self.study)
+        return result
+
+    def context_window(self, deployment: Deployment) -> int | None:
+        if declared := deployment.declared.get("context_window"):
+            return int(declared)
+        try:
+            with self._connected(deployment) as served:
+                return served.facts.context_window
+        except EndpointError as error:
+            self.fault(deployment, str(error))
+
+    def fault(self, deployment: Deployment, cause: str, refused: bool = False) -> NoReturn:
+        self.stop_server()
+        setattr(
+            deployment, "refusal" if refused else "failure", self._key.redact(cause) or "it did not answer"
+        )
+        self.folder.save(self.study)
+        raise DeploymentFault
+
+    def stop_server(self) -> None:
+        self._serving = None
+        self._server.close()
+
+    def _options(self, deployment: Deployment) -> dict[str, Any]:
+        """Return the options that tell a run which deployment it asks."""
+        declared = [f"{key}={value}" for key, value in deployment.declared.items()]
+        options = {"label": deployment.label, "model": deployment.model, "declare": declared}
+        if deployment.variant:
+            variants = self.folder.run_folder(deployment.label) / "variant.json"
+            write_record(variants, deployment.variant)
+            options["variants"] = str(variants)
+        return options
+
+    def _option(self, name: str) -> str | None:
+        return str(self.study.options.get(name) or "") or None
+
+    @contextmanager
+    def _connected(self, deployment: Deployment) -> Iterator[ServedModel]:
+        with closing(Client(self._url(deployment), self._option("api_key_env"))) as client:
+            yield discover(client, deployment.model, self._option("dialect"), self.hooks)
+
+    def _probe(self, deployment: Deployment) -> None:
+        """Keep the doctor's report on a deployment, and note the failures that bear on a decision."""
+        label, timeout = deployment.label, self._option("timeout")
+        # The run that follows meets the same fault, and explains it.
+        with suppress(EndpointError, InputError), self._connected(deployment) as served:
+            self.front.say(label, "probing")
+            target = Target.of(served, float(timeout) if timeout else None)
+            report = new_report(target)
+            try:
+                for check, diagnosis in diagnose(target, ends_at=(DeadlinePassed, Unreachable)):
+                    report.probes[check.name] = diagnosis
+            except EndpointError as error:
+                self.study.note(
+                    f"{label} was not probed to the end: {excerpt(self._key.redact(str(error)), 200)}"
+                )
+                self.stop_server()  # it has stalled or crashed, so the cases get a fresh one
+            write_record(self.folder.run_folder(label) / "doctor.json", report)
+            drafts = deployment.declared.get("mtp_depth", "0") != "0" and not deployment.variant
+            for name, found in report.probes.items():
+                if found.answer == "no" and (name in _PROBES_AT_STAKE or (drafts and name == "speculation")):
+                    self.study.note(
+                        f"{label} fails the probe “{found.question}”. At stake: {found.corrupts}. "
+                        f"If the server is the cause and not the model: {found.fix}."
+                    )
+
+    def _url(self, deployment: Deployment) -> str:
+        """Return where the deployment answers. Any other server that we started is stopped first."""
+        if self._serving and self._serving[0] == deployment.command:
+            return self._serving[1]
+        self.stop_server()
+        if deployment.command is None:
+            return str(deployment.url)
+        self._hash_files(deployment)
+        self.front.say(deployment.label, "loading")
+        log = self.folder.run_folder(deployment.label) / "server.log"
+        with explained(log, "written"):
+            log.parent.mkdir(parents=True, exist_ok=True)
+        self._server.callback(self._redact, log)
+        try:
+            server = self._server.enter_context(start_server(deployment.command, log))
+        except EndpointError as error:
+            self.fault(deployment, str(error))
+        self._serving = deployment.command, server.url
+        return server.url
+
+    def _redact(self, log: Path) -> None:
+        """A server may print the key that it was started with."""
+        if self._key.headers and log.exists():
+            write_text(log, self._key.redact(read_bytes(log).decode(errors="replace")))
+
+    def _hash_files(self, deployment: Deployment) -> None:
+        known = [file for each in (self.study.baseline, *self.study.candidates) for file in each.files]
+        for file in deployment.files:
+            if file.sha256 is None:
+                self.front.say(deployment.label, f"hashing {file.path.name}")
+                hashes = (each.sha256 for each in known if each.path == file.path)
+                file.sha256 = next(filter(None, hashes), None) or file_hash(file.path)
+                self.folder.save(self.study)
+
+
+def file_hash(path: Path) -> str:
+    with explained(path, "read"), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
