@@ -21,6 +21,7 @@ _UNSUPPORTED = r"(?i)n[o']t support|unsupported|only .?text|no vision|mmproj|mul
 class ExitStatus(IntEnum):
     OK = 0
     FAILED = 1
+    INTERRUPTED = 2
     USAGE = 4
     VIOLATION = 10
     INCOMPLETE = 11

@@ -10,8 +10,6 @@ class Option(NamedTuple):
     kind: Literal["text", "path", "list", "flag"] = "text"
     asks: bool = True
     """Whether it bears on how a case is asked, and so belongs in the command that reruns one."""
-    internal: bool = False
-    """Whether it is only for `compare` to pass to the runs that it starts."""
 
     @property
     def key(self) -> str:
@@ -51,7 +49,7 @@ OPTIONS = (
         "(default: detected)",
     ),
     Option("tokenizer", "DIR_OR_ID", "for exact-token cases (default: the model, if it resolves)", "path"),
-    Option("config", "NAME_OR_PATH", "the workload (default: quant-gate-v1)", "path"),
+    Option("config", "NAME_OR_PATH", "the workload (default: the baseline's, or else quant-gate-v1)", "path"),
     Option("cases", "FILE", "your own cases, as JSON, JSONL, CSV or TSV", "path"),
     Option(
         "match",
@@ -88,14 +86,20 @@ OPTIONS = (
     Option("allow-unisolated", None, "run model-written code where no OS isolation is available", "flag"),
     Option("protocol", "NAME_OR_PATH", "the rules in force (default: protocol-v1)", "path"),
     Option("min-accuracy", "X", "gate for each lane, from 0 to 1; 0 only reports", asks=False),
-    Option("baseline", "RUN", "pair with this earlier run, and gate on the verdict", "path", asks=False),
     Option(
-        "gate",
-        "significant|non-inferior|zero-regression|promotable",
-        "fail if regressed (the default); unless non-inferior; on any regressed case; unless it may ship",
+        "baseline",
+        "RUN",
+        "pair with this earlier run, and pass only if the candidate is cleared",
+        "path",
         asks=False,
     ),
-    Option("margin", "X", "the loss of accuracy that is still non-inferior (default: 0.05)", asks=False),
+    Option(
+        "gate",
+        "promotable|significant|non-inferior|zero-regression",
+        "fail unless cleared (the default); if regressed; unless non-inferior; on any regressed case",
+        asks=False,
+    ),
+    Option("margin", "X", "the loss of score that you accept (default: 0.05)", asks=False),
     Option("min-speedup", "X", "the least decode speed ratio (default: the variant file's)", asks=False),
     Option("max-drift", "KL", "the most drift from the baseline, in nats a token", asks=False),
     Option("common-subset", None, "compare different workloads on the cases they share", "flag", asks=False),
@@ -107,9 +111,4 @@ OPTIONS = (
         "flag",
         asks=False,
     ),
-    Option("candidates", "N", "how many sequential tests share the 5%", asks=False, internal=True),
-    Option(
-        "draws", "N", "ask the checks and the first N draws of a sequential test", asks=False, internal=True
-    ),
-    Option("started", "URL", "where the server of --shiftedx-serve is running", asks=False, internal=True),
 )

@@ -9,6 +9,7 @@ from functools import cache
 import pytest
 from markdown_it import MarkdownIt
 
+from pytest_shiftedx import options
 from pytest_shiftedx.cli.main import COMMANDS, build_parser
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.lanes.registry import plan_lane
@@ -17,10 +18,10 @@ from pytest_shiftedx.records.variants import VariantSet
 from pytest_shiftedx.records.workload import Workload
 from pytest_shiftedx.run.settings import make_settings
 from tests.support.reference import PAGES as GENERATED
-from tests.support.reference import ROOT, RUN_OPTIONS, command_parser, render
+from tests.support.reference import ROOT, command_parser, render
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OPTIONS = {option.flag: option for option in RUN_OPTIONS}
+OPTIONS = {option.flag: option for option in options.OPTIONS}
 # Flags of pytest, of servers and of other tools.
 OTHERS_FLAGS = {
     *("--collect-only", "--deselect", "--ignore", "--lf", "--noconftest", "--sw", "--tx"),

@@ -83,8 +83,7 @@ class Arm:
         return self.selected.get(lane, Counter()) - Counter(map(case_key, ended))
 
     def is_sampled(self, lane: str) -> bool:
-        requests = (each.request | self.variant_in(each).request for each in self.manifests_of(lane))
-        return any(request.get("temperature") != 0 and request.get("top_k") != 1 for request in requests)
+        return any(each.is_sampled(self.variant_in(each)) for each in self.manifests_of(lane))
 
     def reported(self, fact: str) -> Any:
         """Return what the server said of itself, such as its `build`, or None."""

@@ -20,7 +20,7 @@ def declared_limits(runs: Sequence[Run], baseline: str | None) -> Limits:
         min_accuracy=max(
             (each.min_accuracy for each in every if each.min_accuracy is not None), default=None
         ),
-        gate=max((each.gate for each in paired), key=STRICTEST_LAST.index, default="significant"),
+        gate=max((each.gate for each in paired), key=STRICTEST_LAST.index, default=Limits().gate),
         gate_named=any(each.gate_named for each in paired),
         margin=min((each.margin for each in every), default=Limits().margin),
         min_speedup=max((each.min_speedup for each in paired if each.min_speedup), default=None),

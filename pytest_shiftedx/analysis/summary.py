@@ -57,7 +57,7 @@ def summarize(
         if run.regraded
     ]
     summary.notes += shared_energy(arms) if power else []
-    summary.gates = check_gates(summary, limits)
+    summary.gates = check_gates(summary)
     return summary
 
 

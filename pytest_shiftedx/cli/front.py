@@ -1,9 +1,7 @@
 """Lets a command take the plugin's options, without their prefix, and start the plugin with them."""
 
 import argparse
-import os
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection
 from typing import Any
 
 from pluggy import HookRelay
@@ -22,7 +20,7 @@ OTHER_SPELLINGS = {
 def add_run_options(
     parser: argparse.ArgumentParser, only: Collection[str] | None = None, group: Any = None
 ) -> None:
-    options = [option for option in OPTIONS if (not option.internal if only is None else option.name in only)]
+    options = [option for option in OPTIONS if only is None or option.name in only]
     parser.set_defaults(run_options=options)
     parser = group or parser
     for option in options:
@@ -53,15 +51,13 @@ def require_server(args: argparse.Namespace) -> None:
 
 
 def run_pytest(args: argparse.Namespace, arguments: list[str]) -> int:
-    return run_plugin({option.key: getattr(args, option.key) for option in args.run_options}, arguments)
-
-
-def run_plugin(options: Mapping[str, Any], arguments: Sequence[str], plugins: Sequence[object] = ()) -> int:
-    """Run the plugin, untouched by the pytest settings of the folder that we happen to be in."""
+    """Run the plugin with the command's options."""
     import pytest
 
-    words = [f"--config-file={os.devnull}", f"--rootdir={Path.cwd()}", "--noconftest", "-pno:cacheprovider"]
-    for option in OPTIONS:
-        if (value := options.get(option.key)) is not None:
+    from pytest_shiftedx.plugin.jobs import isolated_arguments
+
+    words = isolated_arguments()
+    for option in args.run_options:
+        if (value := getattr(args, option.key)) is not None:
             words += option.arguments(value)
-    return int(pytest.main([*words, *arguments], list(plugins)))
+    return int(pytest.main([*words, *arguments]))

@@ -18,7 +18,7 @@ from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 
-from pytest_shiftedx.analysis.gates import exit_status
+from pytest_shiftedx.analysis.gates import exit_status, reports_of
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import standalone_hooks
@@ -83,7 +83,7 @@ def run(args: argparse.Namespace) -> int:
         f"Wrote {args.output}",
     ]
     print("\n".join(map(printable, lines)))
-    return exit_status(summary, summary.gates)
+    return exit_status(reports_of(summary))
 
 
 def _importer(command: str) -> Importer:

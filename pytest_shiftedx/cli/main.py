@@ -45,7 +45,6 @@ GROUPS = {
     },
 }
 COMMANDS = {name: command for group in GROUPS.values() for name, command in group.items()}
-INTERRUPTED = 2
 
 
 class Parser(argparse.ArgumentParser):
@@ -113,7 +112,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"shiftedx-bench {args.command}: error: {printable_lines(str(error))}", file=sys.stderr)
         return error.exit_status if isinstance(error, InputError) else ExitStatus.INCOMPLETE
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return ExitStatus.INTERRUPTED
     except BrokenPipeError:  # the reader, such as head, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return INTERRUPTED
+        return ExitStatus.INTERRUPTED

@@ -6,7 +6,7 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-from pytest_shiftedx.analysis.gates import exit_status
+from pytest_shiftedx.analysis.gates import exit_status, reports_of
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.cli.front import add_run_options, known_workloads
 from pytest_shiftedx.cli.outputs import print_summary
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
         write_results(summary, runs, json=writer.files.summary, html=writer.files.report)
     print_summary(summary)
     print("", *map(printable, [*_account(result), f"run: {args.output}"]), sep="\n")
-    return exit_status(summary, summary.gates)
+    return exit_status(reports_of(summary))
 
 
 def _account(result: Regraded) -> list[str]:

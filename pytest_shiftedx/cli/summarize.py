@@ -1,7 +1,7 @@
 """Score runs, and compare them with a baseline. Gates and limits default to those in the runs' manifests.
 
-Where the runs' limits differ, the strictest holds. Without a gate, wrong answers exit 0. --baseline takes a
-label, a variant, LABEL/VARIANT or a run id. Runs are put together like this:
+Where the runs' limits differ, the strictest holds. Without a baseline or a gate, wrong answers exit 0.
+--baseline takes a label, a variant, LABEL/VARIANT or a run id. Runs are put together like this:
 
 - One label and the same cases: further trials, unless they repeat a sampling seed.
 - One label and other lanes: one arm with all the lanes.
@@ -20,7 +20,7 @@ import math
 from pathlib import Path
 from typing import get_args
 
-from pytest_shiftedx.analysis.gates import exit_status
+from pytest_shiftedx.analysis.gates import exit_status, reports_of
 from pytest_shiftedx.analysis.limits import declared_limits
 from pytest_shiftedx.analysis.paired.matchups import cited_baseline
 from pytest_shiftedx.analysis.summary import summarize
@@ -35,7 +35,7 @@ from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.runs import load_runs
 from pytest_shiftedx.run.finish import write_results
 from pytest_shiftedx.run.regrade import with_one_grader
-from pytest_shiftedx.study.folder import StudyFolder, decision_status
+from pytest_shiftedx.study.folder import StudyFolder
 
 COMPARING = ("gate", "min_speedup", "max_drift", "common_subset")
 # With any of these, the runs of a `compare` folder are summarised like any others.
@@ -62,10 +62,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--gate",
         type=str.lower,
         choices=get_args(Gate),
-        help="fail on a regressed verdict (the default); unless non-inferior; on any regressed case; "
-        "unless the candidate may ship",
+        help="fail unless cleared (the default); if regressed; unless non-inferior; on any regressed case",
     )
-    add("--margin", type=float, metavar="X", help="the loss that still counts as non-inferior (default 0.05)")
+    add("--margin", type=float, metavar="X", help="the loss of score that you accept (default 0.05)")
     add("--min-accuracy", type=float, metavar="X", help="the least accuracy of each lane; 0 only reports")
     add(
         "--min-speedup",
@@ -95,7 +94,7 @@ def run(args: argparse.Namespace) -> int:
         summary, runs = folder.summary(study, hooks)
         write_results(summary, runs, json=args.output, html=args.html, markdown=args.markdown)
         print_summary(summary)
-        return decision_status(study, summary)
+        return exit_status(reports_of(summary))
     runs, baseline = with_one_grader(load_runs(args.runs), hooks), args.baseline
     if baseline is None:
         runs, baseline = cited_baseline(runs)
@@ -116,7 +115,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{_flag(idle[0])} needs a comparison: name a label or variant with --baseline")
     write_results(summary, runs, json=args.output, html=args.html, markdown=args.markdown)
     print_summary(summary)
-    return exit_status(summary, summary.gates)
+    return exit_status(reports_of(summary))
 
 
 def _flag(key: str) -> str:

@@ -6,6 +6,7 @@ Its `metadata`, and so its rows, have its `level` and its `skill`.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Generic, Literal, Protocol, Self, TypeVar
 
 from pydantic import Field, field_validator, model_validator
@@ -82,12 +83,29 @@ def draw(settings: PoolSettings, seed: int) -> Iterator[Drawn[Any]]:
         for place, (name, levels) in enumerate(settings.levels.items())
         if lap < len(levels)
     ]
-    asked = {turn: set[str]() for turn in turns}
     for index in range(1, settings.per_level + 1):
         for name, level in turns:
-            family, dice = settings.families[name], Dice(seed, "pool", name, level, index)
-            problem = new_problem(family.make, dice, level, asked[name, level], name)
-            yield Drawn(f"{name}-l{level}-{index:04}", name, family.skill, level, problem)
+            family = settings.families[name]
+            made, asked = _made_so_far(family, seed, name, level)
+            if len(made) < index:
+                made.append(
+                    new_problem(family.make, Dice(seed, "pool", name, level, index), level, asked, name)
+                )
+            yield Drawn(case_id(name, level, index), name, family.skill, level, made[index - 1])
+
+
+@lru_cache(maxsize=256)
+def _made_so_far(family: Family[Problem], seed: int, name: str, level: int) -> tuple[list[Problem], set[str]]:
+    """The problems and their texts. A study plans its pool again as it grows, and some are slow to make."""
+    return [], set()
+
+
+def case_id(family: str, level: int, index: int) -> str:
+    return f"{family}-l{level}-{index:04}"
+
+
+def index_of(case_id: str) -> int:
+    return int(case_id.rpartition("-")[2])
 
 
 def new_problem(
@@ -103,10 +121,15 @@ def new_problem(
     )
 
 
+def is_pool(section: Mapping[str, Any]) -> bool:
+    """Whether a lane's settings list the levels of its families."""
+    return section.get("revision") == 2 and "levels" in section
+
+
 def pool_levels(workload: Workload) -> dict[str, list[int]]:
     """Return the levels that a workload lists for each family. No two lanes share a family's name."""
-    sections = (section for section in workload.lanes.values() if section.get("revision") == 2)
-    return {name: levels for section in sections for name, levels in section.get("levels", {}).items()}
+    sections = filter(is_pool, workload.lanes.values())
+    return {name: levels for section in sections for name, levels in section["levels"].items()}
 
 
 def with_levels(workload: Workload, chosen: Mapping[str, Sequence[int]], per_level: int) -> Workload:
@@ -116,7 +139,7 @@ def with_levels(workload: Workload, chosen: Mapping[str, Sequence[int]], per_lev
     """
     lanes = {}
     for lane, section in workload.lanes.items():
-        if section.get("revision") != 2 or "levels" not in section:
+        if not is_pool(section):
             lanes[lane] = section
         elif levels := {name: list(chosen[name]) for name in section["levels"] if chosen.get(name)}:
             lanes[lane] = section | {"levels": levels, "per_level": per_level}

@@ -3,8 +3,6 @@
 PYTEST_DONT_REWRITE
 """
 
-import argparse
-
 import pytest
 
 from pytest_shiftedx import hookspecs
@@ -21,9 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("shiftedx", "qualify a language-model deployment (write these options with =)")
     for option in OPTIONS:
         ini_help = f"as {option.flag}"
-        if option.internal:
-            group.addoption(option.flag, help=argparse.SUPPRESS)
-        elif option.kind == "flag":
+        if option.kind == "flag":
             group.addoption(option.flag, action="store_true", help=option.help)
             parser.addini(option.ini_key, ini_help, "bool")
         elif option.kind == "list":

@@ -1,5 +1,7 @@
 """Registers the parts of the plugin that this process needs: as the controller, a worker, or both."""
 
+from typing import TYPE_CHECKING
+
 import pytest
 
 from pytest_shiftedx.errors import InputError
@@ -7,6 +9,9 @@ from pytest_shiftedx.hooks import register_extensions
 from pytest_shiftedx.plugin.collection import Collection
 from pytest_shiftedx.plugin.command_line import read_settings, take_arguments, usage_errors
 from pytest_shiftedx.run.plan import Plan, read_spec
+
+if TYPE_CHECKING:
+    from pytest_shiftedx.plugin.recorder import Recorder
 
 # pytest's options that show something and run nothing.
 _ONLY_LOOKING = ("collectonly", "setupplan", "showfixtures", "show_fixtures_per_test", "markers")
@@ -24,10 +29,16 @@ def activate(config: pytest.Config) -> None:
 def _activate_controller(config: pytest.Config) -> None:
     settings = read_settings(config)
     arguments = take_arguments(config)
-    spec = read_spec(settings, with_lanes=arguments.want_lanes or bool(settings.cases), hooks=config.hook)
-    plan = Plan(spec, config.hook)
-    _collect(config, plan, arguments.selectors, long_first=False)
+    baseline = workload = None
+    if settings.baseline:
+        from pytest_shiftedx.run.baseline import load_baseline, workload_of
+
+        baseline = load_baseline(settings.baseline)
+        workload = None if settings.config else workload_of(baseline, config.hook)
+    with_lanes = arguments.want_lanes or bool(settings.cases)
+    plan = Plan(read_spec(settings, with_lanes, config.hook, workload), config.hook)
     if any(config.getoption(name, False) for name in _ONLY_LOOKING):
+        _collect(config, plan, arguments.selectors, long_first=False)
         config.option.dist = "no"
         return
     if config.getoption("setuponly", False):
@@ -35,14 +46,21 @@ def _activate_controller(config: pytest.Config) -> None:
     # Looking at a workload needs neither a client nor the analysis.
     from pytest_shiftedx.plugin.controller import Controller
 
+    workers = 0
     if config.getoption("dist", "no") != "no" and config.getoption("tx"):
-        from pytest_shiftedx.plugin.distribution import Distribution, count_workers
+        from pytest_shiftedx.plugin.distribution import count_workers
 
-        controller = Controller(config, settings, plan, arguments, count_workers(config))
-        config.pluginmanager.register(controller, "shiftedx-controller")
-        config.pluginmanager.register(Distribution(controller), "shiftedx-distribution")
-    else:
-        config.pluginmanager.register(Controller(config, settings, plan, arguments, 0), "shiftedx-controller")
+        workers = count_workers(config)
+    register(config, Controller(config, settings, plan, arguments, workers, baseline))
+
+
+def register(config: pytest.Config, recorder: "Recorder") -> None:
+    _collect(config, recorder.plan, recorder.arguments.selectors, long_first=False)
+    config.pluginmanager.register(recorder, "shiftedx-recorder")
+    if recorder.workers:
+        from pytest_shiftedx.plugin.distribution import Distribution
+
+        config.pluginmanager.register(Distribution(config, recorder), "shiftedx-distribution")
 
 
 def _activate_worker(config: pytest.Config, given_json: str) -> None:

@@ -86,7 +86,7 @@ class Suite(pytest.Collector):
     def collect(self) -> Iterator[LaneModule]:
         for name, planned in self.plan.lanes.items():
             path = planned.lane.module or self.path / f"test_{name}.py"
-            if planned.cases:
+            if self.plan.to_ask(planned):
                 yield LaneModule.from_parent(self, path=path, nodeid=f"{ROOT}/test_{name}.py")
 
 
@@ -120,7 +120,8 @@ class Collection:
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         for argument in metafunc.fixturenames:
             if lane := self._lane_for(argument, metafunc.definition):
-                metafunc.parametrize(argument, lane.cases, ids=[case.id for case in lane.cases])
+                cases = self.plan.to_ask(lane)
+                metafunc.parametrize(argument, cases, ids=[case.id for case in cases])
         if "shiftedx_endpoint" in metafunc.fixturenames and len(self.repeats) > 1:
             ids = [repeat.suffix for repeat in self.repeats]
             metafunc.parametrize("shiftedx_endpoint", self.repeats, ids=ids, indirect=True)
@@ -193,8 +194,6 @@ class Collection:
 
     def _order(self, items: list[pytest.Item]) -> None:
         """Put a group's cases and a case's variants side by side, and trials too far apart for a cache."""
-        cheap_first = self.plan.spec.cheap_first
-        direction = 1 if cheap_first else -1 if self.long_first else 0
         cases = {item: item.stash[CASE] for item in items if CASE in item.stash}
         places = {nodeid: n for n, nodeid in enumerate(dict.fromkeys(s.case_nodeid for s in cases.values()))}
         leaders = {each.observation: each for each in reversed(cases.values())}
@@ -203,12 +202,11 @@ class Collection:
             each = cases[item]
             place, trial = places[each.case_nodeid], each.repeat.trial
             order = balanced_order(len(self.variants), place + trial - 1)
-            # An early stop weighs a case once all of its trials are in.
             leader = leaders[each.observation]
-            first = places[leader.case_nodeid]
             return (
-                direction * leader.case.tokens,
-                *((first, trial) if cheap_first else (trial, first)),
+                -leader.case.tokens if self.long_first else 0,
+                trial,
+                places[leader.case_nodeid],
                 place,
                 order.index(self.variants.index(each.repeat.variant)),
             )

@@ -74,7 +74,7 @@ def read_settings(config: pytest.Config) -> Settings:
     """A typed option outranks its ini key, and a typed server outranks all three server keys."""
     values = {option.key: config.getoption(option.ini_key) for option in OPTIONS}
     typed_server = any(values[option.key] for option in SERVER_OPTIONS)
-    for option in (option for option in OPTIONS if not option.internal):
+    for option in OPTIONS:
         if values[option.key] in (None, False) and not (typed_server and option in SERVER_OPTIONS):
             values[option.key] = _from_ini(config, option) or None
     return make_settings(values)

@@ -19,7 +19,7 @@ import pytest
 from xdist.scheduler import LoadScopeScheduling
 from xdist.workermanage import WorkerController, parse_tx_spec_config
 
-from pytest_shiftedx.plugin.controller import Controller
+from pytest_shiftedx.plugin.recorder import Recorder
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.run.messages import WorkerInput
 
@@ -54,41 +54,38 @@ class CaseScheduling(LoadScopeScheduling):  # type: ignore[misc]
 
 
 class Distribution:
-    def __init__(self, controller: Controller) -> None:
-        self.controller = controller
+    def __init__(self, config: pytest.Config, recorder: Recorder) -> None:
+        self.config, self.recorder = config, recorder
         self._replica_of: dict[WorkerController, int] = {}
         self._dead_replicas: set[int] = set()
         self._recorded: set[str] = set()
         self._tokenizer: str | None = None
-        controller.on_unreachable = self._give_up_replica
-        controller.on_stop = self._stop_workers
+        recorder.on_unreachable = self._give_up_replica
+        recorder.on_stop = self._stop_workers
 
     # Before xdist starts the workers.
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self) -> None:
         # Only the workers will know what is selected.
-        controller = self.controller
-        may_count = controller.arguments.other_paths or any(
-            each.lane.needs_tokenizer for each in controller.plan.lanes.values()
-        )
-        controller.open(wants_tokenizer=bool(may_count or controller.settings.tokenizer))
-        if controller.run and controller.run.tokenizer:
-            self._tokenizer = controller.run.tokenizer.dumps()
+        recorder = self.recorder
+        recorder.open(wants_tokenizer=bool(recorder.arguments.other_paths) or recorder.plan.needs_tokenizer)
+        if recorder.run and recorder.run.tokenizer:
+            self._tokenizer = recorder.run.tokenizer.dumps()
 
     def pytest_configure_node(self, node: WorkerController) -> None:
-        controller, assignment = self.controller, None
-        if run := controller.run:
+        recorder, assignment = self.recorder, None
+        if run := recorder.run:
             replicas = range(len(run.replicas))
             load = Counter(self._replica_of.values())
             replica = self._replica_of[node] = min(
                 replicas, key=lambda n: (n in self._dead_replicas, load[n])
             )
-            sharing = max(math.ceil(controller.invocation.workers / len(replicas)), load[replica] + 1)
-            assignment = run.assignment(replica, sharing)
+            sharing = max(math.ceil(recorder.workers / len(replicas)), load[replica] + 1)
+            assignment = recorder.assignment(replica, sharing)
             assignment.tokenizer = self._tokenizer
         worker_input = WorkerInput(
-            spec=controller.plan.spec,
-            selectors=controller.arguments.selectors,
+            spec=recorder.plan.spec,
+            selectors=recorder.arguments.selectors,
             assignment=assignment,
         )
         node.workerinput["shiftedx"] = worker_input.model_dump_json()
@@ -110,12 +107,12 @@ class Distribution:
 
     def pytest_keyboard_interrupt(self) -> None:
         """No later row is recorded, so a worker that waits for a reply gets a second to end, and not ten."""
-        dsession: Any = self.controller.config.pluginmanager.get_plugin("dsession")
+        dsession: Any = self.config.pluginmanager.get_plugin("dsession")
         if dsession.nodemanager:
             dsession.nodemanager.EXIT_TIMEOUT = 1
 
     def _stop_workers(self, reason: str) -> None:
-        dsession: Any = self.controller.config.pluginmanager.get_plugin("dsession")
+        dsession: Any = self.config.pluginmanager.get_plugin("dsession")
         dsession.shouldstop = reason
 
     def _give_up_replica(self, report: pytest.TestReport) -> bool:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_shiftedx.analysis.paired.draws import Order, with_draws
 from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.discovery import ServedModel, find_dialect
 from pytest_shiftedx.endpoint.forcing.tracer import Tracer
@@ -20,11 +21,12 @@ from pytest_shiftedx.records.manifest import Finding
 from pytest_shiftedx.records.row import GRADED, SETTLED, Outcome
 from pytest_shiftedx.records.variants import Variant
 from pytest_shiftedx.run.attempt import Attempt, CaseItem, FunctionCase
+from pytest_shiftedx.run.baseline import require_passable_gate
+from pytest_shiftedx.run.manifest import joined
 from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, Assignment, CaseMessage, Result, Selection
 from pytest_shiftedx.run.plan import planned_case
 from pytest_shiftedx.run.prefill import tokens_with_reuse
 from pytest_shiftedx.run.servers import tokenizer_of
-from pytest_shiftedx.run.stopping import asking_order
 from pytest_shiftedx.text import excerpt
 
 if TYPE_CHECKING:
@@ -114,6 +116,17 @@ class CaseRunner:
                 raise pytest.UsageError(
                     f"{each.case_nodeid} has changed since this run graded it; name a new output"
                 )
+        manifest = self.assignment.manifest
+        if self.assignment.has_own_tests and not manifest.diagnostic:
+            tested = {
+                each.observation
+                for each in cases
+                if not each.definition or each.definition.traits.can_be_drawn
+            }
+            with usage_errors():
+                require_passable_gate(
+                    manifest.limits, manifest.variants, bool(manifest.baseline_run_id), len(tested)
+                )
         own = (each for each in cases if isinstance(each.case, FunctionCase))
         functions = list({each.case.id: planned_case(each.lane, each.case) for each in own}.values())
         requested = list(dict.fromkeys(each.lane for each in cases if each.definition))
@@ -129,8 +142,15 @@ class CaseRunner:
 
     def _order_by_draws(self, session: pytest.Session, cases: list[CaseItem]) -> set[tuple[str, str]]:
         """Put the tests in a sequential test's order. Drop the cases that must wait, and return them."""
-        assert self.assignment.draws
-        places = asking_order(self.assignment.draws, cases)
+        draws = self.assignment.draws
+        assert draws
+        selected = {each.key[:2]: planned_case(each.lane, each.case) for each in cases}
+        traits = draws.traits | {each.lane: each.definition.traits for each in cases if each.definition}
+        plan = with_draws(joined(draws.plan, list(selected.values())), traits)
+        chosen = [
+            case.model_copy(update={"selected": (case.lane, case.case_id) in selected}) for case in plan
+        ]
+        places = {key[:2]: place for place, key in enumerate(Order.of(chosen, traits).cases(draws.most))}
         waiting = {each.key[:2] for each in cases} - places.keys()
         keys = {item: item.stash[CASE].key[:2] for item in session.items if CASE in item.stash}
         session.config.hook.pytest_deselected(items=[item for item, key in keys.items() if key in waiting])

@@ -6,7 +6,17 @@ from pydantic import Field
 
 from pytest_shiftedx.records.base import Record
 
-Status = Literal["cleared", "rejected", "undecided", "untested", "failed"]
+Status = Literal["cleared", "rejected", "undecided"]
+# In a study, a candidate may also have no comparison, or one that it could not finish.
+CandidateStatus = Literal["cleared", "rejected", "undecided", "untested", "failed"]
+# Each status in the words that every report uses, from the best to the worst.
+STANDINGS: dict[CandidateStatus, str] = {
+    "cleared": "may ship",
+    "undecided": "may not ship yet",
+    "untested": "not tested",
+    "rejected": "may not ship",
+    "failed": "failed to run",
+}
 
 
 class EvidencePoint(Record):
@@ -20,13 +30,13 @@ class EvidencePoint(Record):
 class SequentialResult(Record):
     """Where a sequential test stands. A pair is one case, or one group, that both arms answered."""
 
-    status: Literal["cleared", "rejected", "undecided"] = "undecided"
+    status: Status = "undecided"
     """Of the test alone. The checks and limits can still keep a cleared candidate from shipping."""
     pairs: int = 0
     drawn: int = 0
     """How far along its order the test has come. A case that was not graded is drawn, but is no pair."""
     available: int = 0
-    """The length of the order."""
+    """The length of the order. A study adds to it as it needs."""
     delta: float | None = None
     ci: tuple[float, float] | None = None
     """Valid whenever the test stops. Each end is wrong at most 5% of the time."""
@@ -61,7 +71,7 @@ class DeploymentResult(Record):
 
 
 class CandidateResult(DeploymentResult):
-    status: Status
+    status: CandidateStatus
     reasons: list[str] = []
     """Why it is not cleared. Empty if it is."""
     explanation: str = ""
@@ -108,6 +118,8 @@ class Decision(Record):
     baseline_result: DeploymentResult
     baseline_fault: str | None = None
     """Why the baseline could not be used, if it could not."""
+    baseline_failed: bool = False
+    """Whether that is because it would not start or answer. Otherwise it broke the protocol."""
     margin: float = 0.05
     prefer: Literal["size", "speed", "order"] = "order"
     workload: str = ""

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pytest_shiftedx.records.base import Name, Record, Share, Timestamp
-from pytest_shiftedx.records.variants import VariantSet
+from pytest_shiftedx.records.variants import Variant, VariantSet
 
 Declaration = Literal[
     "model",
@@ -167,7 +167,7 @@ class Limits(Record):
     """The gates and thresholds, fixed before the run."""
 
     min_accuracy: Share | None = None
-    gate: Gate = "significant"
+    gate: Gate = "promotable"
     gate_named: bool = False
     """Whether the user named the gate. It then holds between variants too, with no baseline."""
     margin: float = Field(default=0.05, gt=0, lt=1)
@@ -178,6 +178,11 @@ class Limits(Record):
     sequential: bool = False
     candidates: int = Field(default=1, ge=1, le=1000)
     """How many candidates share the 5% chance that a sequential test clears a bad one."""
+
+    @property
+    def may_stop(self) -> bool:
+        """Whether a run under these limits ends once it has asked enough."""
+        return self.sequential or self.stop_early
 
 
 class Manifest(Record):
@@ -236,6 +241,16 @@ class Manifest(Record):
     """The lanes that were asked for by their files or by --suite. Null is the whole workload."""
     plan: list[PlannedCase]
     """Every case of the workload up to `limit`, whether or not it was selected."""
+
+    def is_sampled(self, variant: Variant) -> bool:
+        request = self.request | variant.request
+        return bool(request.get("temperature") != 0 and request.get("top_k") != 1)
+
+    @property
+    def limits_of_a_variant(self) -> Limits:
+        """The limits, with each variant as a candidate that shares the chance of error."""
+        candidates = self.limits.candidates * len(self.variants.variants)
+        return self.limits.model_copy(update={"candidates": candidates})
 
 
 _FORMS = {

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Literal
 
+from pydantic import NonNegativeInt
+
 from pytest_shiftedx.records.base import Name, Record
 from pytest_shiftedx.records.decision import MixPart
 from pytest_shiftedx.records.manifest import Declaration
@@ -59,6 +61,10 @@ class Deployment(Record):
         return len(terms) == 2 and terms[0] == terms[1]
 
     @property
+    def fault(self) -> str | None:
+        return self.refusal or self.failure
+
+    @property
     def can_answer(self) -> bool:
         """False for a stored run that stands in as a baseline."""
         return bool(self.url or self.command)
@@ -72,16 +78,18 @@ class Study(Record):
     earlier: list[Deployment] = []
     """Candidates of earlier commands in this folder. They still count towards the 5%."""
     margin: float
-    prefer: Preference
+    prefer: Preference = "order"
     try_all: bool = False
-    workload: str
-    """The name of the config that the test draws from, or "none"."""
+    workload: str = ""
+    """The name of the workload that the test draws from, or "none"."""
     config_sha256: str | None = None
-    """Of that config as it was read, unless the cases came with an ordinary run."""
+    """Of that workload as it was read, unless the cases came with an ordinary run."""
     options: dict[str, str | list[str] | bool] = {}
     """The run options that every deployment gets, as on a command line."""
     mix: list[MixPart] = []
-    command: str
+    undrawn: NonNegativeInt = 0
+    """How many more cases of each family the pool can add to the folder's workload."""
+    command: str = ""
     """The command line that goes on."""
     notes: list[str] = []
 

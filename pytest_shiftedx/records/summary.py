@@ -6,7 +6,7 @@ from pydantic import Field
 
 from pytest_shiftedx.records.agentic import AgenticFigures
 from pytest_shiftedx.records.base import Record
-from pytest_shiftedx.records.decision import Decision, SequentialResult
+from pytest_shiftedx.records.decision import STANDINGS, Decision, SequentialResult, Status
 from pytest_shiftedx.records.manifest import Declaration, LaneTraits, Limits
 from pytest_shiftedx.records.power_log import Energy
 from pytest_shiftedx.records.protocol import Anchor
@@ -14,7 +14,7 @@ from pytest_shiftedx.records.row import Outcome
 
 Verdict = Literal["regressed", "non-inferior", "inconclusive"]
 ObstacleKind = Literal[
-    "regressed",  # the verdict
+    "regressed",  # a loss is shown, over all pairs or in one lane
     "own-critical",  # a case that the user marked critical regressed
     "lane-at-zero",
     "collapse",  # of a lane or a family
@@ -351,6 +351,8 @@ class Obstacle(Record):
 
     kind: ObstacleKind
     text: str
+    rejects: bool = False
+    """Whether it speaks against the candidate. Otherwise, too little speaks for it."""
 
 
 class Comparison(Paired):
@@ -358,11 +360,16 @@ class Comparison(Paired):
 
     baseline: str
     candidate: str
+    status: Status = "undecided"
+    """Whether the candidate may ship. It is cleared if the interval's lower end is above minus the margin and
+    every check holds. It is rejected if a loss is shown and its estimate is past the margin, or if a check
+    fails."""
     promotable: bool | None = None
+    """True if it is cleared, false if it is rejected, and else null."""
     reasons: list[str] = []
-    """Why it is not promotable, or not yet."""
+    """Why it is not cleared, with the gravest first."""
     obstacles: list[Obstacle] = []
-    """The reasons, each with its kind. `promotable` and the gates follow from these alone."""
+    """The reasons, each with its kind."""
     explanation: str = ""
     """The verdict in a sentence."""
     notes: list[str] = []
@@ -381,8 +388,7 @@ class Comparison(Paired):
 
     @property
     def standing(self) -> str:
-        """`promotable` in the words that every report uses."""
-        return {True: "may ship", False: "may not ship", None: "may not ship yet"}[self.promotable]
+        return STANDINGS[self.status]
 
 
 class GateResult(Record):

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from pytest_shiftedx.records.decision import CandidateResult, Decision, DeploymentResult, Status
+from pytest_shiftedx.records.decision import CandidateResult, CandidateStatus, Decision, DeploymentResult
 from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.report.tables import Cell, Line, Table, Tone, labelled, tabulate
 from pytest_shiftedx.text import excerpt
 
-STATUS_TONES: dict[Status, Tone] = {
+STATUS_TONES: dict[CandidateStatus, Tone] = {
     "cleared": "good",
     "rejected": "bad",
     "undecided": "warn",

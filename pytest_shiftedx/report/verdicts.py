@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from pytest_shiftedx.records.summary import Comparison, Summary
 from pytest_shiftedx.report import numbers as n
+from pytest_shiftedx.report.decision import STATUS_TONES
 from pytest_shiftedx.report.differences import surfaces_of
 from pytest_shiftedx.report.tables import Tone, labelled, marked_name
 
 MOST_NODEIDS = 10
 MOST_VIOLATIONS = 20
 VARIED = "Varied: "
-STANDING_TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "warn"}
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,12 @@ def _verdict(summary: Summary, comparison: Comparison) -> Statement:
     candidate, baseline = (
         marked_name(summary.arm(name)) for name in (comparison.candidate, comparison.baseline)
     )
-    promotable = {True: "yes", False: "no", None: "not yet shown"}[comparison.promotable]
     notes = [note for note in comparison.notes if note not in comparison.speed_notes]
     changes = [note for note in comparison.notes if note.startswith(VARIED)]  # these have the values
     varied = [change.removeprefix(VARIED).removesuffix(".") for change in changes] or comparison.varied
     facts = {
+        "Status": comparison.status,
         "Verdict": f"{comparison.verdict}. {comparison.explanation}",
-        "Promotable": promotable,
         "Pooled test": _pooled(comparison),
         "Zero regressions": ("yes" if comparison.zero_regression_gate else "no") if comparison.pairs else "",
         "Decode speed": _speed(comparison),
@@ -92,7 +91,7 @@ def _verdict(summary: Summary, comparison: Comparison) -> Statement:
     some = f"{MOST_NODEIDS} of " if len(regressed) > MOST_NODEIDS else ""
     return Statement(
         comparison.standing,
-        STANDING_TONES[comparison.promotable],
+        STATUS_TONES[comparison.status],
         f"{candidate} against {baseline}",
         [f"Because {reason}." for reason in comparison.reasons],
         surfaces_of(summary, comparison.baseline, comparison.candidate),

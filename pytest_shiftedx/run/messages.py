@@ -23,14 +23,13 @@ class Result(Record):
         return cls(**{name: getattr(row, name) for name in cls.model_fields})
 
 
-class DrawLimits(Record):
-    """How far along a sequential test's order a session may go."""
+class Draws(Record):
+    """What puts a session's cases in a sequential test's order."""
 
     plan: list[PlannedCase]
     traits: dict[str, LaneTraits]
     most: int | None
-    paired: set[tuple[str, str]] | None
-    """The lane and id of each case that the baseline has answered, if there is a baseline."""
+    """How many draws the test took, if it is over."""
 
 
 class Assignment(Record):
@@ -41,6 +40,7 @@ class Assignment(Record):
     workers: int
     """How many share that replica."""
     gated: bool
+    has_own_tests: bool
     timeout: float | None
     api_key_env: str | None
     allow_unisolated: bool
@@ -51,7 +51,7 @@ class Assignment(Record):
     settled: list[tuple[RowKey, Result]]
     references: dict[str, Trace] = {}
     """The tokens that forced cases are walked along, by case hash."""
-    draws: DrawLimits | None = None
+    draws: Draws | None = None
 
 
 class WorkerInput(Record):

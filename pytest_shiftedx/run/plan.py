@@ -38,11 +38,13 @@ class PlanSpec(Record):
     workload: Workload
     variants: VariantSet
     trials: int
-    cheap_first: bool
     notices: list[str] = []
     """What the user should know of how the files were read."""
     limit: int | None = None
     in_draws: bool = False
+    """Whether a sequential test draws the cases."""
+    only: set[tuple[str, str]] | None = None
+    """The lanes and ids of the cases that become tests, if not all do."""
     on_request: Workload | None = None
     """Lanes that are planned only if one of the user's test functions takes their cases."""
 
@@ -88,6 +90,24 @@ class Plan:
             }
             cases = [case for case in cases if case.critical or case.id in kept]
         return replace(whole, cases=cases)
+
+    def to_ask(self, lane: LanePlan) -> list[Case]:
+        only = self.spec.only
+        return [case for case in lane.cases if only is None or (lane.lane.name, case.id) in only]
+
+    @property
+    def needs_tokenizer(self) -> bool:
+        return any(each.lane.needs_tokenizer for each in self.lanes.values())
+
+    def observations(self, chosen: list[str] | None) -> int:
+        """Return how many cases or groups of the chosen lanes a test can rest on, whatever the limit."""
+        lanes = [each for name, each in self._whole.items() if name in (chosen or [name])]
+        lanes = [each for each in lanes if each.lane.in_verdict and each.lane.scored]
+        if self.spec.in_draws:
+            lanes = [each for each in lanes if each.lane.generated and not each.lane.is_check] or lanes
+        return sum(
+            len({(case.group is None, case.group or case.id) for case in each.cases}) for each in lanes
+        )
 
     def planned_cases(self) -> list[PlannedCase]:
         return [planned_case(name, case) for name, lane in self.lanes.items() for case in lane.cases]
@@ -148,10 +168,9 @@ def read_spec(
         workload=workload,
         variants=variants,
         trials=settings.trials,
-        cheap_first=settings.limits.stop_early,
         notices=[own.description] if own else [],
         limit=settings.limit,
-        in_draws=settings.in_draws,
+        in_draws=settings.limits.sequential,
         on_request=None if with_lanes else config,
     )
 

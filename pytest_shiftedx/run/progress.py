@@ -17,7 +17,7 @@ class Progress:
         self._started = self._shown = clock()
         self._wall_s = self._prefill_s = 0.0
 
-    def pytest_shiftedx_row(self, row: Row) -> None:
+    def add(self, row: Row) -> None:
         self._left.pop(row.key, None)
         timing = row.telemetry
         self._wall_s += timing.wall_s or 0
@@ -28,9 +28,12 @@ class Progress:
     def cases_left(self) -> int:
         return len(self._left)
 
+    @property
+    def cases_done(self) -> int:
+        return self._cases - len(self._left)
+
     def line_if_due(self) -> str | None:
-        moment = self._clock()
-        done = self._cases - len(self._left)
+        moment, done = self._clock(), self.cases_done
         if moment - self._shown < INTERVAL_S or not done or not self._left:
             return None
         self._shown = moment

@@ -42,7 +42,15 @@ def start_server(command: str, log: Path | None = None) -> Iterator["LaunchedSer
 class Servers:
     """The replicas of one session. A server that it starts is stopped with `cleanup`."""
 
-    def __init__(self, settings: Settings, cleanup: ExitStack, say: Callable[[str], None] = print) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        cleanup: ExitStack,
+        say: Callable[[str], None] = print,
+        started: str | None = None,
+    ) -> None:
+        """`started` is the URL of the settings' server, if it is running already."""
+        self._started = started
         self.say = say
         """Tells the user of a wait, or of a change to the requests."""
         self._settings = settings
@@ -53,7 +61,7 @@ class Servers:
     def connect(self, hooks: HookRelay, dialect: str | None = None) -> list[ServedModel]:
         """`dialect` takes the place of detection, unless the settings name one."""
         settings = self._settings
-        for url in settings.endpoint or [settings.started or self._launch()]:
+        for url in settings.endpoint or [self._started or self._launch()]:
             client = Client(url, settings.api_key_env, timeout=settings.timeout, say=self.say)
             self._cleanup.callback(client.close)
             if any(client.url == other.url for other in self._clients):

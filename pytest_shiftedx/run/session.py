@@ -1,5 +1,7 @@
 """Opens a run, new or resumed: every check that can come before the first case."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,12 +20,12 @@ from pytest_shiftedx.endpoint.probes.preflight import run_preflight, with_tokeni
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.stored import upgrade
-from pytest_shiftedx.records.decision import SequentialResult
+from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.files import load, write_record
-from pytest_shiftedx.records.manifest import Manifest
+from pytest_shiftedx.records.manifest import Manifest, PlannedCase
 from pytest_shiftedx.records.protocol import Protocol, load_protocol
 from pytest_shiftedx.records.row import SETTLED, Row, RowKey
-from pytest_shiftedx.records.runs import Run, RunFiles, RunWriter, load_runs
+from pytest_shiftedx.records.runs import Run, RunFiles, RunWriter
 from pytest_shiftedx.records.summary import Summary, Violation
 from pytest_shiftedx.run.manifest import (
     adjustments_so_far,
@@ -34,13 +36,12 @@ from pytest_shiftedx.run.manifest import (
     resumed,
     tokenizer_versions,
 )
-from pytest_shiftedx.run.messages import Assignment, CaseMessage, DrawLimits, Result, Selection
+from pytest_shiftedx.run.messages import Assignment, CaseMessage, Draws, Result, Selection
 from pytest_shiftedx.run.plan import Plan, with_default_thinking
 from pytest_shiftedx.run.prefill import probe_reuse
 from pytest_shiftedx.run.regrade import regrade_older, with_one_grader
 from pytest_shiftedx.run.servers import Servers, tokenizer_of
 from pytest_shiftedx.run.settings import SWITCH_STATE, Settings
-from pytest_shiftedx.run.stopping import StoppingRule
 from pytest_shiftedx.text import printable
 
 
@@ -61,6 +62,7 @@ class Invocation:
     last_failed: bool = False
     chosen_lanes: list[str] | None = None
     workers: int = 1
+    has_own_tests: bool = False
 
     @property
     def diagnostic(self) -> bool:
@@ -75,6 +77,7 @@ class Session:
     invocation: Invocation
     manifest: Manifest
     writer: RunWriter
+    servers: Servers
     replicas: list[ServedModel]
     baseline: Run | None
     protocol: Protocol
@@ -86,18 +89,25 @@ class Session:
     def __post_init__(self) -> None:
         self._standing = {row.key: row for row in self.writer.rows}
         self.replayed = sum(row.outcome in SETTLED for row in self._standing.values())
-        self.stop_reason: str | None = None
-        """Set once no further case should be asked."""
-        self._stopping = self._watch()
+        self.tried: list[Row] = []
+        """The rows that this session got, repeats of an earlier skip included."""
 
-    def _watch(self) -> StoppingRule:
-        rule = StoppingRule(self.manifest, self.baseline, self.summary)
-        rule.replay(self._standing.values())
-        return rule
+    @property
+    def shown_path(self) -> str:
+        path, here = self.writer.files.path, self.invocation.folder
+        return printable(str(path.relative_to(here) if path.is_relative_to(here) else path))
 
-    def evidence(self) -> SequentialResult | None:
-        """Return where the sequential test stands, if there is one."""
-        return self._stopping.evidence()
+    def end(self) -> None:
+        """Mark the manifest as ended. A rerun stops being diagnostic once its lanes are whole."""
+        manifest = self.manifest
+        manifest.ended_at = now()
+        planned = Counter(case.lane for case in manifest.plan)
+        repeats = manifest.trials * len(manifest.variants.variants)
+        written = Counter(row.lane for row in self._standing.values())
+        if not self.invocation.diagnostic and all(
+            n == planned[lane] * repeats for lane, n in written.items()
+        ):
+            manifest.diagnostic = False
 
     def runs(self) -> list[Run]:
         """Return the baseline and this run, as one grader grades them."""
@@ -120,17 +130,14 @@ class Session:
         if message.sandbox and manifest.sandbox != "none":  # one unisolated worker marks the run
             news["sandbox"] = message.sandbox
         changed = {key for key, value in news.items() if getattr(manifest, key) != value}
-        if is_news := row and self._is_news(row):
+        if row:
+            self.tried.append(row)
+        if row and self._is_news(row):
             self.writer.append(row)
             self._standing[row.key] = row
         if changed:
             self.manifest = manifest.model_copy(update=news)
             self.writer.save(self.manifest)
-        if "plan" in changed:
-            self._stopping = self._watch()
-        if row and is_news and (reason := self._stopping.observe(row)):
-            self.manifest.stopped_early = not manifest.limits.sequential
-            self.stop_reason = reason
 
     def _selected(self, selection: Selection) -> dict[str, Any]:
         """Return the fields of the manifest that follow from what the tests turned out to be."""
@@ -147,10 +154,12 @@ class Session:
         self.writer.refuse_overwrite({case.lane for case in cases})
         chosen = {key[:2] for key in (*self._standing, *dict(selection.tokens))}.union(selection.waiting)
         cases = [
-            case.model_copy(update={"selected": True}) if (case.lane, case.case_id) in chosen else case
+            case.model_copy(update={"selected": True})
+            if (case.lane, case.case_id) in chosen and not case.selected
+            else case
             for case in cases
         ]
-        return news | {"plan": with_draws(cases, self.plan.traits()) if self.settings.in_draws else cases}
+        return news | {"plan": with_draws(cases, self.plan.traits()) if self.plan.spec.in_draws else cases}
 
     def _is_news(self, row: Row) -> bool:
         """The first grade stands, and skipping a case again for the same reason is no retry."""
@@ -162,14 +171,21 @@ class Session:
     def standing_rows(self) -> dict[RowKey, Row]:
         return self._standing
 
-    def assignment(self, replica: int, workers: int) -> Assignment:
-        settings = self.settings
+    def settled_rows(self) -> Iterator[Row]:
+        return (row for row in self._standing.values() if row.outcome in SETTLED)
+
+    def assignment(self, replica: int, workers: int, most_draws: int | None) -> Assignment:
+        settings, manifest = self.settings, self.manifest
+        is_ordered = self.plan.spec.in_draws or manifest.limits.stop_early
         return Assignment(
             manifest=self.manifest.model_copy(update={"plan": []}),
             replica=self.manifest.endpoints.index(self.replicas[replica].client.url),
             workers=workers,
-            draws=self._draw_limits() if settings.in_draws else None,
+            draws=Draws(plan=manifest.plan, traits=self.plan.traits(), most=most_draws)
+            if is_ordered
+            else None,
             gated=settings.gated,
+            has_own_tests=self.invocation.has_own_tests,
             timeout=settings.timeout,
             api_key_env=settings.api_key_env,
             allow_unisolated=settings.allow_unisolated,
@@ -178,18 +194,7 @@ class Session:
             references=references_of(
                 self.baseline.standing_rows() if self.baseline else self._standing.values()
             ),
-            settled=[
-                (key, Result.of(row)) for key, row in self.standing_rows().items() if row.outcome in SETTLED
-            ],
-        )
-
-    def _draw_limits(self) -> DrawLimits:
-        most = self._stopping.draws_if_decided()
-        return DrawLimits(
-            plan=self.manifest.plan,
-            traits=self.plan.traits(),
-            most=self.settings.draws if most is None else most,
-            paired={row.key[:2] for row in self.baseline.rows} if self.baseline else None,
+            settled=[(row.key, Result.of(row)) for row in self.settled_rows()],
         )
 
 
@@ -198,14 +203,18 @@ def open_session(
     plan: Plan,
     invocation: Invocation,
     *,
+    baseline: Run | None,
     wants_tokenizer: bool,
     servers: Servers,
     hooks: HookRelay,
     cleanup: ExitStack,
+    order: Sequence[PlannedCase] = (),
 ) -> Session:
+    """`order` numbers the draws, if a study does. All of its cases count as selected."""
     # The user's files come first, since a server can take minutes to start.
     protocol = load_protocol(settings.protocol)
-    baseline = _load_baseline(settings.baseline, plan, settings, hooks) if settings.baseline else None
+    baseline = baseline and regrade_older(baseline, plan.lanes, hooks, settings.allow_unisolated)
+    wants_tokenizer |= bool(settings.tokenizer and invocation.workers > 1)
     writer = _open_output(settings.output, invocation, cleanup) if settings.output else None
     earlier = writer.earlier if writer else None
     if baseline and earlier and baseline.rows[0].run_id == earlier.run_id:
@@ -261,8 +270,13 @@ def open_session(
         cleanup.callback(writer.close)
     if known := earlier and upgrade(Run(writer.rows, earlier)).manifest:
         manifest = resumed(known, manifest, plan, writer.files.path)
-    if settings.in_draws:
-        manifest.plan = with_draws(manifest.plan, plan.traits())
+    if order:
+        manifest.plan = [case.model_copy(update={"selected": True}) for case in manifest.plan]
+    if plan.spec.in_draws:
+        like = order or (baseline.manifest.plan if baseline and baseline.manifest else [])
+        manifest.plan = with_draws(manifest.plan, plan.traits(), like)
+    if baseline and not settings.config:  # a rerun has no baseline to take the workload from
+        manifest.rerun_options.append(f"--shiftedx-config={writer.files.workload}")
     manifest.rerun_options.append(f"--shiftedx-expect-model={model_digest(manifest)}")
     writer.save(manifest)
     write_record(writer.files.workload, plan.spec.workload)
@@ -272,6 +286,7 @@ def open_session(
         invocation,
         manifest,
         writer,
+        servers,
         replicas,
         baseline,
         protocol,
@@ -280,16 +295,6 @@ def open_session(
         plan,
         hooks,
     )
-
-
-def _load_baseline(path: Path, plan: Plan, settings: Settings, hooks: HookRelay) -> Run:
-    """Return the baseline, graded as this run's cases will be."""
-    run, *others = load_runs([path])
-    if others:
-        raise InputError(f"{path}: holds {len(others) + 1} runs; name one as the baseline")
-    if run.manifest and run.manifest.diagnostic:
-        raise InputError(f"{path}: is a diagnostic rerun, which cannot be a baseline")
-    return regrade_older(run, plan.lanes, hooks, settings.allow_unisolated)
 
 
 def _open_output(path: Path, invocation: Invocation, cleanup: ExitStack) -> RunWriter:

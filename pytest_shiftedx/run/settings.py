@@ -8,7 +8,6 @@ from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
-    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -54,8 +53,6 @@ class Settings(Record):
     variants: str | None = None
     trials: int = Field(default=1, ge=1, le=1000)
     limit: PositiveInt | None = None
-    draws: NonNegativeInt | None = None
-    started: str | None = None
     label: str | None = Field(default=None, max_length=200)
     declare: dict[Declaration, str] = {}
     output: Path | None = None
@@ -122,11 +119,6 @@ class Settings(Record):
         return self
 
     @property
-    def in_draws(self) -> bool:
-        """Whether cases are asked in the order of a sequential test."""
-        return self.limits.sequential or self.draws is not None
-
-    @property
     def gated(self) -> bool:
         """Whether a gate decides the run, so that a miss is no failure in itself."""
         return self.baseline is not None or bool({"min_accuracy", "gate"} & self.limits.model_fields_set)
@@ -152,8 +144,6 @@ def make_settings(options: Mapping[str, Any]) -> Settings:
     }
     if "gate" in limits:
         limits["gate_named"] = True
-    elif "sequential" in limits and "baseline" in values:
-        limits["gate"] = "promotable"  # a test that ends undecided has not passed
     rerun = [
         argument for option, value in given.items() if option.asks for argument in option.arguments(value)
     ]

@@ -1,29 +1,40 @@
-"""Which deployment of a study to ship. Each candidate's status follows from its comparison's obstacles."""
+"""Which deployment of a study to ship. Each candidate has its comparison's status."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Mapping, Sequence
 
-from pytest_shiftedx.analysis.paired.draws import in_draws
-from pytest_shiftedx.analysis.paired.obstacles import LOSSES, is_rejected
+from pytest_shiftedx.analysis.paired.obstacles import is_lasting
 from pytest_shiftedx.analysis.paired.speed import check_speed
 from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS
-from pytest_shiftedx.records.decision import CandidateResult, Decision, DeploymentResult, Status, Tokens
+from pytest_shiftedx.records.decision import (
+    CandidateResult,
+    CandidateStatus,
+    Decision,
+    DeploymentResult,
+    Tokens,
+)
 from pytest_shiftedx.records.row import SETTLED, Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
-from pytest_shiftedx.records.summary import Comparison, Summary, Violation
+from pytest_shiftedx.records.summary import Comparison, Summary
+from pytest_shiftedx.study.loop import CandidateTest
 from pytest_shiftedx.text import listed
 
 COPY = "it is a copy of the baseline's file, served in the same way"
 
 
-def decide(study: Study, summary: Summary, runs: Mapping[str, Run], pilot: Sequence[Row]) -> Decision:
+def decide(
+    study: Study,
+    summary: Summary,
+    tests: Sequence[CandidateTest],
+    runs: Mapping[str, Run],
+    pilot: Sequence[Row],
+) -> Decision:
     """`runs` has each deployment's run by its label, and `pilot` the baseline's other rows."""
     comparisons = {summary.arm(each.candidate).label: each for each in summary.comparisons}
     results = [
-        _candidate(each, study.baseline, comparisons.get(each.label), summary, runs)
-        for each in study.candidates
+        _candidate(each.deployment, study.baseline, comparisons.get(each.deployment.label), summary, runs)
+        for each in tests
     ]
     pick = next((each for each in results if each.status == "cleared"), None)
     baseline = study.baseline
@@ -32,7 +43,8 @@ def decide(study: Study, summary: Summary, runs: Mapping[str, Run], pilot: Seque
         pick=pick and pick.label,
         candidates=results,
         baseline_result=_deployment(baseline, summary, runs, pilot),
-        baseline_fault=baseline.refusal or baseline.failure or _baseline_violation(baseline.label, summary),
+        baseline_fault=baseline.fault or _baseline_violation(baseline.label, summary),
+        baseline_failed=bool(baseline.failure and not baseline.refusal),
         margin=study.margin,
         prefer=study.prefer,
         workload=study.workload,
@@ -40,7 +52,7 @@ def decide(study: Study, summary: Summary, runs: Mapping[str, Run], pilot: Seque
         notes=[*study.notes, *_weak_checks(summary)],
     )
     wanted = results if study.try_all or not pick else results[: results.index(pick)]
-    unfinished = [each for each in wanted if can_go_on(each, comparisons.get(each.label), baseline, runs)]
+    unfinished = [each for each, test in zip(wanted, tests, strict=False) if _can_go_on(each, test)]
     for each in results:
         if each.status == "untested" and not each.reasons:
             each.explanation = (
@@ -54,38 +66,11 @@ def decide(study: Study, summary: Summary, runs: Mapping[str, Run], pilot: Seque
     return decision
 
 
-def can_go_on(
-    result: CandidateResult, comparison: Comparison | None, baseline: Deployment, runs: Mapping[str, Run]
-) -> bool:
-    """Whether asking more could change a candidate's status."""
-    if result.explanation == COPY:
-        return False
-    if result.status != "undecided" or not (comparison and comparison.sequential):
-        return result.status in ("untested", "failed") or (
-            result.status == "undecided" and not result.reasons
-        )
-    test = comparison.sequential
-    last = (
-        test.available
-        if baseline.can_answer
-        else min(test.available, _answered_draws(runs[result.label], runs[baseline.label]))
+def _can_go_on(result: CandidateResult, test: CandidateTest) -> bool:
+    """Whether the same command again could change a candidate's status."""
+    return result.status in ("untested", "failed") or (
+        result.status == "undecided" and bool(test.next_step())
     )
-    is_open = test.status == "undecided" and test.drawn < last
-    return is_open or any(
-        lane.missing
-        for lane in comparison.lanes.values()
-        if baseline.can_answer or lane.candidate_side.errors
-    )
-
-
-def _answered_draws(planner: Run, answerer: Run) -> int:
-    """Return how many of one run's draws, from the first on, another has rows for."""
-    assert planner.manifest
-    rows = {row.key[:2] for row in answerer.rows}
-    answered = (
-        all((case.lane, case.case_id) in rows for case in draw) for draw in in_draws(planner.manifest.plan)
-    )
-    return sum(takewhile(bool, answered))
 
 
 def _weak_checks(summary: Summary) -> list[str]:
@@ -95,20 +80,18 @@ def _weak_checks(summary: Summary) -> list[str]:
         for name, lane in each.lanes.items()
     )
     weak = [name for name, score in sides if score is not None and score <= summary.limits.margin]
-    return [f"The baseline passes almost nothing in {listed(weak)}, so damage cannot show there."] * bool(
-        weak
+    return (
+        [f"The baseline passes almost nothing in {listed(weak)}, so damage cannot show there."]
+        if weak
+        else []
     )
 
 
-def _lasting(violation: Violation, comparisons: Iterable[Comparison]) -> bool:
-    """No tool call so far may only mean that few cases have needed one."""
-    is_over = any(each.sequential and each.sequential.status != "undecided" for each in comparisons)
-    return violation.rule != ZERO_TOOL_CALLS or is_over
-
-
 def _baseline_violation(label: str, summary: Summary) -> str | None:
-    own = (each for each in summary.violations if each.arm == label and _lasting(each, summary.comparisons))
-    return next((f"{each.rule}: {each.message}" for each in own), None)
+    for found in (each for each in summary.violations if each.arm == label):
+        if found.rule != ZERO_TOOL_CALLS or any(is_lasting(found, each) for each in summary.comparisons):
+            return f"{found.rule}: {found.message}"
+    return None
 
 
 def _deployment(
@@ -145,9 +128,10 @@ def _candidate(
     summary: Summary,
     runs: Mapping[str, Run],
 ) -> CandidateResult:
-    status, explanation, reasons = _status(deployment, comparison, summary)
-    if deployment.is_copy_of(baseline):
-        status, explanation, reasons = "undecided", COPY, [COPY]
+    status, reasons = _status(deployment, baseline, comparison, summary)
+    explanation = reasons[0].partition("\n")[0] if reasons else ""
+    if status == "cleared":
+        explanation = f"any loss is within {summary.limits.margin * 100:g} points"
     result = CandidateResult(
         **dict(_deployment(deployment, summary, runs)),
         status=status,
@@ -171,40 +155,27 @@ def _candidate(
 
 
 def _status(
-    deployment: Deployment, comparison: Comparison | None, summary: Summary
-) -> tuple[Status, str, list[str]]:
+    deployment: Deployment, baseline: Deployment, comparison: Comparison | None, summary: Summary
+) -> tuple[CandidateStatus, list[str]]:
+    """Return the comparison's status and reasons, unless the candidate never got as far as one."""
     if deployment.refusal:
-        return "rejected", deployment.refusal, [deployment.refusal]
-    margin = f"{summary.limits.margin * 100:g} points"
-    if comparison and comparison.promotable:
-        return "cleared", f"any loss is within {margin}", []
-    if comparison:
-        own = [
-            each
-            for each in summary.violations
-            if each.arm == comparison.candidate and _lasting(each, [comparison])
-        ]
-        if own or is_rejected(comparison, summary.limits):
-            losses = [each.text for each in comparison.obstacles if each.kind in LOSSES - {"regressed"}]
-            limits = [each.text for each in comparison.obstacles if each.kind == "limit"]
-            lost = comparison.sequential and comparison.sequential.status == "rejected"
-            causes = (
-                [f"a loss is shown, and its estimate is past the margin of {margin}"]
-                if lost
-                else [*losses, *(each.message for each in own)]
-            )
-            causes += [comparison.explanation] if comparison.verdict == "regressed" else limits
-            return "rejected", causes[0], list(dict.fromkeys([*causes, *losses]))
-    if deployment.failure:
-        return "failed", deployment.failure.partition("\n")[0], [deployment.failure]
+        return "rejected", [deployment.refusal]
+    if deployment.is_copy_of(baseline):
+        return "undecided", [COPY]
+    if deployment.failure and not (comparison and comparison.status != "undecided"):
+        return "failed", [deployment.failure]
     if comparison is None:
-        return "untested", "", []
-    reasons = [each.text for each in comparison.obstacles if each.kind != "inconclusive"]
-    if (test := comparison.sequential) and test.status == "undecided":
+        return "untested", []
+    reasons = []
+    for each in comparison.obstacles:
+        own = [found.message for found in summary.violations if found.arm == comparison.candidate]
+        if each.rejects or comparison.status != "rejected":
+            reasons += own if each.kind == "violation" and own else [each.text]
+    if comparison.status == "undecided" and (test := comparison.sequential) and test.status == "undecided":
         more = comparison.cases_needed - comparison.pairs if comparison.cases_needed else test.pairs_left
         left = f"; about {more:,} more would settle it" if more else ""
         reasons.insert(0, f"{comparison.pairs:,} cases are too few to tell{left}")
-    return "undecided", next(iter(reasons or comparison.reasons)), reasons or comparison.reasons
+    return comparison.status, reasons
 
 
 def _answer(

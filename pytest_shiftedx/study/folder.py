@@ -1,22 +1,25 @@
 """A study's folder: where its files lie, and its summary as a function of them."""
 
 import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.analysis.paired.draws import with_draws
+from pytest_shiftedx.analysis.paired.draws import Order, with_draws
 from pytest_shiftedx.analysis.summary import summarize
-from pytest_shiftedx.errors import ExitStatus
 from pytest_shiftedx.records.files import explained, load, write_record, write_text
-from pytest_shiftedx.records.manifest import Limits
+from pytest_shiftedx.records.manifest import LaneTraits, Limits, PlannedCase
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run, RunFiles, load_run
 from pytest_shiftedx.records.study import STUDY_FILE, Study
 from pytest_shiftedx.records.summary import Summary
+from pytest_shiftedx.run.finish import write_results
+from pytest_shiftedx.run.manifest import joined
 from pytest_shiftedx.run.regrade import with_one_grader
 from pytest_shiftedx.study.decision import decide
+from pytest_shiftedx.study.loop import State, tests_of
 
 
 @dataclass(frozen=True)
@@ -69,21 +72,55 @@ class StudyFolder:
         own = {"label": label, "limits": Limits(), "baseline_run_id": None}
         write_record(files.manifest, run.manifest.model_copy(update=own))
 
-    def summary(self, study: Study, hooks: HookRelay) -> tuple[Summary, list[Run]]:
+    def runs(self, study: Study, hooks: HookRelay) -> dict[str, Run]:
+        """Return the runs by their labels, with the baseline's first. Without that one, there are none."""
         labels = [each.label for each in (study.baseline, *study.candidates)]
         found = {label: _sharing(run, study.shares) for label in labels if (run := self.run(label))}
-        if study.baseline.label not in found:
-            found = {}
+        if labels[0] not in found:
+            return {}
         if study.baseline.can_answer:
             found = {label: _with_added_cases(run, found[labels[0]]) for label, run in found.items()}
-        runs = with_one_grader(list(found.values()), hooks)
+        return dict(zip(found, with_one_grader(list(found.values()), hooks), strict=True))
+
+    def summary(self, study: Study, hooks: HookRelay) -> tuple[Summary, list[Run]]:
+        by_label = self.runs(study, hooks)
+        runs = list(by_label.values())
         baseline = study.baseline.label if len(runs) > 1 else None
         summary = summarize(runs, hooks=hooks, baseline=baseline) if runs else Summary(arms=[])
         summary.limits.margin = study.margin
         summary.gates = []  # one cleared candidate is enough, so the decision takes their place
-        by_label = dict(zip(found, runs, strict=True))
-        summary.decision = decide(study, summary, by_label, self.pilot_rows(study.baseline.label))
+        first = runs[0].manifest if runs else None
+        orders = orders_of(study, by_label, first.plan if first else [], (first and first.lanes) or {})
+        tests = tests_of(study, State(by_label, orders), hooks)
+        summary.decision = decide(study, summary, tests, by_label, self.pilot_rows(study.baseline.label))
         return summary, runs
+
+    def write_results(self, summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> None:
+        """Write the study's summary and page, and those of each run that has changed since its own."""
+        write_results(
+            summary, runs, hooks=hooks, json=self.path / "summary.json", html=self.path / "report.html"
+        )
+        for run in runs:
+            assert run.files and run.manifest
+            page, cited = run.files.report, run.manifest.baseline_run_id
+            if not page.exists() or page.stat().st_mtime_ns <= run.files.manifest.stat().st_mtime_ns:
+                own = [runs[0], run] if cited else [run]
+                found = summarize(own, hooks=hooks, baseline=cited)
+                write_results(found, own, hooks=hooks, json=run.files.summary, html=page)
+
+
+def orders_of(
+    study: Study, runs: Mapping[str, Run], planned: Sequence[PlannedCase], traits: Mapping[str, LaneTraits]
+) -> dict[str, Order]:
+    """Return the order of each candidate's cases: those that its run has planned, and then the others."""
+    fresh = [case.model_copy(update={"draw": None, "selected": True}) for case in planned]
+    wanted = {(case.lane, case.case_id) for case in planned}
+    orders = {}
+    for each in study.candidates:
+        manifest = runs[each.label].manifest if each.label in runs else None
+        plan = with_draws(joined(manifest.plan if manifest else [], fresh), traits, planned)
+        orders[each.label] = Order.of([case for case in plan if (case.lane, case.case_id) in wanted], traits)
+    return orders
 
 
 def stored_run(path: Path) -> Run | None:
@@ -115,19 +152,5 @@ def _with_added_cases(run: Run, baseline: Run) -> Run:
         for case in whole.plan
         if (case.lane, case.case_id) not in known
     ]
-    grown = {"plan": with_draws([*own.plan, *added], own.lanes or {}), "workload": whole.workload}
+    grown = {"plan": with_draws([*own.plan, *added], own.lanes or {}, whole.plan), "workload": whole.workload}
     return replace(run, manifest=own.model_copy(update=grown)) if added else run
-
-
-def decision_status(study: Study, summary: Summary) -> ExitStatus:
-    decision = summary.decision
-    assert decision
-    if decision.pick:
-        return ExitStatus.OK
-    if decision.baseline_fault:
-        return (
-            ExitStatus.INCOMPLETE
-            if decision.baseline_fault == study.baseline.failure
-            else ExitStatus.VIOLATION
-        )
-    return ExitStatus.FAILED

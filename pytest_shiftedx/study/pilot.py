@@ -4,12 +4,14 @@ Each family has an ability on the scale of its levels, and a case of that level 
 Families borrow from each other, since a handful of cases says little about one of them.
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pytest_shiftedx.records.decision import MixPart
+from pytest_shiftedx.records.row import Row
 
 # How many cases each family gets in each round. Each round's levels follow from the rounds before.
 ROUNDS = (1, 1, 1, 2)
@@ -18,6 +20,10 @@ TARGET = 0.7
 # The change in log-odds from one level to the next, and how far families spread around the model's ability.
 SLOPE, SPREAD = 1.5, 1.0
 ABILITIES = np.linspace(-3, 9, 61)
+# A broken model writes until it is stopped, so the budget is a multiple of the baseline's longest reply.
+LEAST_BUDGET, BUDGET_MULTIPLE = 256, 3
+# With more of a round cut off than this, the budget was too small, and those cases say nothing.
+MOST_CUT_OFF = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,67 @@ class PoolFamily:
 
 # For each family, the level and the result of each case that was asked.
 Results = Mapping[str, Sequence[tuple[int, bool]]]
+
+
+@dataclass(frozen=True)
+class PilotRound:
+    """Ask the baseline a round of the pilot."""
+
+    number: int
+    cases: Mapping[str, tuple[int, range]]
+    """For each family, the level and the indexes of its cases."""
+    max_tokens: int
+
+
+@dataclass(frozen=True)
+class FixWorkload:
+    """End the pilot, and fix what every deployment is asked."""
+
+    mix: list[MixPart]
+    used: int
+    """The most cases that the pilot took from a family of the mix, at its level."""
+    max_tokens: int | None
+    """None if the output budget is the user's."""
+
+
+@dataclass(frozen=True)
+class Pilot:
+    families: Mapping[str, PoolFamily]
+    rounds: Sequence[Sequence[Row]]
+    """The standing rows of each round so far."""
+    most_tokens: int
+    may_cap: bool
+
+    def next_step(self) -> PilotRound | FixWorkload:
+        budget = min(LEAST_BUDGET, self.most_tokens) if self.may_cap else self.most_tokens
+        counts, longest = list(ROUNDS), 0
+        results: dict[str, list[tuple[int, bool]]] = {}
+        used = Counter[tuple[str | None, int | None]]()
+        for rows in self.rounds:
+            used.update((row.family, row.metadata["level"]) for row in rows)
+            finished = (
+                row.telemetry.completion_tokens or 0 for row in rows if row.outcome in ("pass", "wrong")
+            )
+            longest = max([longest, *finished])
+            cut_off = sum(row.outcome == "truncated" for row in rows) > MOST_CUT_OFF * len(rows)
+            if cut_off and budget < self.most_tokens:
+                budget = self.most_tokens
+                continue
+            budget = min(max(budget, BUDGET_MULTIPLE * longest), self.most_tokens)
+            counts = counts[1:]
+            for row in rows:
+                # An error at a high level, such as a prompt past the window, rules that level out too.
+                if row.outcome not in ("skipped", "invalid"):
+                    results.setdefault(str(row.family), []).append((row.metadata["level"], bool(row.passed)))
+        if not counts:
+            mix = choose_mix(self.families, results)
+            most = max((used[part.family, part.level] for part in mix if not part.left_out), default=0)
+            return FixWorkload(mix, most, budget if self.may_cap else None)
+        cases = {
+            name: (level, range(used[name, level] + 1, used[name, level] + 1 + counts[0]))
+            for name, level in best_levels(self.families, results).items()
+        }
+        return PilotRound(len(self.rounds) + 1, cases, budget)
 
 
 def best_levels(families: Mapping[str, PoolFamily], results: Results) -> dict[str, int]:

@@ -1,9 +1,8 @@
-"""Reads the arguments of `compare` into a study, and joins it with the one that its folder may hold."""
+"""Turns the settings of `compare` into a study, and joins it with the one that its folder may hold."""
 
-import argparse
 import re
-import shlex
 import uuid
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from pytest_shiftedx.records.files import from_home, load, validate
 from pytest_shiftedx.records.manifest import Limits, Manifest, WorkloadFacts
 from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.runs import Run, load_run
-from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Deployment, Study, WeightsFile
+from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Deployment, Preference, Study, WeightsFile
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.records.workload import Workload, find_config
 from pytest_shiftedx.run.plan import Plan, read_spec
@@ -28,46 +27,69 @@ from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study.deployments import DeploymentReader, as_label, as_variants, distinct
 from pytest_shiftedx.study.folder import StudyFolder
 from pytest_shiftedx.study.serving import file_hash
-from pytest_shiftedx.study.workloads import with_checks
+from pytest_shiftedx.study.workloads import smallest, with_checks
 
 DEFAULT_POOL = "verdict-v2"
 # Options that a later command in the same folder may change.
 _FREE = ("timeout", "api_key_env", "allow_unisolated", "limit", "tokenizer", "cases")
 
 
-class StudyRequest:
-    """What one command asks for: the study, its folder and the config that the test draws from."""
+@dataclass(frozen=True)
+class StudySettings:
+    named: list[str]
+    """The deployments, as [LABEL=]WHAT."""
+    listed: str | None
+    """A file of further ones."""
+    serve: str | None
+    server_args: str
+    workers: int
+    prefer: Preference | None
+    try_all: bool
+    declare: list[str]
+    model: str | None
+    config: str | None
+    variants: str | None
+    output: str | None
+    margin: str | None
+    options: dict[str, Any]
+    """The run options that every deployment gets."""
+    command: str
 
-    def __init__(self, args: argparse.Namespace, hooks: HookRelay) -> None:
-        self._args, self._hooks = args, hooks
+
+class StudyRequest:
+    """What one command asks for: the study, its folder and the workload that the test draws from."""
+
+    def __init__(self, settings: StudySettings, hooks: HookRelay) -> None:
+        self._settings, self._hooks = settings, hooks
         self.stored: Run | None = None
         """The run that stands in as the baseline, if a folder was named."""
         self._source: StudyFolder | None = None
         options = self._options()
-        declared = make_settings({"declare": self._declarations()}).declare
-        key = Key(args.api_key_env)
-        reader = DeploymentReader(args.serve, args.server_args or "", args.workers, args.model, declared, key)
+        declared = make_settings({"declare": settings.declare}).declare
+        key = Key(options.get("api_key_env"))
+        reader = DeploymentReader(
+            settings.serve, settings.server_args, settings.workers, settings.model, declared, key
+        )
         baseline, *candidates = self._deployments(reader, options)
         if not self.stored and reader.is_unreadable(baseline):
             raise InputError(f"{baseline.files[0].path}: is not a GGUF file, or its header is damaged")
         reader.align_names(baseline, candidates)
-        prefer = args.prefer or ("size" if all(each.size_bytes for each in candidates) else "order")
+        prefer = settings.prefer or ("size" if all(each.size_bytes for each in candidates) else "order")
         if prefer == "size":
             if unknown := next((each for each in candidates if not each.size_bytes), None):
                 raise InputError(
                     f"--prefer size: the size of {unknown.label} is not known; prefer order or speed"
                 )
             candidates.sort(key=lambda each: each.size_bytes or 0)
-        margin = validate(Limits, {"margin": args.margin} if args.margin else {}, "--margin").margin
+        margin = validate(Limits, {"margin": settings.margin} if settings.margin else {}, "--margin").margin
         self.study = Study(
             baseline=baseline,
             candidates=candidates,
             margin=margin,
             prefer=prefer,
-            try_all=args.all,
-            workload="",
+            try_all=settings.try_all,
             options=options,
-            command="",
+            command=key.in_command(settings.command),
             notes=reader.notes,
         )
         self.pool = self._pool()
@@ -75,51 +97,42 @@ class StudyRequest:
             self._require_long_prompts(self.pool)
             self._require_baselines_options()
         self._check_runs()
-        terms = [_source_of(baseline), self.study.workload, margin, _fixed(self.study.options), args.cases]
+        terms = [
+            _source_of(baseline),
+            self.study.workload,
+            margin,
+            _fixed(self.study.options),
+            settings.options.get("cases"),
+        ]
         identity = fingerprint([*terms, _run_id(self.stored)] if self.stored else terms)
         self.folder = StudyFolder(
-            from_home(args.output or f"results/compare-{baseline.label}-{identity[:8]}")
+            from_home(settings.output or f"results/compare-{baseline.label}-{identity[:8]}")
         )
-        self.study.command = key.in_command(shlex.join(["shiftedx-bench", *args.arguments]))
 
     def _options(self) -> dict[str, Any]:
-        args = self._args
-        own = ("model", "config", "variants", "declare", "output", "margin")
-        options = {
-            each.key: value
-            for each in args.run_options
-            if (value := getattr(args, each.key)) and each.key not in own
-        }
+        options = dict(self._settings.options)
         # A rerun by node id, and a later command, may start in another folder.
         for key in ("cases", "tokenizer", "protocol"):
             if key in options and from_home(options[key]).exists():
                 options[key] = str(from_home(options[key]).absolute())
         return options
 
-    def _declarations(self) -> list[str]:
-        flags = [
-            f"{key}={value}"
-            for key in ("hf_repo", "hf_revision", "benchmark_revision")
-            if (value := getattr(self._args, key))
-        ]
-        return [*(self._args.declare or []), *flags]
-
     def _deployments(self, reader: DeploymentReader, options: dict[str, Any]) -> list[Deployment]:
-        args = self._args
+        settings = self._settings
         listed = (
-            {each.label: each for each in reader.listed(from_home(args.deployments))}
-            if args.deployments
+            {each.label: each for each in reader.listed(from_home(settings.listed))}
+            if settings.listed
             else {}
         )
         typed = [
             listed.get(text) or (place == 0 and self._stored_baseline(text, options)) or reader.typed(text)
-            for place, text in enumerate(args.deployment)
+            for place, text in enumerate(settings.named)
         ]
-        found = [*filter(None, typed), *([] if listed.keys() & args.deployment[1:] else listed.values())]
-        if args.variants:
+        found = [*filter(None, typed), *([] if listed.keys() & settings.named[1:] else listed.values())]
+        if settings.variants:
             if len(found) != 1:
                 raise InputError("--variants compares the variants of one server: name that one alone")
-            variants = load(VariantSet, find_config(args.variants))
+            variants = load(VariantSet, find_config(settings.variants))
             found = as_variants(found[0], variants)
             if variants.min_speedup:
                 options.setdefault("min_speedup", str(variants.min_speedup))
@@ -155,24 +168,24 @@ class StudyRequest:
         return deployment.model_copy(update=update | ({"command": None} if is_gone else {}))
 
     def _pool(self) -> Workload:
-        args, study = self._args, self.study
+        settings, study = self._settings, self.study
         if self._source and (earlier := self._source.study()):
-            if args.config and Path(args.config).stem != earlier.workload:
+            if settings.config and Path(settings.config).stem != earlier.workload:
                 raise InputError(f"--config: the baseline's folder was asked {earlier.workload}")
             study.workload, study.mix = earlier.workload, earlier.mix
-            study.config_sha256 = earlier.config_sha256
+            study.config_sha256, study.undrawn = earlier.config_sha256, earlier.undrawn
             return load(Workload, self._source.workload_file)
-        if self.stored and self.stored.manifest and not args.config:
+        if self.stored and self.stored.manifest and not settings.config:
             if not (workload := likely_workload(self.stored, self._hooks)):
-                raise InputError(f"{args.deployment[0]}: did not store its workload; name it with --config")
+                raise InputError(f"{settings.named[0]}: did not store its workload; name it with --config")
             study.workload = workload.name
             return workload.model_copy(update={"request": self.stored.manifest.request})
-        if (args.config or "").lower() == "none":
-            if not args.cases:
+        if (settings.config or "").lower() == "none":
+            if "cases" not in settings.options:
                 raise InputError("--config none draws on your own cases alone: name them with --cases")
             study.workload = "none"
             return Workload(name=OWN_LANE, lanes={})
-        path = find_config(args.config or DEFAULT_POOL)
+        path = find_config(settings.config or DEFAULT_POOL)
         workload = load(Workload, path)
         study.workload = workload.name = workload.name if "name" in workload.model_fields_set else path.stem
         study.config_sha256 = fingerprint(workload.model_dump(mode="json", exclude_unset=True))
@@ -185,7 +198,9 @@ class StudyRequest:
         if settings.dialect:
             find_dialect(settings.dialect, hooks)
         plan = Plan(
-            read_spec(settings, with_lanes=True, hooks=hooks, config=with_checks(self.pool, None, False)),
+            read_spec(
+                settings, with_lanes=True, hooks=hooks, config=with_checks(smallest(self.pool), None, False)
+            ),
             hooks,
         )
         self.notices = plan.spec.notices
@@ -234,6 +249,7 @@ class StudyRequest:
                 "\n  ".join([f"{folder.path} holds another comparison; name another --output", *changed])
             )
         study.mix, study.notes = earlier.mix, list(dict.fromkeys([*earlier.notes, *study.notes]))
+        study.undrawn = earlier.undrawn
         known = {each.label: each for each in (earlier.baseline, *earlier.candidates, *earlier.earlier)}
         for each in (study.baseline, *study.candidates):
             if (old := known.pop(each.label, None)) and folder.has_answers(each.label):
@@ -252,7 +268,7 @@ class StudyRequest:
         if not (self._source and (earlier := self._source.study()) and self.study.baseline.can_answer):
             return
         if changed := _changes(_how_asked(earlier), _how_asked(self.study)):
-            heading = f"{self._args.deployment[0]}: was asked otherwise; name the baseline's model instead"
+            heading = f"{self._settings.named[0]}: was asked otherwise; name the baseline's model instead"
             raise InputError("\n  ".join([heading, *changed]))
 
     def _carry_over(self, old: Deployment, new: Deployment) -> None:

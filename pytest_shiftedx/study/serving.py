@@ -1,44 +1,62 @@
-"""Runs the plugin against a study's deployments: starts each one's server, probes it, and records its faults.
+"""Opens runs on a study's deployments: starts each one's server, probes it, and records its faults.
 
 Users have memory for one model, so only one started server runs at a time.
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
 from pluggy import HookRelay
 
+from pytest_shiftedx.analysis.paired.draws import Key
 from pytest_shiftedx.endpoint.discovery import ServedModel, discover
-from pytest_shiftedx.endpoint.http.client import Client, Key
+from pytest_shiftedx.endpoint.http import client
 from pytest_shiftedx.endpoint.http.transport import DeadlinePassed
-from pytest_shiftedx.errors import EndpointError, ExitStatus, InputError, Unreachable
+from pytest_shiftedx.errors import DiskFull, EndpointError, InputError, Unreachable
 from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
+from pytest_shiftedx.records.manifest import Limits, PlannedCase
 from pytest_shiftedx.records.study import Deployment, Study
+from pytest_shiftedx.run.baseline import load_baseline
 from pytest_shiftedx.run.doctor import Target, diagnose, new_report
-from pytest_shiftedx.run.servers import start_server
-from pytest_shiftedx.study.folder import StudyFolder, stored_run
+from pytest_shiftedx.run.plan import Plan, read_spec
+from pytest_shiftedx.run.servers import Servers, start_server
+from pytest_shiftedx.run.session import Invocation, ProtocolError, Session, open_session
+from pytest_shiftedx.run.settings import make_settings
+from pytest_shiftedx.study.folder import StudyFolder
 from pytest_shiftedx.text import excerpt
 
 # A decision suffers if one of these fails. The others concern lanes that it lacks, or each run checks them.
 _PROBES_AT_STAKE = ("tool-calls", "output-cap", "sampler", "repeatable")
 
 
-@dataclass(frozen=True)
-class SessionResult:
-    status: int
-    message: str
-    """Why it did not run, or what was wrong with the run as a whole."""
+@dataclass
+class Job:
+    """One session of one deployment's run."""
+
+    deployment: Deployment
+    doing: str
+    """What the user is told."""
+    options: Mapping[str, Any]
+    """Those that the user typed, keyed like `api_key_env`."""
+    output: Path
+    cases: Sequence[Key] | None = None
+    """None is the whole workload."""
+    order: Sequence[PlannedCase] = ()
+    baseline: Path | None = None
+    limits: Limits = field(default_factory=lambda: Limits(min_accuracy=0))
 
 
 class Front(Protocol):
-    """What the command gives the procedure."""
+    """What the command gives a study."""
 
-    def run(self, options: Mapping[str, Any], log: Path) -> SessionResult:
-        """Run the plugin with these options, keyed like `min_accuracy`."""
+    workers: int
+
+    def ask(self, session: Session, log: Path) -> None:
+        """Ask the cases of an open session."""
 
     def say(self, label: str, doing: str) -> None:
         """Show what is being done now."""
@@ -53,32 +71,66 @@ class DeploymentRunner:
 
     def __init__(self, study: Study, folder: StudyFolder, front: Front, hooks: HookRelay) -> None:
         self.study, self.folder, self.front, self.hooks = study, folder, front, hooks
-        self._key = Key(self._option("api_key_env"))
+        self._key = client.Key(self._option("api_key_env"))
         self._server = ExitStack()
         self._serving: tuple[str, str] | None = None
         """The command and the URL of the server that is running."""
 
-    def run(self, deployment: Deployment, doing: str, options: Mapping[str, Any]) -> SessionResult:
-        """Run one session on the deployment. The doctor's probes come before its first."""
+    def run(self, job: Job) -> str | None:
+        """Run a session. Return what went wrong, if a fresh server may mend it."""
+        deployment = job.deployment
+        self._hash_files(deployment)
+        if job.baseline and deployment.is_copy_of(self.study.baseline):
+            return None
         if not self.folder.has_answers(deployment.label):
             self._probe(deployment)
-        url = self._url(deployment)
-        self.front.say(deployment.label, doing)
-        server = {"serve": deployment.command, "started": url} if deployment.command else {"endpoint": [url]}
-        log = self.folder.run_folder(deployment.label) / "pytest.log"
-        result = self.front.run({**self._options(deployment), **options, **server}, log)
-        if result.status == ExitStatus.USAGE and deployment is self.study.baseline:
-            raise InputError(f"{deployment.label}: {result.message}")
-        has_rows = stored_run(Path(options["output"])) is not None
-        if result.status == ExitStatus.VIOLATION and not has_rows:
-            self.fault(deployment, result.message, refused=True)
-        if result.status not in (ExitStatus.OK, ExitStatus.FAILED, ExitStatus.VIOLATION) and (
-            result.status != ExitStatus.INCOMPLETE or not has_rows
-        ):
-            self.fault(deployment, result.message)
-        deployment.failure = None
-        self.folder.save(self.study)
-        return result
+        with ExitStack() as cleanup:
+            try:
+                session = self._open(job, cleanup)
+            except ProtocolError as error:
+                self.fault(deployment, "\n".join(each.message for each in error.violations), refused=True)
+            except EndpointError as error:
+                self.stop_server()
+                return str(error)
+            except InputError as error:
+                if deployment is self.study.baseline or isinstance(error, DiskFull):
+                    raise type(error)(f"{deployment.label}: {error}") from None
+                self.fault(deployment, str(error))
+            log = self.folder.run_folder(deployment.label) / "pytest.log"
+            self.front.ask(session, log)
+            session.end()
+            session.writer.save(session.manifest)
+        errors = [row for row in session.tried if row.outcome == "error"]
+        if session.tried and not errors:
+            return None
+        self.stop_server()
+        if errors:
+            return f"{len(errors)} of its cases ended in an error: {errors[0].reason}"
+        return f"it answered no case; see {log}"
+
+    def _open(self, job: Job, cleanup: ExitStack) -> Session:
+        url = self._url(job.deployment)
+        self.front.say(job.deployment.label, job.doing)
+        settings = make_settings({**job.options, **self._options(job.deployment)})
+        settings.output, settings.baseline, settings.limits = job.output, job.baseline, job.limits
+        spec = read_spec(settings, with_lanes=True, hooks=self.hooks)
+        if job.cases is not None:
+            spec.in_draws, spec.only = True, {key[:2] for key in job.cases}
+        plan = Plan(spec, self.hooks)
+        session = open_session(
+            settings,
+            plan,
+            Invocation(Path.cwd(), workers=self.front.workers),
+            baseline=load_baseline(job.baseline) if job.baseline else None,
+            wants_tokenizer=plan.needs_tokenizer,
+            servers=Servers(settings, cleanup, say=lambda _: None, started=url),
+            hooks=self.hooks,
+            cleanup=cleanup,
+            order=job.order,
+        )
+        if session.no_tokenizer:
+            raise InputError(session.no_tokenizer)
+        return session
 
     def context_window(self, deployment: Deployment) -> int | None:
         if declared := deployment.declared.get("context_window"):
@@ -105,6 +157,9 @@ class DeploymentRunner:
         """Return the options that tell a run which deployment it asks."""
         declared = [f"{key}={value}" for key, value in deployment.declared.items()]
         options = {"label": deployment.label, "model": deployment.model, "declare": declared}
+        options |= (
+            {"serve": deployment.command} if deployment.command else {"endpoint": [str(deployment.url)]}
+        )
         if deployment.variant:
             variants = self.folder.run_folder(deployment.label) / "variant.json"
             write_record(variants, deployment.variant)
@@ -116,8 +171,8 @@ class DeploymentRunner:
 
     @contextmanager
     def _connected(self, deployment: Deployment) -> Iterator[ServedModel]:
-        with closing(Client(self._url(deployment), self._option("api_key_env"))) as client:
-            yield discover(client, deployment.model, self._option("dialect"), self.hooks)
+        with closing(client.Client(self._url(deployment), self._option("api_key_env"))) as connection:
+            yield discover(connection, deployment.model, self._option("dialect"), self.hooks)
 
     def _probe(self, deployment: Deployment) -> None:
         """Keep the doctor's report on a deployment, and note the failures that bear on a decision."""
@@ -151,7 +206,6 @@ class DeploymentRunner:
         self.stop_server()
         if deployment.command is None:
             return str(deployment.url)
-        self._hash_files(deployment)
         self.front.say(deployment.label, "loading")
         log = self.folder.run_folder(deployment.label) / "server.log"
         with explained(log, "written"):

@@ -1,113 +1,105 @@
-"""Makes a study's workloads: one for each round of the pilot, then the one that every deployment is asked."""
+"""Makes a study's workloads: one for each round of the pilot, then the one that every deployment is asked.
+
+The last starts small and grows by a case of each family at a time, so that few cases are made in vain.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 
 from pluggy import HookRelay
 
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.lanes.pool import pool_levels, with_levels
-from pytest_shiftedx.lanes.registry import DRIFT_CHECK, long_prompt_check, plan_lane
-from pytest_shiftedx.records.decision import MixPart
-from pytest_shiftedx.records.row import Row
-from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload
-from pytest_shiftedx.study.pilot import ROUNDS, PoolFamily, best_levels, choose_mix
-
-# A broken model writes until it is stopped, so the budget is a multiple of the baseline's longest reply.
-LEAST_BUDGET, BUDGET_MULTIPLE = 256, 3
-# With more of a round cut off than this, the budget was too small, and those cases say nothing.
-MOST_CUT_OFF = 0.25
-
-# Asks the baseline a workload, as the round of that number, and returns the standing rows.
-AskRound = Callable[[int, Workload], list[Row]]
+from pytest_shiftedx.lanes.pool import case_id, index_of, is_pool, pool_levels, with_levels
+from pytest_shiftedx.lanes.registry import DRIFT_CHECK, find_lane, long_prompt_check, plan_lane
+from pytest_shiftedx.records.manifest import PlannedCase
+from pytest_shiftedx.records.workload import Workload
+from pytest_shiftedx.study.pilot import FixWorkload, PilotRound, PoolFamily
 
 
-class Pilot:
-    """Runs the pilot on a pool with levels. `may_cap` is False if the output budget is the user's."""
+def families_of(pool: Workload, hooks: HookRelay) -> dict[str, PoolFamily]:
+    levels = pool_levels(pool)
+    sample = _pooled(smallest(pool))
+    return {
+        case.family: PoolFamily(lane, case.metadata.get("skill"), levels[case.family])
+        for lane in sample.lanes
+        for case in plan_lane(sample, lane, pool.name, hooks).cases
+    }
 
-    def __init__(self, pool: Workload, hooks: HookRelay, may_cap: bool) -> None:
-        self._pool, self._hooks = pool, hooks
-        self._most_tokens: int = (DEFAULT_REQUEST | pool.request)["max_tokens"]
-        self.budget = min(LEAST_BUDGET, self._most_tokens) if may_cap else self._most_tokens
-        self.rows: list[Row] = []
-        self._results: dict[str, list[tuple[int, bool]]] = {}
-        self._unused: dict[tuple[str, int], list[str]] = {}
-        self._families: dict[str, PoolFamily] = {}
-        levels = pool_levels(pool)
-        self._size = sum(
-            each.get("per_level", 20) * sum(map(len, each["levels"].values()))
-            for each in self._pooled(pool).lanes.values()
-        )
-        first = self._pooled(with_levels(pool, levels, 2 * sum(ROUNDS)))
-        for lane in first.lanes:
-            for case in plan_lane(first, lane, pool.name, hooks).cases:
-                self._families[case.family] = PoolFamily(
-                    lane, case.metadata.get("skill"), levels[case.family]
-                )
-                self._unused.setdefault((case.family, case.metadata["level"]), []).append(case.id)
-        self._ids = {key: list(ids) for key, ids in self._unused.items()}
 
-    @staticmethod
-    def _pooled(workload: Workload) -> Workload:
-        lanes = {
-            name: each for name, each in workload.lanes.items() if pool_levels(Workload(lanes={name: each}))
-        }
-        return workload.model_copy(update={"lanes": lanes})
+def smallest(pool: Workload) -> Workload:
+    """Return the workload with one case of each of its pool's families, which shows its mistakes as well."""
+    return with_levels(pool, {name: levels[:1] for name, levels in pool_levels(pool).items()}, 1)
 
-    def run(self, ask: AskRound) -> list[MixPart]:
-        rounds, number = list(ROUNDS), 0
-        while rounds and self._families:
-            number += 1
-            rows = ask(number, self._round(rounds[0]))
-            self.rows += rows
-            finished = [
-                row.telemetry.completion_tokens or 0 for row in self.rows if row.outcome in ("pass", "wrong")
-            ]
-            cut_off = sum(row.outcome == "truncated" for row in rows) > MOST_CUT_OFF * len(rows)
-            if cut_off and self.budget < self._most_tokens:
-                self.budget = self._most_tokens
-                continue
-            self.budget = min(max(self.budget, BUDGET_MULTIPLE * max(finished, default=0)), self._most_tokens)
-            rounds.pop(0)
-            for row in rows:
-                # An error at a high level, such as a prompt past the window, rules that level out too.
-                if row.outcome not in ("skipped", "invalid"):
-                    self._results.setdefault(str(row.family), []).append(
-                        (row.metadata["level"], bool(row.passed))
-                    )
-        return choose_mix(self._families, self._results)
 
-    def _round(self, count: int) -> Workload:
-        levels = best_levels(self._families, self._results)
-        workload = self._pooled(
-            with_levels(self._pool, {name: [level] for name, level in levels.items()}, 2 * sum(ROUNDS))
-        )
-        leave_out: dict[str, list[str]] = {lane: [] for lane in workload.lanes}
-        for key in levels.items():
-            asked, self._unused[key] = self._unused[key][:count], self._unused[key][count:]
-            leave_out[self._families[key[0]].lane] += [each for each in self._ids[key] if each not in asked]
-        request = workload.request | {"max_tokens": self.budget}
-        return workload.model_copy(update={"name": "pilot", "request": request, "leave_out": leave_out})
+def round_workload(pool: Workload, step: PilotRound) -> Workload:
+    last = max(indexes.stop for _, indexes in step.cases.values()) - 1
+    workload = _pooled(with_levels(pool, {name: [level] for name, (level, _) in step.cases.items()}, last))
+    unasked = {
+        name: [index for index in range(1, last + 1) if index not in indexes]
+        for name, (_, indexes) in step.cases.items()
+    }
+    request = workload.request | {"max_tokens": step.max_tokens}
+    return _leaving_out(workload, unasked).model_copy(update={"name": "pilot", "request": request})
 
-    def workload(self, mix: Sequence[MixPart], capped: bool) -> Workload:
-        """Return the pool cut down to the mix, as large as it was, and without the pilot's cases."""
-        chosen = {part.family: [part.level] for part in mix if part.level and not part.left_out}
-        per_level = math.ceil(self._size / max(len(chosen), 1)) + sum(ROUNDS)
-        while True:
-            workload = with_levels(self._pool, chosen, per_level)
-            try:
-                for lane in workload.lanes:
-                    plan_lane(workload, lane, workload.name, self._hooks)
-                break
-            except InputError:  # a family has fewer different cases than that
-                if (per_level := per_level * 2 // 3) < 1:
-                    raise
-        used = {lane: sorted(row.case_id for row in self.rows if row.lane == lane) for lane in workload.lanes}
-        request = workload.request | ({"max_tokens": self.budget} if capped else {})
-        return workload.model_copy(update={"request": request, "leave_out": used})
+
+def first_workload(pool: Workload, step: FixWorkload) -> tuple[Workload, int]:
+    """Return the pool cut down to the mix, without the pilot's cases. Add how far each family may grow."""
+    chosen = {part.family: [part.level] for part in step.mix if part.level and not part.left_out}
+    size = sum(
+        each.get("per_level", 20) * sum(map(len, each["levels"].values()))
+        for each in _pooled(pool).lanes.values()
+    )
+    workload = with_levels(pool, chosen, step.used + 1)
+    workload = _leaving_out(workload, dict.fromkeys(chosen, range(1, step.used + 1)))
+    return workload, math.ceil(size / len(chosen)) - 1
+
+
+def grown(workload: Workload, more: int, hooks: HookRelay) -> tuple[Workload, int]:
+    """Return the workload with up to so many more cases of each family, and how many it gained."""
+    size = max(each["per_level"] for each in _pooled(workload).lanes.values())
+    while more:
+        larger = with_levels(workload, pool_levels(workload), size + more)
+        try:
+            for lane in _pooled(larger).lanes:
+                plan_lane(larger, lane, larger.name, hooks)
+        except InputError:  # a family has fewer different cases than that
+            more = more * 2 // 3
+        else:
+            return larger, more
+    return workload, 0
+
+
+def draws_only_from_pools(workload: Workload, hooks: HookRelay) -> bool:
+    """Other lanes cannot grow, so beside them a pool is made whole, to keep the shares equal throughout."""
+    others = (
+        find_lane(name, workload.name, hooks) for name, each in workload.lanes.items() if not is_pool(each)
+    )
+    return not any(lane.generated and lane.traits.can_be_drawn for lane in others)
+
+
+def in_rounds(plan: Sequence[PlannedCase], workload: Workload) -> list[PlannedCase]:
+    """Number the pool's cases so that all families' first come before any second, however the pool grew."""
+    lanes = _pooled(workload).lanes
+    return [case.model_copy(update={"draw": index_of(case.case_id)}) for case in plan if case.lane in lanes]
 
 
 def with_checks(workload: Workload, window: int | None, caches_differ: bool) -> Workload:
     """Add a short forced drift and, where the KV caches differ, questions on long documents."""
     checks = DRIFT_CHECK | (long_prompt_check(window) if caches_differ else {})
     return workload.model_copy(update={"lanes": checks | workload.lanes})
+
+
+def _pooled(workload: Workload) -> Workload:
+    lanes = {name: each for name, each in workload.lanes.items() if is_pool(each)}
+    return workload.model_copy(update={"lanes": lanes})
+
+
+def _leaving_out(workload: Workload, indexes: Mapping[str, Sequence[int]]) -> Workload:
+    """Leave out these cases of each family, which has one level."""
+    ids = {
+        lane: [
+            case_id(name, level, index) for name, [level] in each["levels"].items() for index in indexes[name]
+        ]
+        for lane, each in _pooled(workload).lanes.items()
+    }
+    return workload.model_copy(update={"leave_out": workload.leave_out | ids})

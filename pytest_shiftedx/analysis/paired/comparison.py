@@ -1,14 +1,15 @@
-"""Compares a candidate with its baseline: each lane, the verdict over all of them, and promotion."""
+"""Compares a candidate with its baseline: each lane, the test over all of them, and its status."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from pytest_shiftedx.analysis.arms import Arm, in_lane_order
-from pytest_shiftedx.analysis.paired.draws import Draws, Key, key_of
-from pytest_shiftedx.analysis.paired.fixed import PairedTest, fails_check, judge, stopped_calling
+from pytest_shiftedx.analysis.arms import in_lane_order
+from pytest_shiftedx.analysis.paired.draws import Answers, Key, Order, key_of
+from pytest_shiftedx.analysis.paired.fixed import FixedTest
 from pytest_shiftedx.analysis.paired.lane_comparison import PairedLane, missing_cases, pair_lane
+from pytest_shiftedx.analysis.paired.losses import FEWEST_ALL_LOST, GradedLane, has_regressed, losses
 from pytest_shiftedx.analysis.paired.matchups import Matchup
-from pytest_shiftedx.analysis.paired.obstacles import Findings, decide_promotion
+from pytest_shiftedx.analysis.paired.obstacles import Findings, obstacles
 from pytest_shiftedx.analysis.paired.pairs import (
     Pair,
     differences_of,
@@ -21,16 +22,24 @@ from pytest_shiftedx.analysis.paired.speed import set_speeds, speed_notes
 from pytest_shiftedx.analysis.rules import varied
 from pytest_shiftedx.analysis.rules.comparisons import is_limited
 from pytest_shiftedx.analysis.statistics import bootstrap, mean_difference, paired_interval
+from pytest_shiftedx.analysis.status import Change, set_status, verdict_of
 from pytest_shiftedx.records.decision import SequentialResult
-from pytest_shiftedx.records.manifest import Limits, Manifest
+from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.protocol import Protocol
-from pytest_shiftedx.records.summary import ArmSummary, Comparison, Paired, Verdict, Violation
+from pytest_shiftedx.records.summary import ArmSummary, Comparison, Obstacle, Paired, Violation
 
-_VERDICTS: dict[str, Verdict] = {
-    "cleared": "non-inferior",
-    "rejected": "regressed",
-    "undecided": "inconclusive",
-}
+
+@dataclass(frozen=True)
+class _Sequential:
+    """A sequential test whose interval is the comparison's."""
+
+    result: SequentialResult
+    change: Change
+    drawn: set[Key]
+    undrawn: set[Key]
+    """The cases that it did not need."""
+    lanes: set[str]
+    """Those that it draws from."""
 
 
 def compare(
@@ -40,7 +49,9 @@ def compare(
     differing = varied(matchup.baseline, matchup.candidate, protocol)
     names = _lanes_in_play(matchup)
     whole = matchup
-    matchup, sequential, drawn = _narrowed(matchup, limits, violations)
+    sequential = _sequential_test(matchup, violations)
+    if sequential or limits.common_subset or is_limited(matchup.baseline, matchup.candidate):
+        matchup = _narrowed(matchup, sequential.undrawn if sequential and limits.sequential else set())
     baseline, candidate = matchup.baseline, matchup.candidate
     parents = {lane: matchup.lane_parents.get(lane, baseline) for lane in names}
     names = [lane for lane in names if parents[lane].plan.get(lane) or candidate.plan.get(lane)]
@@ -59,7 +70,7 @@ def compare(
         across_surfaces=differing.across_surfaces,
         margin=limits.margin,
         min_speedup=limits.min_speedup or matchup.min_speedup,
-        sequential=sequential,
+        sequential=sequential.result if sequential else None,
         lanes={name: lane.figures for name, lane in lanes.items()},
         partial=len(lanes) < len(names) or any(lane.partial for lane in figures),
         zero_regression_gate=any(lane.pairs for lane in figures)
@@ -69,79 +80,64 @@ def compare(
     speeds = [lane.speeds for lane in lanes.values() if lane.figures.baseline == baseline.name]
     set_speeds(comparison, speeds)
     comparison.speed_notes = list(speed_notes(comparison, speeds, baseline.run_ids != candidate.run_ids))
-    tested = [
-        pair
-        for lane in lanes.values()
-        for pair in lane.graded
-        if not sequential or key_of(pair.candidate[0]) in drawn
-    ]
-    lost = _set_verdicts(comparison, lanes, tested, limits)
+    graded = [pair for lane in lanes.values() for pair in lane.graded]
     if sequential:
-        lost = _set_sequential(comparison, sequential, lanes, tested, _drawn_lanes(candidate))
-    if silent := [
-        name
-        for name, lane in lanes.items()
-        if stopped_calling(lane.calls_lost, lane.sampled or bool(sequential))
-    ]:
-        comparison.verdict, comparison.cases_needed = "regressed", None
-        for name in silent:
-            comparison.lanes[name].verdict, comparison.lanes[name].cases_needed = "regressed", None
-    comparison.explanation = explain(comparison, lost, silent)
+        tested = [pair for pair in graded if key_of(pair.candidate[0]) in sequential.drawn]
+        change = _set_sequential_test(comparison, tested, sequential)
+    else:
+        tested, change = graded, _set_fixed_test(comparison, graded, limits.margin)
+    not_run = {
+        lane: bool(missing_cases(parents[lane], candidate, lane)) for lane in names if lane not in lanes
+    }
+    lost = _check_lanes(lanes, change, sequential, limits)
+    findings = Findings(matchup, lanes, tested, not_run, scores, violations, limits)
+    set_status(comparison, change, [*lost, *obstacles(comparison, findings)])
+    if comparison.verdict != "inconclusive":
+        comparison.cases_needed = None
+    comparison.explanation = explain(comparison, [each.text for each in lost if each.kind == "regressed"])
     comparison.notes = [
         *differing.notes,
         *notes_on(comparison, whole, lanes, limits),
         *comparison.speed_notes,
     ]
-    not_run = {
-        lane: bool(missing_cases(parents[lane], candidate, lane)) for lane in names if lane not in lanes
-    }
-    decide_promotion(comparison, Findings(matchup, lanes, tested, not_run, scores, violations, limits))
     return comparison
 
 
-def _sequential_run(arm: Arm) -> Manifest | None:
-    return next((manifest for manifest in arm.manifests if manifest.limits.sequential), None)
-
-
-def _drawn_lanes(arm: Arm) -> set[str]:
-    return {case.lane for manifest in arm.manifests for case in manifest.plan if case.draw is not None}
-
-
-def _draws_of(baseline: Arm, candidate: Arm, manifest: Manifest) -> Draws:
-    """Return the sequential test of the candidate's run that has this manifest."""
-    draws = Draws(manifest, baseline.all_rows, max((each.trials for each in baseline.manifests), default=1))
-    for row in candidate.all_rows:
-        if row.run_id == manifest.run_id:
-            draws.observe(row)
-    return draws
-
-
-def _narrowed(
-    matchup: Matchup, limits: Limits, violations: Sequence[Violation]
-) -> tuple[Matchup, SequentialResult | None, set[Key]]:
-    """Cut both arms down to the cases that they are compared on. Add the sequential test and its cases."""
+def _sequential_test(matchup: Matchup, violations: Sequence[Violation]) -> _Sequential | None:
+    """Return the candidate's sequential test. One that stops only to reject counts only if it did."""
     baseline, candidate = matchup.baseline, matchup.candidate
-    manifest = _sequential_run(candidate) if baseline.run_ids != candidate.run_ids else None
-    if not (manifest or limits.common_subset or is_limited(baseline, candidate)):
-        return matchup, None, set()
-    kept = baseline.planned_keys() & candidate.planned_keys()
-    result, drawn = None, set[Key]()
-    if manifest:
-        draws = _draws_of(baseline, candidate, manifest)
-        is_refused = any(
-            (each.baseline, each.arm, each.lane) == (baseline.name, candidate.name, None)
-            for each in violations
-        )
-        result = SequentialResult() if is_refused else draws.report()
-        drawn = draws.cases(result.drawn)
-        kept -= {
-            key_of(case) for case in manifest.plan if case.draw is not None and not case.critical
-        } - drawn
+    manifest = next((each for each in candidate.manifests if each.limits.may_stop), None)
+    if manifest is None or baseline.run_ids == candidate.run_ids:
+        return None
+    from pytest_shiftedx.analysis.paired.sequential import SequentialTest  # it needs numpy
+
+    pair = baseline.name, candidate.name, None
+    is_void = any((each.baseline, each.arm, each.lane) == pair for each in violations)
+    order = Order.of(manifest.plan, manifest.lanes or {})
+    test = SequentialTest(
+        order,
+        Answers(baseline.all_rows, max((each.trials for each in baseline.manifests), default=1)),
+        Answers(
+            (row for row in candidate.all_rows if row.run_id == manifest.run_id and not is_void),
+            manifest.trials,
+        ),
+        manifest.limits_of_a_variant,
+    )
+    if not (manifest.limits.sequential or test.is_over):
+        return None
+    drawn = set(test.cases())
+    undrawn = {key_of(case) for case in manifest.plan if case.draw is not None and not case.critical} - drawn
+    return _Sequential(test.result(), test.change, drawn, undrawn, {draw[0][0] for draw in order.draws})
+
+
+def _narrowed(matchup: Matchup, without: set[Key]) -> Matchup:
+    """Cut both arms down to the cases that they share."""
+    baseline, candidate = matchup.baseline, matchup.candidate
+    kept = (baseline.planned_keys() & candidate.planned_keys()) - without
     parents = {lane: arm.narrowed(kept) for lane, arm in matchup.lane_parents.items()}
-    narrow = replace(
+    return replace(
         matchup, baseline=baseline.narrowed(kept), candidate=candidate.narrowed(kept), lane_parents=parents
     )
-    return narrow, result, drawn
 
 
 def _lanes_in_play(matchup: Matchup) -> list[str]:
@@ -158,57 +154,64 @@ def _lanes_in_play(matchup: Matchup) -> list[str]:
     return names
 
 
-def _set_verdicts(
-    comparison: Comparison, lanes: dict[str, PairedLane], tested: list[Pair], limits: Limits
-) -> list[str]:
-    """Return the lanes whose collapse alone made the verdict `regressed`."""
-    tests = {name: PairedTest(differences_of(lane.graded)) for name, lane in lanes.items() if lane.graded}
-    if not tests:
-        return []
-    judgement = judge(tests, limits.margin, limits.stop_early)
-    for name, test in tests.items():
-        _set_test(lanes[name].figures, lanes[name].graded, test, judgement.lanes[name], limits.margin)
-    if not comparison.sequential:
-        _set_test(comparison, tested, judgement.pooled, judgement.overall, limits.margin)
-    return judgement.collapsed
-
-
-def _set_test(figures: Paired, pairs: list[Pair], test: PairedTest, verdict: Verdict, margin: float) -> None:
-    groups = observations_of(pairs)
+def _set_fixed_test(figures: Paired, pairs: list[Pair], margin: float) -> Change:
+    if not pairs:
+        return Change()
+    groups, test = observations_of(pairs), FixedTest(differences_of(pairs))
+    change = test.change(margin)
     figures.pairs, figures.observations = max(figures.pairs, len(pairs)), len(groups)
-    figures.delta = mean_difference(test.differences)
-    figures.ci = paired_interval(test.differences)
+    figures.delta, figures.ci = change.estimate, paired_interval(test.differences)
     figures.bootstrap_ci = bootstrap([(float(group_difference(group)), 1) for group in groups])
     figures.p_value = test.p_value
-    figures.verdict = verdict
-    if verdict == "inconclusive":
+    if verdict_of(change) == "inconclusive":
         figures.cases_needed = test.cases_needed(margin, len(pairs) / len(groups))
+    return change
 
 
-def _set_sequential(
-    comparison: Comparison,
-    result: SequentialResult,
-    lanes: dict[str, PairedLane],
-    tested: list[Pair],
-    drawn_lanes: set[str],
-) -> list[str]:
-    """Return the lanes that the test does not draw from, and that failed as checks of their own."""
-    comparison.pairs, comparison.observations = len(tested), len(observations_of(tested))
-    if tested:
-        result.baseline_score, result.candidate_score = scores_of(tested)
-        # The test counts a case without a grade as lost. That widens its interval, but is no change in score.
-        comparison.delta, comparison.ci = mean_difference(differences_of(tested)), result.ci
-    checks = {name: lane for name, lane in lanes.items() if lane.graded and name not in drawn_lanes}
-    failed = [
-        name
-        for name, lane in checks.items()
-        if fails_check(lane.graded, not lane.figures.partial, len(checks))
+def _set_sequential_test(comparison: Comparison, pairs: list[Pair], sequential: _Sequential) -> Change:
+    if not pairs:
+        return Change()
+    result = sequential.result
+    comparison.pairs, comparison.observations = len(pairs), len(observations_of(pairs))
+    result.baseline_score, result.candidate_score = scores_of(pairs)
+    # The test counts a case without a grade as lost. That widens its interval, but is no change in score.
+    comparison.delta, comparison.ci = mean_difference(differences_of(pairs)), result.ci
+    if result.pairs_left:
+        comparison.cases_needed = round(len(pairs) * (1 + result.pairs_left / result.pairs))
+    return sequential.change
+
+
+def _check_lanes(
+    lanes: dict[str, PairedLane], whole: Change, sequential: _Sequential | None, limits: Limits
+) -> list[Obstacle]:
+    """Give each lane its test and its verdict, and return the checks on them that fail."""
+    drawn = sequential.lanes if sequential else set()
+    graded = [
+        GradedLane(
+            name,
+            each.graded,
+            each.sampled,
+            not (each.figures.partial or name in drawn),
+            each.own,
+            each.figures.void,
+        )
+        for name, each in lanes.items()
+        if each.graded
     ]
-    for name, lane in lanes.items():
-        # A lane's own test is not valid after a stop that depended on it.
-        lane.figures.verdict = "regressed" if name in failed else "inconclusive"
-        lane.figures.cases_needed = None
-    comparison.verdict = "regressed" if failed else _VERDICTS[result.status] if tested else "inconclusive"
-    if comparison.verdict == "inconclusive" and tested and result.pairs_left:
-        comparison.cases_needed = round(len(tested) * (1 + result.pairs_left / result.pairs))
-    return failed
+    found = list(losses(graded, limits))
+    for lane in graded:
+        figures = lanes[lane.name].figures
+        change = _set_fixed_test(figures, lane.pairs, limits.margin)
+        # Where replies are sampled or cases are drawn, a few calls can be missed by chance.
+        is_silent = lanes[lane.name].calls_lost >= (FEWEST_ALL_LOST if lane.sampled or sequential else 1)
+        if is_silent:
+            text = f"the candidate made no tool call in {lane.name}, where the baseline did"
+            found.insert(0, Obstacle(kind="regressed", text=text, rejects=True))
+        # A lane's own test is not valid after a stop that depended on it. And it shows a loss only where the
+        # whole does, so that more lanes bring no more false alarms.
+        change = replace(change, shows_loss=change.shows_loss and verdict_of(whole) == "regressed")
+        has_failed = is_silent or has_regressed(lane, graded, limits)
+        figures.verdict = verdict_of(Change() if sequential else change, has_failed)
+        if sequential or figures.verdict != "inconclusive":
+            figures.cases_needed = None
+    return found

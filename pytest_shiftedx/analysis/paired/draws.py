@@ -1,19 +1,20 @@
-"""The order in which a sequential test draws cases, and the test's state given the rows so far.
+"""The order in which a sequential test asks its cases: the checks, then the draws.
 
-A draw is one case or one group. The test reads draws in their order, and waits at the first that is not
-yet answered, so the order in which workers finish does not matter.
+A draw is one case or one group.
 """
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import fmean
+from dataclasses import dataclass
+from typing import Self
 
 from pytest_shiftedx.records.base import fingerprint
-from pytest_shiftedx.records.decision import SequentialResult
-from pytest_shiftedx.records.manifest import LaneTraits, Manifest, PlannedCase
+from pytest_shiftedx.records.manifest import LaneTraits, PlannedCase
 from pytest_shiftedx.records.row import Row
 
 # A case's lane, id and hash.
 Key = tuple[str, str, str]
+_OWN = LaneTraits()
 
 
 def key_of(case: PlannedCase | Row) -> Key:
@@ -28,110 +29,64 @@ def shuffled(cases: Iterable[PlannedCase]) -> list[list[PlannedCase]]:
     return sorted(groups.values(), key=lambda group: fingerprint(min(map(key_of, group))))
 
 
-def with_draws(plan: Sequence[PlannedCase], traits: Mapping[str, LaneTraits]) -> list[PlannedCase]:
+def with_draws(
+    plan: Sequence[PlannedCase], traits: Mapping[str, LaneTraits], like: Iterable[PlannedCase] = ()
+) -> list[PlannedCase]:
     """Return the plan with the draws numbered. Those that have a number keep it, and new ones follow.
 
-    The test draws from the generated lanes, or else from the user's own. Other lanes are checks.
+    New ones come in the order of their draws in `like`, and else at random. The test draws from the generated
+    lanes, or else from the user's own. Other lanes are checks.
     """
-    own = LaneTraits()
-    scored = [case for case in plan if traits.get(case.lane, own).can_be_drawn]
-    drawn = [case for case in scored if traits.get(case.lane, own).generated] or scored
+    scored = [case for case in plan if traits.get(case.lane, _OWN).can_be_drawn]
+    drawn = [case for case in scored if traits.get(case.lane, _OWN).generated] or scored
     first = max((case.draw + 1 for case in plan if case.draw is not None), default=0)
     known = {(case.lane, case.group): case.draw for case in drawn if case.group and case.draw is not None}
-    numbers = {
-        key_of(case): known.get((case.lane, case.group or ""), number)
-        for number, group in enumerate(shuffled(case for case in drawn if case.draw is None), first)
+    places = {key_of(case): case.draw for case in like if case.draw is not None}
+    new = shuffled(case for case in drawn if case.draw is None)
+    new.sort(key=lambda group: places.get(key_of(group[0]), math.inf))
+    numbered = {
+        key_of(case): case.model_copy(update={"draw": known.get((case.lane, case.group or ""), number)})
+        for number, group in enumerate(new, first)
         for case in group
     }
-    return [case.model_copy(update={"draw": numbers.get(key_of(case), case.draw)}) for case in plan]
+    return [numbered.get(key_of(case), case) for case in plan]
 
 
-def in_draws(cases: Iterable[PlannedCase]) -> list[list[PlannedCase]]:
-    """Return the cases of each draw, in order."""
-    groups: dict[int, list[PlannedCase]] = {}
-    for case in cases:
-        if case.draw is not None:
-            groups.setdefault(case.draw, []).append(case)
-    return [groups[number] for number in sorted(groups)]
+@dataclass(frozen=True)
+class Order:
+    checks: list[Key]
+    """Asked first, and whole: cases that are only measured, critical ones, and those that are not drawn."""
+    draws: list[list[Key]]
+
+    @classmethod
+    def of(cls, plan: Sequence[PlannedCase], traits: Mapping[str, LaneTraits]) -> Self:
+        """Return the order of a plan's selected cases."""
+        cases = [case for case in with_draws(plan, traits) if case.selected is not False]
+        checks = [
+            *(case for case in cases if not traits.get(case.lane, _OWN).scored),
+            *(case for case in cases if case.critical),
+            *(case for group in shuffled(case for case in cases if case.draw is None) for case in group),
+        ]
+        draws: dict[int, list[Key]] = {}
+        for case in cases:
+            if case.draw is not None:
+                draws.setdefault(case.draw, []).append(key_of(case))
+        return cls(list(dict.fromkeys(map(key_of, checks))), [draws[number] for number in sorted(draws)])
+
+    def cases(self, draws: int | None = None) -> list[Key]:
+        """Return the checks and the first so many draws, or all."""
+        return list(dict.fromkeys([*self.checks, *(key for draw in self.draws[:draws] for key in draw)]))
 
 
-class Draws:
-    """The sequential test of one variant. `manifest` is the candidate's, and `baseline` has standing rows."""
+class Answers:
+    """One arm's standing rows, by case."""
 
-    def __init__(self, manifest: Manifest, baseline: Iterable[Row], baseline_trials: int) -> None:
-        groups = in_draws(case for case in manifest.plan if case.selected is not False)
-        self._order = [list(map(key_of, group)) for group in groups]
-        self._margin = manifest.limits.margin
-        self._candidates = manifest.limits.candidates * len(manifest.variants.variants)
-        self._trials = baseline_trials, manifest.trials
-        self._rows: tuple[dict[Key, dict[object, Row]], ...] = {}, {}
-        for row in baseline:
-            self._rows[0].setdefault(key_of(row), {})[row.run_id, row.trial] = row
-        self._start_again()
+    def __init__(self, rows: Iterable[Row], trials: int) -> None:
+        self.rows: dict[Key, list[Row]] = {}
+        for row in rows:
+            self.rows.setdefault(key_of(row), []).append(row)
+        self._whole = {key for key, found in self.rows.items() if len(found) >= trials}
 
-    def _start_again(self) -> None:
-        self._next = 0
-        self._places: list[int] = []
-        self._lows: list[float] = []
-        self._highs: list[float] = []
-
-    def observe(self, row: Row) -> None:
-        """Take a row of the candidate. It replaces an earlier one of the same case and trial."""
-        trials = self._rows[1].setdefault(key_of(row), {})
-        if row.trial in trials:
-            self._start_again()
-        trials[row.trial] = row
-
-    def result(self) -> SequentialResult:
-        """Return the status and the counts. `report` adds the figures."""
-        from pytest_shiftedx.analysis.paired import sequential
-
-        self._advance()
-        result = sequential.first_decision(self._lows, self._margin, self._candidates, self._highs)
-        result.drawn = self._next if result.status == "undecided" else self._places[result.pairs - 1] + 1
-        result.available = len(self._order)
-        return result
-
-    def report(self) -> SequentialResult:
-        from pytest_shiftedx.analysis.paired import sequential
-
-        result = self.result()
-        lows, highs = self._lows[: result.pairs], self._highs[: result.pairs]
-        result.path = sequential.evidence_path(lows, self._candidates, highs)
-        if result.path:
-            result.delta, result.ci = result.path[-1].delta, result.path[-1].ci
-        if result.status == "undecided":
-            result.pairs_left = sequential.pairs_left(lows, self._margin, self._candidates)
-        return result
-
-    def cases(self, drawn: int) -> set[Key]:
-        return {key for group in self._order[:drawn] for key in group}
-
-    def _has_rows(self, group: list[Key], side: int) -> bool:
-        return all(len(self._rows[side].get(key, ())) >= self._trials[side] for key in group)
-
-    def _advance(self) -> None:
-        while self._next < len(self._order):
-            group = self._order[self._next]
-            if not (self._has_rows(group, 0) and self._has_rows(group, 1)):
-                return
-            cases = [[list(side[key].values()) for side in self._rows] for key in group]
-            # A case that cannot apply to the baseline is no part of the comparison.
-            if cases := [case for case in cases if any(row.outcome != "skipped" for row in case[0])]:
-                self._places.append(self._next)
-                lows, highs = zip(*(_bounds(*case) for case in cases), strict=True)
-                self._lows.append(fmean(lows))
-                self._highs.append(fmean(highs))
-            self._next += 1
-
-
-def _bounds(before: list[Row], after: list[Row]) -> tuple[float, float]:
-    """Return the least and the most that a case's difference can be.
-
-    A row without a grade may have gone either way, so it helps neither to clear nor to reject.
-    """
-    if len({row.grader_version for row in before + after if row.passed is not None}) > 1:
-        return -1, 1
-    least = [fmean(row.passed is True for row in rows) for rows in (before, after)]
-    most = [fmean(row.passed is not False for row in rows) for rows in (before, after)]
-    return least[1] - most[0], most[1] - least[0]
+    def has_all(self, cases: Iterable[Key]) -> bool:
+        """Whether each trial of these cases has a row, whatever its outcome."""
+        return self._whole.issuperset(cases)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 
-from pytest_shiftedx.analysis.arms import Arm, CaseKey, distinct_draws
+from pytest_shiftedx.analysis.arms import Arm, CaseKey
 from pytest_shiftedx.analysis.paired.drift import drift_of, replies_of, same_output
+from pytest_shiftedx.analysis.paired.losses import critical_flips, repeats
 from pytest_shiftedx.analysis.paired.pairs import (
     Pair,
     by_case,
@@ -20,9 +20,6 @@ from pytest_shiftedx.analysis.scores.accuracy import calibration_of, is_void
 from pytest_shiftedx.analysis.scores.performance import latency_ms
 from pytest_shiftedx.records.row import GRADED, SETTLED, Row
 from pytest_shiftedx.records.summary import FamilyChange, LaneComparison, Side, Violation
-
-# With trials, a critical case has regressed when its pass rate fell by this much.
-CRITICAL_FALL = Fraction(4, 5)
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,7 @@ def pair_lane(baseline: Arm, candidate: Arm, lane: str, violations: Sequence[Vio
     unpaired = max(len(baseline.plan.get(lane, set()) | candidate.plan.get(lane, set())) - len(pairs), 0)
     regressions = [pair for pair in graded if pair.difference.numerator < 0]
     improvements = [pair for pair in graded if pair.difference.numerator > 0]
-    critical = [pair for pair in regressions if pair.candidate[0].critical or pair.baseline[0].critical]
+    critical = critical_flips(regressions)
     sampled = baseline.is_sampled(lane) or candidate.is_sampled(lane)
     replies = replies_of(pairs)
     scores = scores_of(graded) if graded else (None, None)
@@ -79,7 +76,7 @@ def pair_lane(baseline: Arm, candidate: Arm, lane: str, violations: Sequence[Vio
         families={} if void else {name: _change(found) for name, found in by_family(graded).items()},
         improvements=[pair.case_id for pair in improvements],
         regressions=[pair.case_id for pair in regressions],
-        critical_regressions=[pair.case_id for pair in critical if _repeats(pair, sampled)],
+        critical_regressions=[pair.case_id for pair in critical if repeats(pair, sampled)],
         zero_regression_gate=bool(pairs) and not (regressions or void),
         nodeids={pair.case_id: nodeid for pair in regressions + improvements if (nodeid := _nodeid(pair))},
         identical_outputs=sum(same_output(*both) for both in replies.values()) if replies else None,
@@ -88,7 +85,7 @@ def pair_lane(baseline: Arm, candidate: Arm, lane: str, violations: Sequence[Vio
     )
     speeds = speeds_of([] if void else pairs, baseline, candidate)
     set_speeds(figures, [speeds])
-    unrepeated = [pair.case_id for pair in critical if not _repeats(pair, sampled)]
+    unrepeated = [pair.case_id for pair in critical if not repeats(pair, sampled)]
     own = not (baseline.traits_of(lane).generated and candidate.traits_of(lane).generated)
     return PairedLane(figures, graded, measured, speeds, unrepeated, sampled, own, lost)
 
@@ -111,11 +108,6 @@ def _is_void(baseline: Arm, candidate: Arm, lane: str, violations: Sequence[Viol
         or is_void(baseline, lane, violations)
         or is_void(candidate, lane, violations)
     )
-
-
-def _repeats(pair: Pair, sampled: bool) -> bool:
-    has_trials = all(len(distinct_draws(rows)) > 1 for rows in (pair.baseline, pair.candidate))
-    return pair.difference <= -CRITICAL_FALL and (has_trials or not sampled)
 
 
 def _nodeid(pair: Pair) -> str | None:

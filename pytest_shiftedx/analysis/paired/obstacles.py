@@ -1,41 +1,23 @@
-"""Decides whether a candidate may ship, and gives the reasons why not. Nothing else decides that.
+"""Finds what stands between a candidate and shipping, beside its scores.
 
-`promotable`, the gates, the statuses of `compare` and every report follow from the obstacles found here.
-
-With trials, a critical case has regressed once its pass rate falls by 0.8, and under sampling both sides need
-two trials. A violation voids a score, but not the evidence against the model: if the baseline calls tools on
-the same build and template and the candidate never does, the verdict is `regressed`.
+A failed check rejects it. Evidence that is lacking, or that could not have shown a loss, leaves it undecided.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_shiftedx.analysis.paired.drift import check_drift, same_output
-from pytest_shiftedx.analysis.paired.fixed import has_collapsed
 from pytest_shiftedx.analysis.paired.lane_comparison import PairedLane
 from pytest_shiftedx.analysis.paired.matchups import Matchup
-from pytest_shiftedx.analysis.paired.pairs import Pair, by_family, differences_of, scores_of
+from pytest_shiftedx.analysis.paired.pairs import Pair, scores_of
 from pytest_shiftedx.analysis.paired.speed import check_speed, is_empty
 from pytest_shiftedx.analysis.rules.comparisons import same_weights_served
+from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS
 from pytest_shiftedx.analysis.scores.accuracy import check_accuracy
-from pytest_shiftedx.records.manifest import Gate, Limits
+from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.summary import ArmSummary, Comparison, Obstacle, ObstacleKind, Violation
-from pytest_shiftedx.text import excerpt, listed
+from pytest_shiftedx.text import listed
 
-Kinds = frozenset[ObstacleKind]
-# Evidence that the candidate is worse.
-LOSSES: Kinds = frozenset({"regressed", "own-critical", "lane-at-zero", "collapse", "critical"})
-# With these alone, `promotable` is null: nothing speaks against the candidate, and too little for it.
-NOT_SHOWN: Kinds = frozenset({"insensitive", "inconclusive", "unverified"})
-_EVERY_GATE: Kinds = frozenset({"regressed", "own-critical", "lane-at-zero"})
-# What fails each gate. `promotable` fails on any obstacle.
-_GATES: dict[Gate, Kinds] = {
-    "significant": _EVERY_GATE,
-    "zero-regression": _EVERY_GATE | {"missing", "insensitive"},
-    "non-inferior": _EVERY_GATE | {"missing", "insensitive", "collapse", "inconclusive"},
-}
-
-FEWEST_PASSES_LOST = 4
 LEAST_BASELINE_IN_MARGINS = 4
 MOST_TRUNCATED = 0.1
 # A server does not repeat every reply when several workers share it.
@@ -60,34 +42,30 @@ class Findings:
     limits: Limits
 
 
-def decide_promotion(comparison: Comparison, findings: Findings) -> None:
-    checks = (_violations, _gaps, _losses, _missed_limits, _weak_baseline, _same_deployment, _not_shown)
-    found = [each for check in checks for each in check(comparison, findings)]
-    comparison.obstacles = [Obstacle(kind=kind, text=text) for kind, text in found]
-    comparison.reasons = [text for _, text in found]
-    comparison.promotable = True if not found else None if {kind for kind, _ in found} <= NOT_SHOWN else False
-
-
-def failing(comparison: Comparison, gate: Gate) -> list[str]:
-    """Return the reasons that fail the gate."""
-    return [each.text for each in comparison.obstacles if gate not in _GATES or each.kind in _GATES[gate]]
-
-
-def is_rejected(comparison: Comparison, limits: Limits) -> bool:
-    """Whether more cases could not get the candidate to ship."""
-    kinds = {each.kind for each in comparison.obstacles}
-    drifts = [
-        lane.drift.kl
-        for lane in comparison.lanes.values()
-        if lane.drift and lane.drift.kl and not lane.partial
+def obstacles(comparison: Comparison, findings: Findings) -> list[Obstacle]:
+    checks = (_gaps, _weak_baseline, _same_deployment, _not_comparable)
+    lacking = [
+        Obstacle(kind=kind, text=text) for check in checks for kind, text in check(comparison, findings)
     ]
-    drifted = limits.max_drift is not None and max(drifts, default=0) > limits.max_drift
-    return bool(kinds & LOSSES) or drifted or ("limit" in kinds and not kinds & {"missing", "inconclusive"})
+    is_finished = _test_is_over(comparison) and not any(each.kind == "missing" for each in lacking)
+    return [*_violations(comparison, findings), *_limits(comparison, findings, is_finished), *lacking]
 
 
-def _violations(comparison: Comparison, findings: Findings) -> Found:
-    if rules := [each.rule for each in findings.violations if _concerns(each, comparison)]:
-        yield "violation", f"the protocol was violated: {listed(rules)}"
+def _test_is_over(comparison: Comparison) -> bool:
+    return not comparison.sequential or comparison.sequential.status != "undecided"
+
+
+def is_lasting(violation: Violation, comparison: Comparison) -> bool:
+    """No tool call so far may only mean that a sequential test has drawn few cases that need one."""
+    return violation.rule != ZERO_TOOL_CALLS or _test_is_over(comparison)
+
+
+def _violations(comparison: Comparison, findings: Findings) -> Iterator[Obstacle]:
+    """A violation of the baseline's says nothing against the candidate."""
+    if found := [each for each in findings.violations if _concerns(each, comparison)]:
+        rejects = any(each.arm == comparison.candidate and is_lasting(each, comparison) for each in found)
+        text = f"the protocol was violated: {listed(each.rule for each in found)}"
+        yield Obstacle(kind="violation", text=text, rejects=rejects)
 
 
 def _concerns(violation: Violation, comparison: Comparison) -> bool:
@@ -106,7 +84,7 @@ def _gaps(comparison: Comparison, findings: Findings) -> Found:
             f"cases of {listed(unlike)} were graded by different versions, and are left out: give the "
             "older run to `shiftedx-bench regrade`, and make it again if that cannot regrade them",
         )
-    for manifest in findings.matchup.candidate.manifests if comparison.sequential else []:
+    for manifest in findings.matchup.candidate.manifests if findings.limits.sequential else []:
         drawn = (case for case in manifest.plan if case.draw is not None)
         if any(
             case.selected is False and case.lane in (manifest.chosen_lanes or [case.lane]) for case in drawn
@@ -131,65 +109,27 @@ def _gaps(comparison: Comparison, findings: Findings) -> Found:
         yield "missing", "the evidence is partial: the arms share no case"
 
 
-def _losses(comparison: Comparison, findings: Findings) -> Found:
-    if comparison.verdict == "regressed":
-        yield "regressed", "the verdict is regressed"
-    lanes = {name: lane for name, lane in findings.lanes.items() if lane.graded}
-    kinds: tuple[ObstacleKind, ...] = ("own-critical", "critical")
-    for kind in kinds:
-        of_kind = (lane.figures for lane in lanes.values() if lane.own == (kind == "own-critical"))
-        if cases := [case for figures in of_kind for case in figures.critical_regressions]:
-            yield kind, f"a critical case regressed: {listed(cases)}"
-    families = {name: by_family(lane.graded) for name, lane in lanes.items()}
-    count = sum(map(len, families.values()))
-    for name, lane in lanes.items():
-        passes = sum(any(row.passed for row in pair.baseline) for pair in lane.graded)
-        if not lane.sampled and passes >= FEWEST_PASSES_LOST and scores_of(lane.graded)[1] == 0:
-            yield "lane-at-zero", f"{name} {_fall(lane.graded, lane)}"
-        elif _collapsed(lane.graded, len(lanes), lane):
-            yield "collapse", f"{name} {_fall(lane.graded, lane)}"
-        else:
-            for family, pairs in families[name].items():
-                if _collapsed(pairs, count, lane):
-                    yield "collapse", f"the family {excerpt(family)} of {name} {_fall(pairs, lane)}"
-
-
-def _collapsed(pairs: list[Pair], among: int, lane: PairedLane) -> bool:
-    before, after = scores_of(pairs)
-    return after <= before / 2 and has_collapsed(differences_of(pairs), among, lane.sampled)
-
-
-def _fall(pairs: list[Pair], lane: PairedLane) -> str:
-    before, after = (
-        f"{sum(row.passed is True for row in rows)}/{len(rows)}"
-        for rows in (
-            [row for pair in pairs for row in pair.baseline],
-            [row for pair in pairs for row in pair.candidate],
-        )
-    )
-    return (
-        f"lost {len(lane.figures.regressions)} cases"
-        if lane.figures.void
-        else f"fell from {before} to {after}"
-    )
-
-
-def _missed_limits(comparison: Comparison, findings: Findings) -> Found:
+def _limits(comparison: Comparison, findings: Findings, is_finished: bool) -> Iterator[Obstacle]:
+    """A limit rejects only once all the cases that bear on it are in."""
     limits = findings.limits
-    checks = [check_speed(comparison, comparison.min_speedup)] if comparison.min_speedup else []
+    checks = (
+        [(*check_speed(comparison, comparison.min_speedup), is_finished)] if comparison.min_speedup else []
+    )
     if limits.max_drift is not None:
         passed, text = check_drift(comparison, limits.max_drift)
-        checks.append((passed, f"the drift limit is not met: {text}"))
-    if limits.min_accuracy:
-        lanes = check_accuracy(findings.scores, limits.min_accuracy)
-        checks += [(passed, f"the least accuracy is not met: {text}") for passed, text in lanes]
-    for passed, text in checks:
-        if not passed:
-            yield "unchecked-limit" if passed is None else "limit", text
+        is_whole = any(lane.drift and not lane.partial for lane in comparison.lanes.values())
+        checks.append((passed, f"the drift limit is not met: {text}", is_whole or is_finished))
+    for passed, text in check_accuracy(findings.scores, limits.min_accuracy) if limits.min_accuracy else ():
+        checks.append((passed, f"the least accuracy is not met: {text}", is_finished))
+    for passed, text, is_final in checks:
+        if passed is None:
+            yield Obstacle(kind="unchecked-limit", text=text)
+        elif not passed:
+            yield Obstacle(kind="limit", text=text, rejects=is_final)
 
 
 def _weak_baseline(comparison: Comparison, findings: Findings) -> Found:
-    if not findings.tested or comparison.verdict == "regressed":
+    if not findings.tested:
         return
     rows = [row for pair in findings.tested for row in pair.baseline]
     score = scores_of(findings.tested)[0]
@@ -234,9 +174,7 @@ def _could_be_identical(pair: Pair) -> bool:
     return is_empty(after) or same_output(before.response, after.response)
 
 
-def _not_shown(comparison: Comparison, findings: Findings) -> Found:
-    if comparison.verdict == "inconclusive":
-        yield "inconclusive", "the verdict is inconclusive"
+def _not_comparable(comparison: Comparison, findings: Findings) -> Found:
     if comparison.across_surfaces:
         yield "unverified", "the arms ran on different compute surfaces, and promotion stays within one"
     for arm in (findings.matchup.baseline, findings.matchup.candidate):

@@ -9,13 +9,11 @@ from pytest_shiftedx.records.summary import Comparison
 from pytest_shiftedx.text import listed
 
 
-def explain(comparison: Comparison, fallen: list[str], silent: list[str]) -> str:
-    """`fallen` are the lanes that regressed on their own, and `silent` those with no tool call left."""
-    stopped = f"the candidate made no tool call in {' or '.join(silent)}, where the baseline did"
-    fell = f"{' and '.join(fallen)} fell further than chance explains"
+def explain(comparison: Comparison, fallen: list[str]) -> str:
+    """`fallen` says how each lane that regressed on its own evidence did so."""
     if comparison.delta is None or comparison.ci is None:
-        if fallen or silent:
-            return f"Before any case was drawn, {stopped if silent else fell}."
+        if fallen:
+            return f"Before any case was drawn, {fallen[0]}."
         if any(lane.void for lane in comparison.lanes.values()):
             return "A violation voids the comparison."
         if any(lane.ci for lane in comparison.lanes.values()):
@@ -26,18 +24,19 @@ def explain(comparison: Comparison, fallen: list[str], silent: list[str]) -> str
             )
         return "No case was graded in both arms."
     low, high = comparison.ci
-    groups = f" in {comparison.observations} groups" * (comparison.observations != comparison.pairs)
+    groups = "" if comparison.observations == comparison.pairs else f" in {comparison.observations} groups"
+    cases = "case" if comparison.pairs == 1 else "cases"
     interval = "interval valid after stopping" if comparison.sequential else "95% interval"
     found = (
-        f"Over {comparison.pairs} paired case{'s' * (comparison.pairs != 1)}{groups} the change is "
+        f"Over {comparison.pairs} paired {cases}{groups} the change is "
         f"{comparison.delta * 100:+z.1f} points ({interval} {low * 100:+.1f} to {high * 100:+.1f})"
     )
     margin = f"{comparison.margin * 100:g} points"
-    if silent or fallen:
-        return f"{found}, {'and' if comparison.delta < 0 else 'but'} {stopped if silent else fell}."
+    if fallen:
+        return f"{found}, {'and' if comparison.delta < 0 else 'but'} {' and '.join(fallen)}."
     if comparison.verdict == "regressed":
-        within = f", though within the margin of {margin}" if low > -comparison.margin else ""
-        return f"{found}: a loss that chance does not explain{within}."
+        size = "" if comparison.delta < -comparison.margin else f", and may be within {margin} or past them"
+        return f"{found}: a loss that chance does not explain{size}."
     if comparison.verdict == "non-inferior":
         return f"{found}: over these cases together, any loss is within {margin}."
     needed = f" About {comparison.cases_needed:,} cases would settle it." if comparison.cases_needed else ""
@@ -45,9 +44,7 @@ def explain(comparison: Comparison, fallen: list[str], silent: list[str]) -> str
 
 
 def _doubt(comparison: Comparison, high: float, margin: str) -> str:
-    if high < 0 and comparison.sequential:
-        return f"a loss, which may be within {margin} or past them"
-    if high < 0:
+    if high < 0 and comparison.p_value:
         return f"that points to a loss, but too few cases changed to be sure (p {comparison.p_value:.3f})"
     if (comparison.delta or 0) < 0:
         return f"the candidate scored lower. Chance could explain that, and so could a loss of {margin}"

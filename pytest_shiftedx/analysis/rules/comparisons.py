@@ -125,6 +125,8 @@ def _unmatched(baseline: Arm, candidate: Arm, lane: str) -> Iterator[str]:
     )
     if first == second or left_out or (in_part and _same_workload(baseline, candidate)):
         return
+    if (first < second or second < first) and _is_drawn_as_needed(baseline, candidate, lane):
+        return
     changed = {case for case, _ in first - second} & {case for case, _ in second - first}
     if changed:
         yield f"in {lane}, another task has the same id ({listed(sorted(changed), 3)}), as with another seed"
@@ -137,6 +139,15 @@ def is_limited(baseline: Arm, candidate: Arm) -> bool:
     """Whether an arm planned only part of its workload, so that the two are compared on that part."""
     manifests = [*baseline.manifests, *candidate.manifests]
     return any(manifest.limit or manifest.limits.sequential for manifest in manifests)
+
+
+def _is_drawn_as_needed(baseline: Arm, candidate: Arm, lane: str) -> bool:
+    """Whether the lane is a study's, whose pool grows from one run to the next."""
+    is_drawn = any(
+        case.lane == lane and case.draw is not None for run in baseline.manifests for case in run.plan
+    )
+    is_sequential = any(run.limits.sequential for run in candidate.manifests)
+    return is_drawn and is_sequential and baseline.traits_of(lane).generated
 
 
 def _same_workload(baseline: Arm, candidate: Arm) -> bool:

@@ -16,6 +16,7 @@ stay off the card, and so do the figures of a run with an error or a violation.
 import argparse
 import os
 import re
+import shlex
 import signal
 import sys
 import time
@@ -23,11 +24,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from pytest_shiftedx.cli.compare.progress import INTERRUPTED, TerminalFront
+from pytest_shiftedx.analysis.gates import exit_status, reports_of
+from pytest_shiftedx.cli.compare.progress import TerminalFront
 from pytest_shiftedx.cli.front import add_run_options
 from pytest_shiftedx.cli.outputs import print_summary
-from pytest_shiftedx.cli.runners import add_declarations
-from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.cli.runners import DECLARED_BY_FLAG, add_declarations
+from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.options import OPTIONS
 from pytest_shiftedx.publish.card.block import marker_problem, with_block
@@ -35,10 +37,8 @@ from pytest_shiftedx.publish.card.comparison import problems_after, problems_bef
 from pytest_shiftedx.records.files import from_home, read_bytes, write_bytes, write_record
 from pytest_shiftedx.records.runs import FolderLock
 from pytest_shiftedx.records.study import Study
-from pytest_shiftedx.run.finish import write_results
-from pytest_shiftedx.study.folder import decision_status
-from pytest_shiftedx.study.procedure import Procedure
-from pytest_shiftedx.study.request import DEFAULT_POOL, StudyRequest
+from pytest_shiftedx.study.driver import Driver
+from pytest_shiftedx.study.request import DEFAULT_POOL, StudyRequest, StudySettings
 from pytest_shiftedx.text import printable
 
 _LEADING = ("cases", "config", "margin", "output")
@@ -89,11 +89,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("-n", "--workers", type=_workers, default=1, metavar="N", help="cases at once (default: 1)")
     group = parser.add_argument_group("as for any run")
-    others = [
-        each.name
-        for each in OPTIONS
-        if not each.internal and each.name not in (*_SET_HERE.split(), *_LEADING)
-    ]
+    others = [each.name for each in OPTIONS if each.name not in (*_SET_HERE.split(), *_LEADING)]
     add_run_options(parser, others, group)
     add_declarations(group)
     parser.set_defaults(run_options=[each for each in OPTIONS if each.name in (*others, *_LEADING)])
@@ -114,11 +110,29 @@ def _workers(text: str) -> int:
     return int(text)
 
 
+def _settings(args: argparse.Namespace) -> StudySettings:
+    options = {each.key: value for each in args.run_options if (value := getattr(args, each.key))}
+    flags = [f"{key}={value}" for key in DECLARED_BY_FLAG if (value := getattr(args, key))]
+    return StudySettings(
+        named=args.deployment,
+        listed=args.deployments,
+        serve=args.serve,
+        server_args=args.server_args or "",
+        workers=args.workers,
+        prefer=args.prefer,
+        try_all=args.all,
+        declare=[*options.pop("declare", []), *flags],
+        **{key: options.pop(key, None) for key in ("model", "config", "variants", "output", "margin")},
+        options=options,
+        command=shlex.join(["shiftedx-bench", *args.arguments]),
+    )
+
+
 def run(args: argparse.Namespace) -> int:
     # Meant for the user's own tests. A -k or -x in it would change which cases are asked.
     os.environ.pop("PYTEST_ADDOPTS", None)
     started, hooks = time.monotonic(), standalone_hooks()
-    request = StudyRequest(args, hooks)
+    request = StudyRequest(_settings(args), hooks)
     study, folder = request.study, request.folder
     if args.card:
         _check_card(args.card, study)
@@ -136,11 +150,11 @@ def run(args: argparse.Namespace) -> int:
         front = TerminalFront(args.workers)
         try:
             with front.display, _until(deadline, front):
-                Procedure(study, folder, front, hooks).run(request.pool)
+                Driver(study, request.pool, folder, front, hooks).run()
         except KeyboardInterrupt:
             interrupted = not (deadline and time.monotonic() >= deadline)
         summary, runs = folder.summary(study, hooks)
-        write_results(summary, runs, json=folder.path / "summary.json", html=folder.path / "report.html")
+        folder.write_results(summary, runs, hooks)
     print_summary(summary)
     if runs and not front.has_asked and any(each.url for each in study.candidates):
         print("\nNothing was asked again. If a URL now serves another deployment, name a new --output.")
@@ -151,7 +165,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.card:
         write_bytes(args.card, with_block(_card(args.card), render_comparison(study, summary, runs)))
         print(printable(f"card: {args.card}"))
-    return INTERRUPTED if interrupted else decision_status(study, summary)
+    return ExitStatus.INTERRUPTED if interrupted else exit_status(reports_of(summary))
 
 
 def _card(path: Path) -> bytes:

@@ -1,32 +1,26 @@
-"""Runs the plugin for `compare` with pytest's output in a log, and shows how the study is going."""
+"""Asks a study's cases through the plugin, and shows how the study is going."""
 
 import sys
 import time
-from collections.abc import Mapping
-from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-from pytest_shiftedx.cli.front import run_plugin
-from pytest_shiftedx.hookspecs import hookimpl
-from pytest_shiftedx.records.files import explained
-from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.plugin.jobs import ask_cases
+from pytest_shiftedx.plugin.recorder import Recorder
 from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.run.progress import INTERVAL_S, duration
-from pytest_shiftedx.study.serving import SessionResult
+from pytest_shiftedx.run.session import Session
 from pytest_shiftedx.text import printable
-
-INTERRUPTED = 2
 
 
 class TerminalFront:
     """On a terminal, progress is one line that changes. Elsewhere it is a line now and then."""
 
     def __init__(self, workers: int) -> None:
-        self._workers = workers
+        self.workers = workers
         self._console = Console(file=sys.stderr, markup=False, highlight=False, soft_wrap=True)
         self.display = Progress(
             TimeElapsedColumn(),
@@ -42,9 +36,6 @@ class TerminalFront:
         self._task = self.display.add_task("", total=None)
         self.has_asked = self._is_interrupted = False
         self._heading = ""
-        self._config: Any = None
-        self._findings: list[str] = []
-        self._rows = 0
         self._started = self._shown = self._printed = time.monotonic()
 
     def interrupt(self, *_: object) -> NoReturn:
@@ -58,55 +49,28 @@ class TerminalFront:
         if not self._console.is_terminal:
             self._console.print(self._heading)
 
-    def run(self, options: Mapping[str, Any], log: Path) -> SessionResult:
-        self._findings, self._rows, self.has_asked = [], 0, True
+    def ask(self, session: Session, log: Path) -> None:
+        self.has_asked = True
         self._started = self._printed = time.monotonic()
-        workers = [f"--numprocesses={self._workers}"] * (self._workers > 1)
-        with explained(log, "written"):
-            log.parent.mkdir(parents=True, exist_ok=True)
-            file = log.open("a+", encoding="utf-8", errors="backslashreplace")
-        with file:
-            start = file.tell()
-            with redirect_stdout(file), redirect_stderr(file):
-                status = run_plugin(options, ["--quiet", "--capture=no", "--color=no", *workers], [self])
-            file.seek(start)
-            _, is_usage, complaint = file.read().partition("ERROR: ")
-        if status == INTERRUPTED or self._is_interrupted:
+        ask_cases(session, log, self._show)
+        if self._is_interrupted:
             raise KeyboardInterrupt
-        return SessionResult(
-            status, "\n".join(self._findings) or (complaint.strip() if is_usage else f"see {log}")
-        )
 
-    @hookimpl
-    def pytest_configure(self, config: Any) -> None:
-        self._config = config
-
-    @hookimpl
-    def pytest_runtest_logreport(self, report: Any) -> None:
-        if (
-            report.failed
-            and report.nodeid.startswith("cases::")
-            and not report.nodeid.startswith("cases::gate")
-        ):
-            self._findings.append(report.longreprtext)
-
-    @hookimpl
-    def pytest_shiftedx_row(self, row: Row) -> None:
-        self._rows += 1
+    def _show(self, recorder: Recorder) -> None:
         now = time.monotonic()
-        if now - self._shown < 1:
+        if now - self._shown < 1 or not (recorder.progress and recorder.progress.cases_done):
             return
         self._shown = now
-        controller = self._config.pluginmanager.get_plugin("shiftedx-controller")
-        pace, left = (now - self._started) / self._rows, controller.cases_left
-        line = f"{self._heading}, {self._rows:,} done, about {duration(pace * left)} left of this block"
-        if (test := controller.run.evidence()) and test.ci:
+        done, left = recorder.progress.cases_done, recorder.progress.cases_left
+        pace = (now - self._started) / done
+        line = f"{self._heading}, {done:,} done, about {duration(pace * left)} left of this block"
+        if (test := recorder.evidence()) and test.ci:
             # The baseline has to answer whatever lies beyond this block too.
-            needed = min(test.pairs_left or 0, test.available - test.drawn)
+            needed = test.pairs_left or 0
             rest = f", about {duration(pace * (needed + max(needed - left, 0)))} left" if needed else ""
             found = f"{n.points(test.delta)} points ({n.span(test.ci, n.points)}) over {test.pairs:,} pairs"
             line = f"{self._heading}, {found}{rest}"
-        self.display.update(self._task, description=line, completed=self._rows, total=self._rows + left)
+        self.display.update(self._task, description=line, completed=done, total=done + left)
         if not self._console.is_terminal and now - self._printed > INTERVAL_S:
             self._printed = now
             self._console.print(line)

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pytest_shiftedx.records.manifest import Manifest
+from pytest_shiftedx.records.manifest import Limits, Manifest
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Comparison, Summary
 from pytest_shiftedx.report import numbers as n
@@ -42,7 +42,7 @@ def answer_of(summary: Summary, ranking: Ranking, runs: Sequence[Run]) -> Answer
     if ranking.pick or (alone and best.tone):
         headline = f"{best.name} {best.standing}"
     else:
-        headline = "No candidate may ship" + " yet" * (tone == "warn")
+        headline = "No candidate may ship yet" if tone == "warn" else "No candidate may ship"
     figures = _figures(best, ranking) if ranking.pick or alone else []
     if decision := summary.decision:
         return Answer(headline, tone, decision.answer, figures, decision.advice, decision.next)
@@ -61,7 +61,8 @@ def _sentence(best: Candidate, ranking: Ranking) -> str:
             f"{ranking.margin * 100:g} points{labelled(', and {} may ship too', others)}."
         )
     subject = "" if len(ranking.candidates) == 1 else f"{best.name} comes closest, but "
-    return f"Keep {baseline}{' for now' * (best.tone == 'warn')}: {subject}{best.reasons[0]}."
+    until = " for now" if best.status == "undecided" else ""
+    return f"Keep {baseline}{until}: {subject}{best.reasons[0]}."
 
 
 def _figures(candidate: Candidate, ranking: Ranking) -> list[Figure]:
@@ -87,11 +88,13 @@ def _figures(candidate: Candidate, ranking: Ranking) -> list[Figure]:
 def _next_step(summary: Summary, ranking: Ranking, runs: Sequence[Run]) -> tuple[list[str], str | None]:
     """Return the advice, and a `compare` command for the candidates that it could still clear."""
     comparisons = [candidate.comparison for candidate in ranking.candidates if candidate.comparison]
-    hopeful = [each for each in comparisons if each.verdict != "regressed" or _lost_little(each)]
+    hopeful = [each for each in comparisons if each.status != "rejected"]
     baseline = comparisons[0].baseline
     if not hopeful:
         advice = f"More cases would not help. Try a candidate that is closer to {baseline}:"
-        return [advice], _compare(summary, runs, baseline, [])
+        if any(each.kind == "violation" for each in comparisons[0].obstacles):
+            return list(_advice(comparisons[0])), None
+        return [*_advice(comparisons[0]), advice], _compare(summary, runs, baseline, [])
     advice_for_best = list(_advice(hopeful[0]))
     unsettled = [each.candidate for each in hopeful if each.verdict != "non-inferior"]
     if not unsettled or len(ranking.baselines) > 1:
@@ -100,12 +103,6 @@ def _next_step(summary: Summary, ranking: Ranking, runs: Sequence[Run]) -> tuple
         return [*advice_for_best, "Give the variant file to `shiftedx-bench compare --variants`."], None
     how = "This command asks cases until each candidate is cleared or rejected:"
     return [*advice_for_best, how], _compare(summary, runs, baseline, unsettled)
-
-
-def _lost_little(comparison: Comparison) -> bool:
-    """Any real loss is a regression on a fixed workload. A sequential test allows one within the margin."""
-    is_only_fault = [each.kind for each in comparison.obstacles] == ["regressed"]
-    return is_only_fault and not comparison.sequential and (comparison.delta or -1) > -comparison.margin
 
 
 def _advice(comparison: Comparison) -> Iterator[str]:
@@ -138,10 +135,9 @@ def _compare(summary: Summary, runs: Sequence[Run], baseline: str, candidates: l
     options = manifests[0].rerun_options if manifests[0] else []
     own = ("--shiftedx-cases=", "--shiftedx-match=", "--shiftedx-column=", "--shiftedx-api-key-env=")
     kept = [option.replace("--shiftedx-", "--", 1) for option in options if option.startswith(own)]
-    margin = [f"--margin={summary.limits.margin:g}"] * (
-        "margin" in summary.limits.model_dump(exclude_defaults=True)
-    )
-    return shlex.join([*COMPARE, *words, *["CANDIDATE"] * (not candidates), *kept, *margin])
+    if summary.limits.margin != Limits().margin:
+        kept.append(f"--margin={summary.limits.margin:g}")
+    return shlex.join([*COMPARE, *words, *([] if candidates else ["CANDIDATE"]), *kept])
 
 
 def _deployment(manifest: Manifest) -> str | None:

@@ -4,22 +4,19 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_shiftedx.records.decision import CandidateResult, Decision, EvidencePoint, Status
+from pytest_shiftedx.records.decision import (
+    STANDINGS,
+    CandidateResult,
+    CandidateStatus,
+    Decision,
+    EvidencePoint,
+)
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.runs import Run
-from pytest_shiftedx.records.summary import ArmSummary, Comparison, Drift, Interval, Obstacle, Summary
+from pytest_shiftedx.records.summary import ArmSummary, Comparison, Drift, Interval, Summary
 from pytest_shiftedx.report.decision import STATUS_TONES
 from pytest_shiftedx.report.tables import Tone, marked_name
-from pytest_shiftedx.report.verdicts import STANDING_TONES
 
-# From the best to the worst.
-_STANDINGS: dict[Status, str] = {
-    "cleared": "may ship",
-    "undecided": "may not ship yet",
-    "untested": "not tested",
-    "rejected": "may not ship",
-    "failed": "failed to run",
-}
 _ORDERS = {"size": "the smallest", "speed": "the fastest", "order": "the one named"}
 
 
@@ -30,8 +27,7 @@ class Candidate:
     name: str
     title: str
     """The name, with what a reader must know before trusting its figures."""
-    standing: str
-    tone: Tone
+    status: CandidateStatus
     reasons: list[str]
     comparison: Comparison | None
     pairs: int
@@ -45,12 +41,16 @@ class Candidate:
     rank: int = 0
 
     @property
-    def may_ship(self) -> bool:
-        return self.tone == "good"
+    def standing(self) -> str:
+        return STANDINGS[self.status]
 
     @property
-    def has_regressed(self) -> bool:
-        return self.comparison is not None and self.comparison.verdict == "regressed"
+    def tone(self) -> Tone:
+        return STATUS_TONES[self.status]
+
+    @property
+    def may_ship(self) -> bool:
+        return self.status == "cleared"
 
 
 @dataclass
@@ -88,15 +88,14 @@ def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
 
     def place(result: CandidateResult) -> tuple[bool, int, float]:
         loss = (result.kl or 0) if by_drift else -(result.delta or 0)
-        standing = list(_STANDINGS).index(result.status)
+        standing = list(STANDINGS).index(result.status)
         return result.label != decision.pick, standing, loss if result.status == "rejected" else 0
 
     candidates = [
         Candidate(
             result.label,
             result.label,
-            _STANDINGS[result.status],
-            STATUS_TONES[result.status],
+            result.status,
             reasons=[result.explanation] if result.explanation else result.reasons,
             comparison=compared.get(result.label),
             pairs=result.pairs,
@@ -127,14 +126,15 @@ def _by_standing(summary: Summary, comparisons: list[Comparison], runs: Sequence
     sizes = {candidate.size_bytes for candidate in candidates if candidate.may_ship}
     by_size = len(sizes) > 1 and None not in sizes
 
-    def place(candidate: Candidate) -> tuple[int, bool, float, float]:
+    def place(candidate: Candidate) -> tuple[int, float, float]:
         size = (candidate.size_bytes or 0) if by_size and candidate.may_ship else 0
         loss = (candidate.kl or 0) if by_drift else 2 if candidate.delta is None else -candidate.delta
-        return ["good", "warn", "bad"].index(candidate.tone), candidate.has_regressed, size, loss
+        return list(STANDINGS).index(candidate.status), size, loss
 
     candidates.sort(key=place)
     order = "by standing, then by " + ("drift" if by_drift else "the change in score")
-    order += "; of those that may ship, the smallest is first" * by_size
+    if by_size:
+        order += "; of those that may ship, the smallest is first"
     baselines = list(dict.fromkeys(each.baseline for each in comparisons))
     size = _size_of(summary.arm(baselines[0]), runs) if len(baselines) == 1 else None
     pick = next((candidate for candidate in candidates if candidate.may_ship), None)
@@ -146,9 +146,8 @@ def _candidate(comparison: Comparison, arm: ArmSummary, runs: Sequence[Run]) -> 
     return Candidate(
         arm.name,
         marked_name(arm),
-        comparison.standing,
-        STANDING_TONES[comparison.promotable],
-        reasons=[_reason(each, comparison) for each in comparison.obstacles],
+        comparison.status,
+        reasons=comparison.reasons,
         comparison=comparison,
         pairs=comparison.pairs,
         delta=comparison.delta,
@@ -158,18 +157,6 @@ def _candidate(comparison: Comparison, arm: ArmSummary, runs: Sequence[Run]) -> 
         kl=drift.kl if drift else None,
         path=comparison.sequential.path if comparison.sequential else [],
     )
-
-
-def _reason(obstacle: Obstacle, comparison: Comparison) -> str:
-    """Where the reason is only a verdict's name, say what that means here."""
-    margin = f"{comparison.margin * 100:g} points"
-    if obstacle.kind == "regressed" and comparison.ci and comparison.ci[0] > -comparison.margin:
-        return f"{obstacle.text}, although the change over all cases is within {margin}"
-    if obstacle.kind != "inconclusive":
-        return obstacle.text
-    if comparison.delta is not None:
-        return f"a loss of {margin} is not ruled out"
-    return "no score was compared" + (", and drift alone clears no candidate" if drift_of(comparison) else "")
 
 
 def _cases_differ(candidates: list[Candidate]) -> bool:

@@ -16,7 +16,6 @@ from pytest_shiftedx.options import OPTIONS
 from pytest_shiftedx.records.workload import Workload
 
 ROOT = Path(__file__).parents[3]
-RUN_OPTIONS = [option for option in OPTIONS if not option.internal]
 
 
 def command_parser(name):
@@ -76,7 +75,7 @@ def api():
 
 # For each page, what makes the values of its template.
 PAGES = {
-    "options.md": lambda: {"options": RUN_OPTIONS, "groups": GROUPS},
+    "options.md": lambda: {"options": OPTIONS, "groups": GROUPS},
     "formats.md": lambda: {"workloads": workloads()},
     "api.md": api,
 }

@@ -1,0 +1,195 @@
+"""Carries out the steps that the loop chooses, and keeps their results in the study's folder."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pluggy import HookRelay
+
+from pytest_shiftedx.analysis.paired.draws import Key, with_draws
+from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.lanes.pool import is_pool, pool_levels
+from pytest_shiftedx.records.files import load, write_record
+from pytest_shiftedx.records.manifest import LaneTraits, Limits, PlannedCase
+from pytest_shiftedx.records.runs import Run, load_run
+from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Study
+from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload
+from pytest_shiftedx.run.manifest import changed_cases, joined
+from pytest_shiftedx.run.plan import Plan, read_spec
+from pytest_shiftedx.run.settings import make_settings
+from pytest_shiftedx.study import workloads
+from pytest_shiftedx.study.folder import StudyFolder, orders_of, stored_run
+from pytest_shiftedx.study.loop import Ask, Draw, State, next_step
+from pytest_shiftedx.study.pilot import FixWorkload, Pilot, PilotRound
+from pytest_shiftedx.study.serving import DeploymentFault, DeploymentRunner, Front, Job
+from pytest_shiftedx.text import excerpt, listed
+
+_NOT_IN_A_PILOT = ("cases", "match", "column", "limit", "trials")
+
+
+class Driver:
+    """`pool` is the workload that the user named, before the pilot."""
+
+    def __init__(
+        self, study: Study, pool: Workload, folder: StudyFolder, front: Front, hooks: HookRelay
+    ) -> None:
+        self.study, self.pool, self.folder, self.hooks = study, pool, folder, hooks
+        self._runner = DeploymentRunner(study, folder, front, hooks)
+        self._options = {key: value for key, value in study.options.items() if key not in AGAINST_A_BASELINE}
+        """What every run gets."""
+        self._planned: list[PlannedCase] = []
+        """The workload's cases so far, in the baseline's order."""
+        self._traits: dict[str, LaneTraits] = {}
+        self._tried: set[tuple[str, Key]] = set()
+        self._erred: str | None = None
+        """The deployment that the last step left with an error."""
+
+    def run(self) -> None:
+        """Go on until a candidate is cleared, or none can be."""
+        try:
+            with suppress(DeploymentFault):
+                self._begin()
+            while step := next_step(self.study, self._state(), self.hooks):
+                with suppress(DeploymentFault):  # the loop reads it from the deployment
+                    match step:
+                        case PilotRound():
+                            self._ask_pilot(step)
+                        case FixWorkload():
+                            self._end_pilot(step)
+                        case Draw():
+                            self._draw(step.draws)
+                        case Ask():
+                            self._ask(step)
+        finally:
+            self._runner.stop_server()
+
+    def _begin(self) -> None:
+        if self.folder.workload_file.exists():
+            self._plan()
+        elif not pool_levels(self.pool):
+            self._fix_workload(self.pool)
+
+    def _state(self) -> State:
+        if not self.folder.workload_file.exists():
+            return State(pilot=self._pilot())
+        runs = self.folder.runs(self.study, self.hooks)
+        return State(runs, orders_of(self.study, runs, self._planned, self._traits), tried=self._tried)
+
+    def _pilot(self) -> Pilot:
+        rounds: list[Run] = []
+        place = self.folder.pilot_folder(self.study.baseline.label)
+        while (run := stored_run(place / str(len(rounds) + 1))) and not _pilot_fault(run):
+            rounds.append(run)
+        return Pilot(
+            workloads.families_of(self.pool, self.hooks),
+            [run.standing_rows() for run in rounds],
+            most_tokens=(DEFAULT_REQUEST | self.pool.request)["max_tokens"],
+            may_cap="max_tokens" not in make_settings(self._options).request,
+        )
+
+    def _ask_pilot(self, step: PilotRound) -> None:
+        baseline = self.study.baseline
+        place = self.folder.pilot_folder(baseline.label) / str(step.number)
+        if not (stored_run(place) and place.with_suffix(".json").exists()):
+            write_record(place.with_suffix(".json"), workloads.round_workload(self.pool, step))
+        options = {key: value for key, value in self._options.items() if key not in _NOT_IN_A_PILOT}
+        options["config"] = str(place.with_suffix(".json"))
+        job = Job(baseline, f"pilot, round {step.number}", options, place)
+        # An error counts as a miss, so it first gets one more try.
+        trouble = self._runner.run(job) and self._runner.run(job)
+        if fault := _pilot_fault(stored_run(place)):
+            self._runner.fault(baseline, fault[0] if stored_run(place) else trouble or fault[0], fault[1])
+        rows = load_run(place).standing_rows()
+        for cause in {f"{row.lane}: {row.reason}" for row in rows if row.outcome in ("invalid", "skipped")}:
+            self.study.note(f"Some cases could not be asked, and are not covered. {excerpt(cause, 400)}")
+        self.folder.save(self.study)
+
+    def _end_pilot(self, step: FixWorkload) -> None:
+        study = self.study
+        study.mix = step.mix
+        if all(part.left_out for part in step.mix):
+            cause = "it passed no case of the pilot, so no loss could show"
+            self._runner.fault(study.baseline, cause, refused=True)
+        workload, study.undrawn = workloads.first_workload(self.pool, step)
+        # The pilot says nothing of how long the answers to the user's own cases are.
+        if step.max_tokens and "cases" not in study.options:
+            workload.request = workload.request | {"max_tokens": step.max_tokens}
+        if "limit" in study.options or not workloads.draws_only_from_pools(workload, self.hooks):
+            workload, study.undrawn = workloads.grown(workload, study.undrawn, self.hooks)[0], 0
+        self._fix_workload(workload)
+
+    def _fix_workload(self, workload: Workload) -> None:
+        study = self.study
+        window = self._runner.context_window(study.baseline) if study.caches_differ else None
+        self.folder.save(study)
+        write_record(self.folder.workload_file, workloads.with_checks(workload, window, study.caches_differ))
+        self._plan()
+
+    def _draw(self, draws: int) -> None:
+        study, workload = self.study, load(Workload, self.folder.workload_file)
+        lacking = draws - sum(case.draw is not None for case in self._planned)
+        more = min(max(math.ceil(lacking / len(pool_levels(workload))), 1), study.undrawn)
+        workload, gained = workloads.grown(workload, more, self.hooks)
+        write_record(self.folder.workload_file, workload)
+        self._plan()
+        study.undrawn = study.undrawn - more if gained == more else 0
+        self.folder.save(study)
+
+    def _plan(self) -> None:
+        """Plan the cases. Answers in the folder must not decide for cases that have changed since."""
+        settings = make_settings(self._options | {"config": str(self.folder.workload_file)})
+        spec = read_spec(settings, with_lanes=True, hooks=self.hooks)
+        spec.in_draws = True
+        plan, baseline = Plan(spec, self.hooks), self.study.baseline
+        cases = [case.model_copy(update={"selected": True}) for case in plan.planned_cases()]
+        manifest = (run := self.folder.run(baseline.label)) and run.manifest
+        earlier = manifest.plan if manifest else []
+        changed = changed_cases(manifest, plan) if manifest else []
+        if manifest and not (baseline.can_answer or manifest.limit):
+            # A pool may have grown just before its study ended.
+            fixed = {case.case_id for case in cases if not is_pool(spec.workload.lanes[case.lane])}
+            changed += sorted(fixed - {case.case_id for case in earlier})
+        if changed:
+            raise InputError(
+                f"the cases have changed since {baseline.label} answered them: {listed(changed, 3)}. "
+                "Name the baseline's model and a new --output"
+            )
+        self._traits = plan.traits()
+        like = workloads.in_rounds(cases, spec.workload) if self.study.undrawn else []
+        whole = with_draws(joined(earlier, cases), self._traits, like)
+        # A stored baseline may have planned more than this command does, as under a higher --limit.
+        draws = {(case.lane, case.case_id): case.draw for case in whole}
+        self._planned = [case.model_copy(update={"draw": draws[case.lane, case.case_id]}) for case in cases]
+
+    def _ask(self, step: Ask) -> None:
+        """Cases that end in an error get one more try, on a fresh server."""
+        study, deployment = self.study, step.deployment
+        options: Mapping[str, Any] = self._options | {"config": str(self.folder.workload_file)}
+        output = self.folder.run_folder(deployment.label)
+        job = Job(deployment, f"{len(step.cases):,} cases", options, output, step.cases, self._planned)
+        if deployment is not study.baseline:
+            job.doing, job.baseline = (
+                f"against {study.baseline.label}",
+                self.folder.run_folder(study.baseline.label),
+            )
+            limits = {key: study.options[key] for key in AGAINST_A_BASELINE if key in study.options}
+            job.limits = Limits(margin=study.margin, sequential=True, candidates=study.shares, **limits)
+        self._tried.update((deployment.label, key) for key in step.cases)
+        trouble = self._runner.run(job)
+        if trouble and self._erred == deployment.label:
+            self._runner.fault(deployment, trouble)
+        self._erred = deployment.label if trouble else None
+
+
+def _pilot_fault(run: Run | None) -> tuple[str, bool] | None:
+    """Return why a round of the pilot cannot be used, if so, and whether the protocol refuses it."""
+    rows = run.standing_rows() if run else []
+    for row in rows:
+        # A model with no template for tools is still worth comparing on the rest.
+        if row.outcome == "invalid" and row.violation != "tools-dropped":
+            return f"{row.violation}: {row.reason}", True
+    is_whole = run and run.manifest and len(rows) == len(run.manifest.plan)
+    if is_whole and any(row.passed is not None for row in rows):
+        return None
+    return next((row.reason for row in reversed(rows) if row.reason), "it did not finish the pilot"), False

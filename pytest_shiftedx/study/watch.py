@@ -1,0 +1,91 @@
+"""Stops a run with a baseline once the loop wants no more of its cases.
+
+To the loop, such a run is a study whose baseline cannot answer, once for each variant.
+"""
+
+from dataclasses import replace
+
+from pytest_shiftedx.analysis.paired.draws import Key, Order, key_of
+from pytest_shiftedx.analysis.paired.matchups import counterpart
+from pytest_shiftedx.records.manifest import Limits, PlannedCase
+from pytest_shiftedx.records.runs import Run
+from pytest_shiftedx.records.study import Deployment, Study
+from pytest_shiftedx.run.session import Session
+from pytest_shiftedx.study.loop import Ask, CandidateTest, State, next_step, tests_of
+
+# A look takes time in proportion to the rows, so a long run looks less often. It may ask that many too many.
+ROWS_FOR_EACH_CASE_UNSEEN = 1000
+
+
+class Watch:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._study = Study(
+            baseline=Deployment(label="baseline"),
+            candidates=[Deployment(label="candidate")],
+            margin=session.manifest.limits.margin,
+        )
+        self._order: tuple[list[PlannedCase], Order] | None = None
+
+    def stop_reason(self) -> str | None:
+        """Return why the run should stop now, if it should."""
+        session, study = self._session, self._study
+        count = len(session.writer.rows)
+        if count % (1 + count // ROWS_FOR_EACH_CASE_UNSEEN):
+            return None
+        for variant, state in self._states().items():
+            # A case that ended in an error is left for a resumed run.
+            asked = self._asked(variant)
+            step = next_step(study, state, session.hooks)
+            if isinstance(step, Ask) and not all(
+                len(asked.get(key, ())) >= session.manifest.trials for key in step.cases
+            ):
+                return None
+        return f"stopping: the candidate is {' and '.join(sorted({each.status for each in self.tests()}))}"
+
+    def draws_if_over(self) -> int | None:
+        """Return how many draws the sequential test took, if it is over."""
+        tests = [each.test for each in self.tests()]
+        return max(test.drawn for test in tests) if all(test.is_over for test in tests) else None
+
+    def tests(self) -> list[CandidateTest]:
+        return [tests_of(self._study, state, self._session.hooks)[0] for state in self._states().values()]
+
+    def _asked(self, variant: str) -> dict[Key, set[int]]:
+        """Return the trials of each case that are settled, or that this session has tried."""
+        session = self._session
+        asked: dict[Key, set[int]] = {}
+        for row in (*session.settled_rows(), *session.tried):
+            if row.variant == variant:
+                asked.setdefault(key_of(row), set()).add(row.trial)
+        return asked
+
+    def _states(self) -> dict[str, State]:
+        session = self._session
+        manifest, baseline = session.manifest, session.baseline
+        assert baseline
+        if not (self._order and self._order[0] is manifest.plan):
+            self._order = manifest.plan, Order.of(manifest.plan, manifest.lanes or {})
+        known = list(dict.fromkeys(row.variant for row in baseline.rows))
+        parent = baseline.manifest.variants.parent if baseline.manifest else None
+        own = Run(session.writer.rows, manifest)
+        return {
+            name: State(
+                runs={
+                    "baseline": _of_variant(baseline, counterpart(name, known, parent), Limits()),
+                    "candidate": _of_variant(own, name, manifest.limits_of_a_variant),
+                },
+                orders={"candidate": self._order[1]},
+            )
+            for name in (variant.name for variant in manifest.variants.variants)
+        }
+
+
+def _of_variant(run: Run, name: str, limits: Limits) -> Run:
+    """Return the run as if it had only this variant."""
+    manifest = run.manifest
+    if manifest and len(manifest.variants.variants) > 1:
+        only = [variant for variant in manifest.variants.variants if variant.name == name]
+        variants = manifest.variants.model_copy(update={"variants": only, "parent": None, "lane_parents": {}})
+        manifest = manifest.model_copy(update={"variants": variants, "limits": limits})
+    return replace(run, rows=[row for row in run.rows if row.variant == name], manifest=manifest)
