@@ -3,12 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.registry import LANES
-from pytest_shiftedx.lanes.stored import lane_traits, upgrade
-from pytest_shiftedx.records.manifest import Declaration, LaneTraits, Manifest
+from pytest_shiftedx.lanes.stored import lane_traits
+from pytest_shiftedx.records.manifest import Declaration, LaneTraits, Manifest, PlannedCase
 from pytest_shiftedx.records.row import SETTLED, Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.variants import Variant
@@ -16,6 +16,7 @@ from pytest_shiftedx.text import excerpt
 
 # A case's id and hash. Another seed gives the same id to another case.
 CaseKey = tuple[str, str]
+Entry = TypeVar("Entry", Row, PlannedCase)
 
 
 @dataclass(eq=False)
@@ -154,7 +155,7 @@ def in_lane_order(lanes: Iterable[str]) -> list[str]:
 def group_arms(runs: Sequence[Run], apart: str | None = None) -> list[Arm]:
     """Return the arms in the order of their runs. The run whose id is `apart` is merged with no other."""
     arms: dict[tuple[str, str, str, str], Arm] = {}
-    for run in map(upgrade, runs):
+    for run in runs:
         traits = lane_traits(run)
         diagnostic = bool(run.manifest and run.manifest.diagnostic)
         profile = _agentic_profile(run)
@@ -166,7 +167,8 @@ def group_arms(runs: Sequence[Run], apart: str | None = None) -> list[Arm]:
     _name(arms)
     for arm in arms.values():
         arm.rows = {lane: arm.rows[lane] for lane in in_lane_order(arm.rows)}
-        _require_one_contract(arm)
+        if len(arm.manifests) > 1:
+            _require_one_contract(arm)
     return list(arms.values())
 
 
@@ -199,36 +201,39 @@ def _add_traits(arm: Arm, traits: dict[str, LaneTraits], with_rows: set[str]) ->
 
 
 def _add(arm: Arm, run_id: str, manifest: Manifest | None, written: list[Row]) -> None:
-    standing = list({row.key: row for row in written}.values())
-    counts = Counter(row.lane for row in standing)
+    standing = {(row.lane, row.case_id, row.trial): row for row in written}.values()
     arm.run_ids.append(run_id)
-    arm.retries.update(Counter(row.lane for row in written) - counts)
-    arm.mended_errors += sum(row.outcome == "error" for row in written)
-    arm.mended_errors -= sum(row.outcome == "error" for row in standing)
-    cases: dict[str, set[CaseKey]] = {}
-    selected: dict[str, Counter[CaseKey]] = defaultdict(Counter)
-    for row in standing:
-        arm.rows.setdefault(row.lane, []).append(row)
-        cases.setdefault(row.lane, set()).add(case_key(row))
-        selected[row.lane][case_key(row)] += 1
+    if len(standing) < len(written):
+        arm.retries.update(Counter(row.lane for row in written) - Counter(row.lane for row in standing))
+        arm.mended_errors += sum(row.outcome == "error" for row in written)
+        arm.mended_errors -= sum(row.outcome == "error" for row in standing)
+    rows, plan = _by_lane(standing), _by_lane(manifest.plan if manifest else [])
+    trials = manifest.trials if manifest else 0
     if manifest:
         arm.manifests.append(manifest)
-        for case in manifest.plan:
-            key = case.case_id, case.case_hash
-            cases.setdefault(case.lane, set()).add(key)
-            chosen = case.lane in (manifest.chosen_lanes or [case.lane])
-            # A sequential test asks only as many of its draws as it needs.
-            needed = case.draw is None or case.critical or key in selected[case.lane]
-            if chosen and needed and case.selected is not False and not manifest.diagnostic:
-                selected[case.lane][key] = max(selected[case.lane][key], manifest.trials)
-    for lane, wanted in selected.items():
-        arm.selected.setdefault(lane, Counter()).update(wanted)
-    drawn = {case.lane for case in manifest.plan if case.draw is not None} if manifest else set()
-    for lane, keys in cases.items():
+    for lane in rows | plan:
+        own, cases = rows.get(lane, []), plan.get(lane, [])
+        selected = Counter([(row.case_id, row.case_hash) for row in own])
+        keys = {(case.case_id, case.case_hash) for case in cases}.union(selected)
+        if manifest and not manifest.diagnostic and lane in (manifest.chosen_lanes or [lane]):
+            for case in cases:
+                key = case.case_id, case.case_hash
+                # A sequential test asks only as many of its draws as it needs.
+                if (key in selected or case.draw is None or case.critical) and case.selected is not False:
+                    selected[key] = max(selected.get(key, 0), trials)
         arm.plan.setdefault(lane, set()).update(keys)
-    for lane, count in counts.items():
-        whole = len(cases[lane]) * manifest.trials if manifest else 0
-        arm.planned[lane] += selected[lane].total() if lane in drawn else max(count, whole)
+        arm.selected.setdefault(lane, Counter()).update(selected)
+        if own:
+            arm.rows.setdefault(lane, []).extend(own)
+            is_drawn = any(case.draw is not None for case in cases)
+            arm.planned[lane] += selected.total() if is_drawn else max(len(own), len(keys) * trials)
+
+
+def _by_lane(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    lanes = defaultdict(list)
+    for entry in entries:
+        lanes[entry.lane].append(entry)
+    return lanes
 
 
 def _name(arms: dict[tuple[str, str, str, str], Arm]) -> None:

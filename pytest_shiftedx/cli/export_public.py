@@ -29,9 +29,8 @@ from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.publish.public import values
 from pytest_shiftedx.publish.public.export import public_run, require_same_results
-from pytest_shiftedx.records.files import load, read_bytes, refuse_overwrite, write_record, write_text
-from pytest_shiftedx.records.manifest import Manifest
-from pytest_shiftedx.records.runs import Run, RunFiles, load_runs
+from pytest_shiftedx.records.files import read_bytes, refuse_overwrite, write_record, write_text
+from pytest_shiftedx.records.runs import Run, RunFiles, load_manifest, load_runs
 from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.text import printable
 
@@ -83,7 +82,7 @@ def _read(args: argparse.Namespace) -> list[Run]:
             "without --manifest or --manifest-output, or export them one by one"
         )
     if args.manifest:
-        manifest, run_id = load(Manifest, args.manifest), runs[0].rows[0].run_id
+        manifest, run_id = load_manifest(args.manifest, runs[0].rows), runs[0].rows[0].run_id
         if manifest.run_id != run_id:
             raise InputError(
                 f"{args.manifest}: describes the run {manifest.run_id}, but the rows are of {run_id}"

@@ -1,7 +1,4 @@
-"""Tells which lanes and cases a stored run holds, and fills in what older runs did not record about them.
-
-A run without `Manifest.lanes`, and a ledger without a manifest, get the traits of the built-in lanes.
-"""
+"""Tells which lanes and cases a stored run holds."""
 
 import json
 import re
@@ -9,7 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
-from typing import TypeVar
 
 from pluggy import HookRelay
 
@@ -17,70 +13,32 @@ from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.case import Case
 from pytest_shiftedx.lanes.registry import built_in_lane, plan_lane
 from pytest_shiftedx.records.files import load
-from pytest_shiftedx.records.manifest import LaneTraits, Manifest, PlannedCase
-from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.records.manifest import LaneTraits
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.workload import Workload, find_config, shipped_folder
 
-Entry = TypeVar("Entry", Row, PlannedCase)
-# A test function's case id is its node id, which a public export replaces with a digest.
-_FUNCTION = re.compile(r".*\.py::")
-_FUNCTION_OR_DIGEST = re.compile(r".*\.py::|withheld-")
-_VISION_TWIN = re.compile(r"(vision-[a-z-]+-\d+)[ab]")
-
 
 def lane_traits(run: Run) -> dict[str, LaneTraits]:
-    """Return the traits of each lane that a `Lane` made. A lane of the user's test functions is left out."""
-    recorded = run.manifest.lanes if run.manifest else None
-    own = _FUNCTION_OR_DIGEST if recorded is None else _FUNCTION
-    planned = run.manifest.plan if run.manifest else []
-    # What was run decides: the user's tests may borrow the name of a lane that was planned and not run.
-    asked = {(row.lane, bool(own.match(row.case_id))) for row in run.rows}
+    """Return the traits of each lane that a `Lane` made. A lane of the user's test functions is left out.
+
+    A ledger without a manifest gets the traits of the built-in lanes.
+    """
+    # A test function's case id is its node id. Only a manifest can vouch for an id that an export withheld.
+    function = re.compile(r"\.py::" if run.manifest else r"\.py::|^withheld-")
+    asked = {(row.lane, bool(function.search(row.case_id))) for row in run.rows}
     with_rows = {lane for lane, _ in asked}
-    asked |= {(case.lane, bool(own.match(case.case_id))) for case in planned if case.lane not in with_rows}
-    traits = _built_in_traits(run, {lane for lane, _ in asked}) if recorded is None else recorded
+    if run.manifest:
+        traits = run.manifest.lanes or {}
+        # What was run decides: the user's tests may borrow the name of a lane that was planned and not run.
+        waiting = (case for case in run.manifest.plan if case.lane not in with_rows)
+        asked |= {(case.lane, ".py::" in case.case_id) for case in waiting}
+    else:
+        traits = {name: lane.traits_under({}) for name in sorted(with_rows) if (lane := built_in_lane(name))}
     return {
         lane: each.model_copy(update={"in_verdict": True}) if (lane, True) in asked else each
         for lane, each in traits.items()
         if (lane, False) in asked or (lane, True) not in asked
     }
-
-
-def _built_in_traits(run: Run, names: set[str]) -> dict[str, LaneTraits]:
-    imported = run.manifest is not None and run.manifest.source != "pytest"
-    settings = run.manifest.workload.lanes if run.manifest else {}
-    return {
-        name: lane.traits.model_copy(update={"generated": False})
-        if imported
-        else lane.traits_under(settings.get(name, {}))
-        for name in sorted(names)
-        if (lane := built_in_lane(name))
-    }
-
-
-def upgrade(run: Run) -> Run:
-    """Return the run with its lanes' traits and its selection recorded, and with vision twins in groups."""
-    manifest = run.manifest and run.manifest.model_copy(
-        update={"lanes": lane_traits(run), "plan": list(map(_grouped, _with_selection(run, run.manifest)))}
-    )
-    return replace(run, rows=[_grouped(row) for row in run.rows], manifest=manifest)
-
-
-def _with_selection(run: Run, manifest: Manifest) -> list[PlannedCase]:
-    """An older run that came to its end with each of its lanes whole had selected those lanes, as with -k."""
-    if manifest.lanes is not None or any(case.selected is not None for case in manifest.plan):
-        return manifest.plan
-    asked = {(row.lane, row.case_id) for row in run.rows}
-    entered = {lane for lane, _ in asked}
-    whole = all((case.lane, case.case_id) in asked for case in manifest.plan if case.lane in entered)
-    if not (manifest.ended_at and whole) or manifest.stopped_early:
-        return manifest.plan
-    return [case.model_copy(update={"selected": case.lane in entered}) for case in manifest.plan]
-
-
-def _grouped(entry: Entry) -> Entry:
-    twin = entry.lane == "vision" and entry.group is None and _VISION_TWIN.fullmatch(entry.case_id)
-    return entry.model_copy(update={"group": twin[1]}) if twin else entry
 
 
 def stored_cases(

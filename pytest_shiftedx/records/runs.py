@@ -19,6 +19,7 @@ from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.files import explained, load, write_record
 from pytest_shiftedx.records.ledger import Ledger, read_rows
 from pytest_shiftedx.records.manifest import Manifest
+from pytest_shiftedx.records.migrate import migrate
 from pytest_shiftedx.records.row import Row, RowKey
 
 
@@ -95,7 +96,17 @@ def load_runs(paths: Iterable[Path]) -> list[Run]:
         )
     if not parts:
         raise InputError(f"{', '.join(map(str, ledgers.values()))}: holds no rows")
-    return [Run(_joined(found), *manifests.get(run_id, ())) for run_id, found in parts.items()]
+    runs = [Run(_joined(found), *manifests.get(run_id, ())) for run_id, found in parts.items()]
+    for run in runs:
+        migrate(run.manifest, run.rows)
+    return runs
+
+
+def load_manifest(path: Path, rows: list[Row]) -> Manifest:
+    """Read the manifest of these rows, where it does not lie beside them."""
+    manifest = load(Manifest, path)
+    migrate(manifest, rows)
+    return manifest
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
@@ -190,6 +201,7 @@ class RunWriter:
         try:
             self.earlier = load(Manifest, self.files.manifest) if self.files.manifest.exists() else None
             self.rows = [row for ledger in self.files.ledgers() for row in self._rows_in(ledger)]
+            migrate(self.earlier, self.rows)
         except BaseException:
             self._lock.close()
             raise

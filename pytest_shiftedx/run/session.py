@@ -19,7 +19,6 @@ from pytest_shiftedx.endpoint.forcing.tracer import references_of
 from pytest_shiftedx.endpoint.probes.preflight import run_preflight, with_tokenizer
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.lanes.stored import upgrade
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.manifest import Manifest, PlannedCase
@@ -268,8 +267,8 @@ def open_session(
             invocation.folder / "results", manifest.label + "-rerun" * manifest.diagnostic
         )
         cleanup.callback(writer.close)
-    if known := earlier and upgrade(Run(writer.rows, earlier)).manifest:
-        manifest = resumed(known, manifest, plan, writer.files.path)
+    if earlier:
+        manifest = resumed(earlier, manifest, plan, writer.files.path)
     if order:
         manifest.plan = [case.model_copy(update={"selected": True}) for case in manifest.plan]
     if plan.spec.in_draws:

@@ -52,15 +52,6 @@ def test_cases_that_were_not_selected_or_apply_to_neither_arm_are_not_missed():
     assert passed_gates(*runs) == ["significant", "non-inferior", "zero-regression"]
 
 
-def test_an_older_run_that_ended_with_whole_lanes_had_selected_those():
-    runs = arms({"quality": MANY, "tools": "PP"}, {"quality": MANY, "tools": ".."})
-    for case in runs[1].manifest.plan:
-        case.selected = None
-    assert "non-inferior" in passed_gates(*runs)
-    runs[1].manifest.ended_at = None
-    assert "non-inferior" not in passed_gates(*runs)
-
-
 @pytest.mark.parametrize(("lane", "gates"), [("mine", []), ("quality", ["significant", "non-inferior"])])
 def test_a_critical_regression_fails_every_gate_if_the_mark_is_the_users(lane, gates):
     critical = {"row": {"critical": True}}

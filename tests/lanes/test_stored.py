@@ -1,11 +1,10 @@
-"""Stored runs get their lanes' traits and groups, and a lane's name has no effect."""
+"""Stored runs get their lanes' traits, and a lane's name has no effect."""
 
 import pytest
 
 from pytest_shiftedx.analysis.arms import group_arms
-from pytest_shiftedx.lanes import vision
 from pytest_shiftedx.lanes.registry import LANES, built_in_lane
-from pytest_shiftedx.lanes.stored import lane_traits, upgrade
+from pytest_shiftedx.lanes.stored import lane_traits
 from pytest_shiftedx.records.manifest import LaneTraits
 from pytest_shiftedx.records.runs import Run
 from tests.support.records import OUTCOMES, make_row, make_rows, make_run, run_of, summary_of
@@ -19,11 +18,8 @@ def functions(letters, lane, label="parent"):
     return [make_row(id, OUTCOMES[each], nodeid=id, **fields) for id, each in zip(ids, letters, strict=True)]
 
 
-def test_a_run_that_recorded_no_traits_gets_the_built_in_ones():
-    run = make_run(**dict.fromkeys([*LANES, "mine"], "P"))
-    assert upgrade(run).manifest.lanes == lane_traits(Run(run.rows)) == BUILT_IN
-    assert upgrade(upgrade(run)) == upgrade(run)
-    assert run.manifest.lanes is None
+def test_a_ledger_without_a_manifest_gets_the_built_in_traits():
+    assert lane_traits(Run(make_run(**dict.fromkeys([*LANES, "mine"], "P")).rows)) == BUILT_IN
 
 
 def test_recorded_traits_stand():
@@ -31,12 +27,7 @@ def test_recorded_traits_stand():
     assert lane_traits(make_run(boundary="P", mine="P", lanes=recorded)) == recorded
 
 
-def test_imported_tasks_are_an_agents_and_come_from_no_seed():
-    traits = lane_traits(make_run(agentic="P", source="tau2"))["agentic"]
-    assert (traits.multi_turn, traits.generated) == (True, False)
-
-
-@pytest.mark.parametrize("recorded", [None, {}, BUILT_IN], ids=["released", "no-workload", "namesake"])
+@pytest.mark.parametrize("recorded", [{}, BUILT_IN], ids=["no-workload", "namesake"])
 @pytest.mark.parametrize("lane", [*LANES, "skip"])
 def test_the_name_of_a_users_lane_has_no_effect(lane, recorded):
     def summary(name):
@@ -58,14 +49,5 @@ def test_a_users_tests_count_even_beside_the_cases_of_a_lane_that_does_not():
         assert arm.traits_of("boundary").in_verdict
 
 
-def test_a_released_export_hides_the_ids_of_test_functions():
-    assert lane_traits(run_of([make_row("withheld-0123456789ab", lane="boundary")])) == {}
-
-
-def test_stored_vision_twins_get_the_groups_that_new_ones_have():
-    cases = list(vision.LANE.cases(vision.LANE.settings(), 0))
-    run = run_of([make_row(case.id, lane="vision") for case in cases] + functions("PP", "vision"))
-    groups = [case.group for case in cases] + [None, None]
-    assert [case.group for case in upgrade(run).manifest.plan] == groups
-    assert [row.group for row in group_arms([Run(run.rows)])[0].rows["vision"]] == groups
-    assert len(set(groups)) == len(cases) / 2 + 1
+def test_an_export_without_a_manifest_may_hide_the_ids_of_test_functions():
+    assert lane_traits(Run([make_row("withheld-0123456789ab", lane="boundary")])) == {}

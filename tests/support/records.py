@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.lanes.stored import lane_traits
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.manifest import Limits, Manifest
 from pytest_shiftedx.records.row import Row
@@ -72,6 +73,7 @@ def make_manifest(rows, **fields):
             "name": "test",
             "sha256": fingerprint(sorted(case["case_hash"] for case in plan.values())),
         },
+        "lanes": lane_traits(Run(rows)),
         "plan": list(plan.values()),
     }
     return Manifest(**defaults | fields)

@@ -8,7 +8,7 @@ from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.lanes.stored import lane_traits, upgrade
+from pytest_shiftedx.lanes.stored import lane_traits
 from pytest_shiftedx.publish.public import values
 from pytest_shiftedx.publish.public.manifest import public_manifest
 from pytest_shiftedx.publish.public.traces import public_response
@@ -108,10 +108,12 @@ _SCORES = {"planned", "graded", "passed", "accuracy", "ci", "outcomes", "partial
 
 def public_run(run: Run, label: str | None = None) -> Run:
     """`label` replaces the run's own. Retried rows stay, so that the count of retries does too."""
-    run = upgrade(run)
-    multi_turn = {lane for lane, traits in lane_traits(run).items() if traits.multi_turn}
+    lanes = lane_traits(run)  # told now, since the export withholds the ids that mark test functions
+    multi_turn = {lane for lane, traits in lanes.items() if traits.multi_turn}
     labels = {own: label or _label(own, run) for own in {row.label for row in run.rows}}
-    manifest = run.manifest and public_manifest(run.manifest, label or _label(run.manifest.label, run))
+    manifest = run.manifest and public_manifest(
+        run.manifest.model_copy(update={"lanes": lanes}), label or _label(run.manifest.label, run)
+    )
     return Run([public_row(row, labels[row.label], row.lane in multi_turn) for row in run.rows], manifest)
 
 
