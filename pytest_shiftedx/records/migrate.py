@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from pytest_shiftedx.records.manifest import LaneTraits, Limits, Manifest, PlannedCase
+from pytest_shiftedx.records.manifest import LaneTraits, Manifest, PlannedCase
 from pytest_shiftedx.records.row import Row
 
 # The lanes of the first release, as they were then. This never changes with them.
@@ -28,8 +28,8 @@ _VISION_TWIN = re.compile(r"(vision-[a-z-]+-\d+)[ab]")
 def migrate(manifest: Manifest | None, rows: list[Row]) -> None:
     """Fill in what the manifest and the rows of one run leave unsaid."""
     _group_twins(rows)  # a run that was resumed has old rows under a new manifest
-    if manifest:
-        _default_gate(manifest.limits)
+    if manifest and manifest.limits.gate == "significant" and not manifest.limits.gate_named:
+        manifest.limits.gate = "promotable"  # the default was another
     if manifest is None or manifest.lanes is not None:
         return
     manifest.lanes = _traits(manifest, rows)
@@ -41,14 +41,6 @@ def migrate(manifest: Manifest | None, rows: list[Row]) -> None:
     if whole and manifest.ended_at and not manifest.stopped_early:
         for case in manifest.plan:
             case.selected = case.lane in entered
-
-
-def _default_gate(limits: Limits) -> None:
-    """The default gate was `significant`, and the first release did not record whether a gate was named."""
-    if limits.gate == "significant" and not limits.gate_named:
-        limits.gate = "promotable"
-    elif "gate_named" not in limits.model_fields_set and "gate" in limits.model_fields_set:
-        limits.gate_named = True
 
 
 def _traits(manifest: Manifest, rows: list[Row]) -> dict[str, LaneTraits]:
