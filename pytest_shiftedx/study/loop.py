@@ -79,7 +79,7 @@ def next_step(study: Study, state: State, hooks: HookRelay) -> Step | None:
     for each in tests:
         if step := each.next_step():
             return step
-        if each is not tests[-1] and not study.try_all and each.status == "cleared":
+        if each is not tests[-1] and not study.try_all and each.is_cleared():
             break
     return None
 
@@ -106,7 +106,7 @@ class CandidateTest:
     def next_step(self, most: int | None = None) -> Step | None:
         """`most` limits the draws."""
         study, test = self.study, self.test
-        if self.deployment.fault or self.deployment.is_copy_of(study.baseline) or self._is_rejected():
+        if self.deployment.fault or self.deployment.is_copy_of(study.baseline) or self.is_rejected():
             return None
         can_answer = study.baseline.can_answer
         if can_answer and (errors := _ending_as("error", self.baseline)):
@@ -140,7 +140,10 @@ class CandidateTest:
         summary = summarize([runs[0], runs[1]], hooks=self.hooks, baseline=baseline, limits=self._limits)
         return summary.comparisons[0].status
 
-    def _is_rejected(self) -> bool:
+    def is_cleared(self) -> bool:
+        return self.test.change.is_within_margin and self.status == "cleared"
+
+    def is_rejected(self) -> bool:
         """A summary is too slow to make after every case, so it is made only if a check may have failed."""
         if not (self._run and self._run.manifest):
             return False
@@ -148,8 +151,12 @@ class CandidateTest:
         drift_is_in = (
             self._limits.max_drift is not None and self.test.drawn <= 2 * self._run.manifest.concurrency
         )
-        quick = status_of(self.test.change, self._limits.margin, list(losses(self._lanes(), self._limits)))
-        may_be = quick == "rejected" or drift_is_in or _ending_as("invalid", self._answers)
+        may_be = (
+            drift_is_in
+            or status_of(self.test.change, self._limits.margin) == "rejected"
+            or _ending_as("invalid", self._answers)
+            or any(losses(self._lanes(), self._limits))
+        )
         return bool(may_be) and self.status == "rejected"
 
     def _lanes(self) -> list[GradedLane]:
@@ -159,10 +166,8 @@ class CandidateTest:
         drawn = test.cases() if test.is_over or test.drawn >= self._paired_draws else []
         pairs: dict[str, list[Pair]] = {}
         for key in dict.fromkeys([*self._order.checks, *drawn]):
-            before, after = (
-                [row for row in side.rows.get(key, ()) if row.outcome in GRADED]
-                for side in (self.baseline, self._answers)
-            )
+            before = [row for row in self.baseline.rows.get(key, ()) if row.outcome in GRADED]
+            after = [row for row in self._answers.rows.get(key, ()) if row.outcome in GRADED]
             if before and after:
                 pairs.setdefault(key[0], []).append(Pair(before, after))
         unfinished = {key[0] for key in self._order.checks if not self._answers.has_all([key])}

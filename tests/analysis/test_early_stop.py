@@ -1,4 +1,5 @@
 from pytest_shiftedx.analysis.paired.early_stop import EarlyStop
+
 from tests.support.records import make_rows, make_run, run_of, summary_of
 
 BASELINE = make_rows("P" * 60)

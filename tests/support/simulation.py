@@ -10,8 +10,8 @@ from functools import cache
 from itertools import pairwise
 
 import numpy as np
-
 from pytest_shiftedx.analysis.paired.early_stop import EProcess
+
 from pytest_shiftedx.analysis.paired.fixed import PairedTest, judge
 
 QUANT_GATE = (15, 10, 6, 2, 4)

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import cache
-from statistics import fmean, mean
+from math import fsum
+from statistics import mean
 
 from pytest_shiftedx.analysis.arms import CaseKey, case_key, observation_key
 from pytest_shiftedx.analysis.statistics import Differences
@@ -35,7 +36,7 @@ def _difference(passed_before: int, before: int, passed_after: int, after: int) 
 
 
 def _passed(rows: list[Row]) -> int:
-    return sum(row.passed is True for row in rows)
+    return [row.passed for row in rows].count(True)
 
 
 def by_case(rows: Iterable[Row], outcomes: frozenset[Outcome]) -> dict[CaseKey, list[Row]]:
@@ -78,9 +79,10 @@ def differences_of(pairs: Iterable[Pair]) -> Differences:
 def scores_of(pairs: Iterable[Pair]) -> tuple[float, float]:
     """Return the baseline's and the candidate's score, weighted as their difference is."""
     groups = observations_of(pairs)
+    weighted = [(pair, len(group)) for group in groups for pair in group]
     return (
-        fmean(fmean(_passed(pair.baseline) / len(pair.baseline) for pair in group) for group in groups),
-        fmean(fmean(_passed(pair.candidate) / len(pair.candidate) for pair in group) for group in groups),
+        fsum(_passed(pair.baseline) / len(pair.baseline) / size for pair, size in weighted) / len(groups),
+        fsum(_passed(pair.candidate) / len(pair.candidate) / size for pair, size in weighted) / len(groups),
     )
 
 

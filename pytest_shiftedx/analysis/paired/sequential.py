@@ -168,7 +168,9 @@ def _lower_ends(differences: Floats, pairs: NDArray[np.int_], alpha: float) -> F
 def _pairs_to_refute(sample: Floats, mean: float, alpha: float, beyond: int) -> int | None:
     """Return after how many more differences like the sample's "the mean is at most this" is refuted."""
     growth = _log_gains(sample, mean).mean(axis=0)
-    more = bisect_left(
-        range(MOST_PAIRS), True, lo=1, key=lambda n: _mixed((n + beyond) * growth) >= -math.log(alpha)
-    )
+
+    def is_refuted(more: int) -> bool:
+        return bool(_mixed((more + beyond) * growth) >= -math.log(alpha))
+
+    more = bisect_left(range(MOST_PAIRS), True, lo=1, key=is_refuted)
     return more if more < MOST_PAIRS else None
