@@ -31,7 +31,7 @@ def fold(text: str) -> str:
 
 def without_latex(text: str) -> str:
     r"""Remove LaTeX's fonts, spacing and escapes: `\{\text{"a"}: 1{,}000\}` becomes `{"a": 1,000}`."""
-    text = _LATEX_SIGN.sub(lambda sign: " " * (sign[0] == "\\ "), text.replace("{,}", ","))
+    text = _LATEX_SIGN.sub(lambda sign: " " if sign[0] == "\\ " else "", text.replace("{,}", ","))
     return _LATEX_TEXT.sub(r"\1", text)
 
 

@@ -100,7 +100,9 @@ class Collection:
         self.repeats = [self._repeat(variant, trial) for variant in self.variants for trial in trials]
 
     def _repeat(self, variant: str, trial: int) -> Repeat:
-        parts = [variant] * (len(self.variants) > 1) + [f"t{trial}"] * (self.plan.spec.trials > 1)
+        parts = [variant] if len(self.variants) > 1 else []
+        if self.plan.spec.trials > 1:
+            parts.append(f"t{trial}")
         return Repeat(variant, trial, "-".join(parts))
 
     # As the innermost wrapper, so that --lf sees the added node.

@@ -201,7 +201,7 @@ def _fields(row: Fields, columns: Columns, match: Match | None, tabular: bool) -
             raise ValueError("choices: one is empty, and a later one is not")
         if values:
             fields[field] = values if len(names) > 1 else values[0]
-    for field in ("expected", *["prompt"] * ("messages" not in fields)):
+    for field in ["expected"] if "messages" in fields else ["expected", "prompt"]:
         if field in columns and field not in fields:
             raise ValueError(f"{columns[field][0]}: is empty")
     for field in ("messages", "tools", "choices"):

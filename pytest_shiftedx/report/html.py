@@ -43,7 +43,7 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
     ranking = rank(summary, runs)
     listed = list_cases(summary, ranking, runs, hooks)
     figures = _figures(summary)
-    cases: Sections = {"cases": ("Cases", [("cases.html", listed)] * bool(listed.total))}
+    cases: Sections = {"cases": ("Cases", [("cases.html", listed)] if listed.total else [])}
     checks = {
         "evidence": plots.evidence(ranking),
         "verdicts": verdicts.verdicts(summary),
@@ -60,7 +60,7 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
         losses = losses_of(ranking)
         sections: Sections = {
             "candidates": ("What does each candidate cost?", [("candidates.html", plots.trade_off(ranking))]),
-            "losses": ("What broke?", [("losses.html", losses)] * bool(losses)),
+            "losses": ("What broke?", [("losses.html", losses)] if losses else []),
             **trust,
             **cases,
             "figures": ("All figures", [("folded.html", each) for each in figures.items() if each[1][1]]),
@@ -101,14 +101,14 @@ def _figures(summary: Summary) -> Sections:
         if lane.calibration
     ]
     by_lane = tables(scores.score_tables, scores.agentic_tables, scores.figure_tables, scores.trial_tables)
-    families = tables(scores.family_tables)
-    by_lane += [("folded.html", ("families", ("Scores by family", families)))] * bool(families)
+    if families := tables(scores.family_tables):
+        by_lane.append(("folded.html", ("families", ("Scores by family", families))))
     return {
         "scores": ("Scores", by_lane),
         "differences": ("Differences", tables(differences.delta_tables, differences.speed_tables)),
         "drift": ("Drift", tables(drift.drift_tables)),
         "context": ("Context", tables(scores.context_tables)),
-        "calibration": ("Calibration", [("reliability.html", diagrams)] * bool(diagrams)),
+        "calibration": ("Calibration", [("reliability.html", diagrams)] if diagrams else []),
         "speed": ("Speed", tables(costs.latency_tables, costs.acceptance_tables)),
         "energy": ("Energy", tables(costs.energy_tables)),
     }

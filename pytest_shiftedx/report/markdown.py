@@ -49,7 +49,7 @@ def escape(text: str) -> str:
 
 def pipe_table(table: Table) -> str:
     remarked = any(remarks for *_, remarks in table.lines)
-    rule = ["---"] * len(table.keys) + ["---:"] * len(table.columns) + ["---"] * remarked
+    rule = ["---"] * len(table.keys) + ["---:"] * len(table.columns) + (["---"] if remarked else [])
     rows = [[*table.keys, *table.columns, "Notes"]]
     rows += [[*keys, *(cell.text or "-" for cell in cells), remarks] for keys, cells, remarks in table.lines]
     # A cell cannot start a list, so a leading minus needs no escape there.

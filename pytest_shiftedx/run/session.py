@@ -263,9 +263,8 @@ def open_session(
         manifest.probes |= probe_reuse(lanes, manifest, replicas[0], settings.timeout)
 
     if writer is None:
-        writer = RunWriter.in_new_place(
-            invocation.folder / "results", manifest.label + "-rerun" * manifest.diagnostic
-        )
+        name = f"{manifest.label}-rerun" if manifest.diagnostic else manifest.label
+        writer = RunWriter.in_new_place(invocation.folder / "results", name)
         cleanup.callback(writer.close)
     if earlier:
         manifest = resumed(earlier, manifest, plan, writer.files.path)

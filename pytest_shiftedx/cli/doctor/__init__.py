@@ -58,7 +58,7 @@ def _above_zero(kind: Callable[[str], float]) -> Callable[[str], float]:
         with suppress(ValueError):
             if 0 < kind(text) < math.inf:
                 return kind(text)
-        raise argparse.ArgumentTypeError(f"must be a {'whole ' * (kind is int)}number above 0")
+        raise argparse.ArgumentTypeError(f"must be a {'whole number' if kind is int else 'number'} above 0")
 
     return convert
 

@@ -99,7 +99,8 @@ def fit(
     for attempt in range(MAX_ATTEMPTS):
         # The shopping list takes up the last few tokens, on the side that has more filler.
         list_first = share > room / 2
-        early, spent = prose.lines(Dice(seed, "before"), min(share, room) - prose.shortest_list * list_first)
+        kept_back = prose.shortest_list if list_first else 0
+        early, spent = prose.lines(Dice(seed, "before"), min(share, room) - kept_back)
         late, spent_late = prose.lines(Dice(seed, "after"), room - spent - prose.shortest_list)
         rest = room - spent - spent_late
         host = early if list_first else late
@@ -108,7 +109,7 @@ def fit(
         messages = frame(start + facts.evidence + end)
         excess = tokenizer.count(messages, variant) - tokens
         if excess == 0 and attempt == 0:
-            return Fitted(messages, (ahead + spent + rest * list_first) / others)
+            return Fitted(messages, (ahead + spent + (rest if list_first else 0)) / others)
         if excess == 0:
             first, last = costs_in_place(tokenizer, [start, end])
             return Fitted(messages, first / (first + last))

@@ -57,7 +57,8 @@ class UserCase(Case):
         if self.row.as_written:
             # Some servers allow one call a reply unless they are told otherwise.
             return Prompt(messages, tools, {"parallel_tool_calls": True} if tools else {})
-        return Prompt.of(SYSTEM, messages[-1]["content"] + f"\n\n{CHOOSE}" * (self.row.match == "choice"))
+        question = messages[-1]["content"]
+        return Prompt.of(SYSTEM, f"{question}\n\n{CHOOSE}" if self.row.match == "choice" else question)
 
     @cached_property
     def tokens(self) -> int:

@@ -181,9 +181,9 @@ def sums(dice: Dice, level: int) -> Question:
     names = "ABC"[:stores]
     stock = {store: dice.between(200, 899) for store in names}
     lines = [language.holds.format(a=store, n=amount) for store, amount in stock.items()]
-    kinds = [language.arrives, language.leaves] + [language.moves, language.moves, language.doubles] * (
-        level > 3
-    )
+    kinds = [language.arrives, language.leaves]
+    if level > 3:
+        kinds += [language.moves, language.moves, language.doubles]
     for _ in range(events):
         a, *others = dice.shuffled(names)
         amount, b = dice.between(2, 20 if level < 3 else 99), "".join(others[:1])

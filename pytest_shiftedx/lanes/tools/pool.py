@@ -119,7 +119,10 @@ def choosing(dice: Dice, level: int) -> ToolTask:
     ]
     capped = 900 if level == 5 else 60_000
     total = sum(times * (min(cents, capped) if kind == "meal" else cents) for kind, times, cents in costs)
-    told = ", ".join(f"{kind} {f'{times} x ' * (times > 1)}{_euros(cents)}" for kind, times, cents in costs)
+    told = ", ".join(
+        f"{kind} {times} x {_euros(cents)}" if times > 1 else f"{kind} {_euros(cents)}"
+        for kind, times, cents in costs
+    )
     rule = f" Count each single meal as at most {_euros(capped)}." if level == 5 else ""
     tools = [
         tool(name, f"Handle a claim with a total {which}.", claim_id=STRING, total_cents=INTEGER)
@@ -262,7 +265,8 @@ def call_or_answer(dice: Dice, level: int) -> ToolTask:
     total = sum(many * each for many, each in zip(boxes, shelves, strict=True))
     least = total + dice.between(*((100, 190) if level == 1 else (1, 30))) * (1 if low else -1)
     held = " and ".join(
-        f"{f'{many} boxes of ' * (many > 1)}{each}" for many, each in zip(boxes, shelves, strict=True)
+        f"{many} boxes of {each}" if many > 1 else str(each)
+        for many, each in zip(boxes, shelves, strict=True)
     )
     request = (
         f"We have {held} units of {product}. If that is fewer than {least} in all, reorder {quantity}. "

@@ -72,7 +72,8 @@ def _terms(evidence: CardRuns, claims: Claims, lanes: list[str]) -> Iterator[tup
         found: dict[str, list[str]] = {}
         for lane in lanes:
             found.setdefault(", ".join(dict.fromkeys(map(describe, arm.manifests_of(lane)))), []).append(lane)
-        return "; ".join(text + f" ({', '.join(where)})" * (len(found) > 1) for text, where in found.items())
+        placed = (f"{text} ({', '.join(where)})" for text, where in found.items())
+        return "; ".join(placed if len(found) > 1 else found)
 
     def request(manifest: Manifest) -> dict[str, object]:
         return values.request(manifest.request | arm.variant_in(manifest).request)

@@ -81,7 +81,9 @@ def _line(result: DeploymentResult, summary: Summary) -> Line:
     rules = sorted({each.rule for each in summary.violations if each.arm == result.label})
     if errors or rules or (isinstance(result, CandidateResult) and result.status == "failed"):
         cells = {key: cell if key in ("Status", "Size") else "" for key, cell in cells.items()}
-    remarks = [*(f"violation {values.name(rule)}" for rule in rules), "some cases ended in an error" * errors]
+    remarks = [f"violation {values.name(rule)}" for rule in rules]
+    if errors:
+        remarks.append("some cases ended in an error")
     return Line(
         {"Deployment": result.label, "SHA-256": " ".join(result.sha256) or "not served"}, cells, remarks
     )

@@ -147,7 +147,7 @@ def _place_labels(points: list[Point], height: int) -> None:
     for point, (x, y) in zip(points, centres, strict=True):
         width = len(point.name) * CHARACTER_WIDTH
         for dx, dy in ((15, -6), (-15, -6), (15, 13), (-15, 13), (5, -17), (-5, -17), (5, 26), (-5, 26)):
-            left = x + dx - width * (dx < 0)
+            left = x + dx - width if dx < 0 else x + dx
             box = (left, y + dy - 10, left + width, y + dy + 2)
             fits = left >= 0 and box[2] <= NARROWEST and box[3] <= height + 2
             if fits and not any(_overlap(box, other) for other in taken):

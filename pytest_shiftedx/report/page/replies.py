@@ -51,7 +51,7 @@ class AnswerWriter:
         response = row.response
         reply = (response and response.content) or ""
         about = [
-            f"trial {row.trial}" * (row.trial > 1),
+            f"trial {row.trial}" if row.trial > 1 else "",
             n.seconds(row.telemetry.wall_s),
             labelled("{} confident", n.percent(row.confidence)),
         ]
@@ -88,8 +88,8 @@ class AnswerWriter:
         if not (lane and lane.drift and trace):
             return {"note": "Walked along another run's tokens."}
         if not (token := lane.drift.first_divergence.get(row.case_id)):
-            was_compared = any(each.top for each in trace.tokens)
-            return {"note": "Chose the baseline's token wherever they were compared." * was_compared}
+            agreed = "Chose the baseline's token wherever they were compared."
+            return {"note": agreed if any(each.top for each in trace.tokens) else ""}
         note = {"note": f"Walked along the baseline's tokens, it first chose another at token {token:,}."}
         if trace.hashed or token > len(trace.tokens) or not (top := trace.tokens[token - 1].top):
             return note
@@ -110,8 +110,9 @@ class AnswerWriter:
             if turn is transcript.turns[-1] and row.response and not row.passed and row.outcome != "error":
                 unanswered = row.response.tool_calls[len(calls) :][:MOST_UNANSWERED_CALLS]
                 calls += [self._call(call, "not run") for call in unanswered]
+            about = [n.seconds(turn.wall_s), "tools off" if turn.tools_off else ""]
             yield {
-                "about": ", ".join(filter(None, [n.seconds(turn.wall_s), "tools off" * turn.tools_off])),
+                "about": ", ".join(filter(None, about)),
                 "reasoning": self.text(turn.reasoning),
                 "content": self.text(turn.content),
                 "calls": calls,
