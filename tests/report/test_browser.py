@@ -18,6 +18,8 @@ pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 
 PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1240, "height": 900}
 LONG = "Meta-Llama-3.1-8B-Instruct-"
+# The width of a digit, in em. Arial's is 0.56 and DejaVu Sans's 0.64.
+USUAL, WIDE = 0.56, 0.8
 # The visible elements that are drawn in one of the page's colours.
 COLOURED = """name => {
   const probe = document.body.appendChild(document.createElement("i"));
@@ -27,6 +29,18 @@ COLOURED = """name => {
   return [...document.querySelectorAll("main *")]
     .filter(each => ["color", "backgroundColor", "fill"].some(key => getComputedStyle(each)[key] === colour))
     .map(each => each.textContent);
+}"""
+TOO_WIDE = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.ariaLabel ?? e.className)"
+# The fewest letters to a line, of any text that takes more than two lines.
+SHORTEST_LINES = """() => {
+  const texts = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
+  let fewest = Infinity;
+  for (const range = new Range(); texts.nextNode(); ) {
+    range.selectNode(texts.currentNode);
+    const lines = range.getClientRects().length;
+    if (lines > 2) fewest = Math.min(fewest, texts.currentNode.length / lines);
+  }
+  return fewest;
 }"""
 
 
@@ -88,6 +102,11 @@ def listed(page):
     return page.locator(".case > summary code").all_inner_texts()
 
 
+def in_type(html, width):
+    """Scale whichever font is installed to one width, so that a layout does not depend on the machine."""
+    return html.replace("</style>", f"* {{ font-size-adjust: ch-width {width} !important; }}</style>", 1)
+
+
 def unfold(page):
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
 
@@ -106,9 +125,12 @@ def many_errors():
     return make_run("a", quality="P" * 200), make_run("b", quality="E" * 19 + "P" * 181)
 
 
-@pytest.mark.parametrize("runs", [critical_regression, many_errors])
-def test_a_non_inferior_candidate_that_may_not_ship_is_red_and_nothing_is_green(show, runs):
-    page = show(page_of(*runs(), baseline="a"))
+@pytest.mark.parametrize(
+    ("runs", "headline", "colour"),
+    [(critical_regression, "b may not ship", "bad"), (many_errors, "b may not ship yet", "warn")],
+)
+def test_nothing_is_green_if_a_candidate_passes_its_gate_but_may_not_ship(show, runs, headline, colour):
+    page = show(page_of(*runs(), baseline="a", gate="significant"))
     unfold(page)
     expect(page.locator("#tests")).to_contain_text("non-inferior")
     expect(page.locator("#tests")).to_contain_text("Gate significant passed")
@@ -117,13 +139,13 @@ def test_a_non_inferior_candidate_that_may_not_ship_is_red_and_nothing_is_green(
           .sort((a, b) => parseFloat(getComputedStyle(b).fontSize) - parseFloat(getComputedStyle(a).fontSize))
           [0].textContent"""
     )
-    assert largest == "b may not ship"
-    assert largest in page.evaluate(COLOURED, "bad")
+    assert largest == headline
+    assert largest in page.evaluate(COLOURED, colour)
     assert page.evaluate(COLOURED, "good") == []
 
 
 def test_the_pick_is_green_first_in_the_table_ringed_and_on_a_phones_first_screen(show):
-    page = show(decided_page(), PHONE)
+    page = show(in_type(decided_page(), USUAL), PHONE)
     assert "Q8 may ship" in page.evaluate(COLOURED, "good")
     expect(page.locator("h1")).to_be_in_viewport(ratio=1)
     expect(page.get_by_text("shiftedx-bench compare BF16.gguf")).to_be_in_viewport()
@@ -207,7 +229,7 @@ def test_a_failed_case_shows_its_question_and_where_the_replies_part(show, run, 
     lanes = quiz(2)
     lanes["custom"]["cases"][0]["prompt"] = "Start " + "and so on " * 500 + "end?"
     run(serve(pupil(q1="🙂 It is a1")), "--shiftedx-label=a", lanes=lanes, output="a")
-    options = "--shiftedx-label=b", "--shiftedx-baseline=a"
+    options = "--shiftedx-label=b", "--shiftedx-baseline=a", "--shiftedx-gate=significant"
     page = show(run(serve(pupil(q1="🙂 It is a7")), *options, lanes=lanes).path / "report.html")
     unfold(page)
     case = page.locator(".case", has_text="q1")
@@ -247,30 +269,20 @@ def test_forced_drift_leads_from_a_kind_of_text_to_the_token_where_the_arms_part
 def long_names():
     losses = {"BF16": 0, "Q8_0": 0.02, "Q4_K_M": 0.2, "IQ2_XXS": 0.6}
     runs = [full_run(LONG + quant, loss=loss, speed=40 + 50 * loss) for quant, loss in losses.items()]
-    return page_of(*runs, baseline=LONG + "BF16")
+    return page_of(*runs, baseline=LONG + "BF16"), decided_page(LONG.replace("-", "_"))
 
 
-@pytest.mark.parametrize("screen", [PHONE, {"width": 820, "height": 1100}, DESKTOP])
-def test_long_names_stay_readable_and_hide_no_score(show, long_names, screen):
-    for html in (long_names, decided_page(LONG.replace("-", "_"))):
-        page = show(html, screen)
+# 940, 700 and 960 px are about the narrowest at which a table or the ranking keeps its columns.
+@pytest.mark.parametrize(("type_width", "screens"), [(USUAL, [940, 700, 360]), (WIDE, [1240, 960, 820, 360])])
+def test_long_names_stay_readable_and_hide_no_score(show, long_names, type_width, screens):
+    for html in long_names:
+        page = show(in_type(html, type_width))
         page.evaluate("document.querySelectorAll('.folded, .line').forEach(each => each.open = true)")
-        assert page.evaluate("document.documentElement.scrollWidth") <= screen["width"]
-        too_wide = "tables => tables.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.ariaLabel)"
-        assert page.locator(".scroll").evaluate_all(too_wide) == []
-        fewest_letters_to_a_line = page.evaluate(
-            """() => {
-              const texts = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
-              let fewest = Infinity;
-              for (const range = new Range(); texts.nextNode(); ) {
-                range.selectNode(texts.currentNode);
-                const lines = range.getClientRects().length;
-                if (lines > 2) fewest = Math.min(fewest, texts.currentNode.length / lines);
-              }
-              return fewest;
-            }"""
-        )
-        assert fewest_letters_to_a_line >= 8
+        for width in screens:
+            page.set_viewport_size({"width": width, "height": 900})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.locator(".scroll, .candidates").evaluate_all(TOO_WIDE) == [], width
+            assert page.evaluate(SHORTEST_LINES) >= 8 * USUAL / type_width, width
 
 
 def test_a_transcript_is_shown_turn_by_turn(show):
@@ -296,7 +308,7 @@ def test_a_turn_that_hit_the_call_limit_shows_its_calls(show, run, serve):
 
 
 def test_the_heatmap_has_a_key_and_the_calibration_plot_has_both_titles(show):
-    page = show(page_of(full_run("a")), PHONE)
+    page = show(in_type(page_of(full_run("a")), USUAL), PHONE)
     expect(page.locator("#context .heat-key")).to_contain_text("none passed all passed")
     plot = page.locator("#calibration svg")
     for title in ("stated confidence", "share of right answers"):

@@ -1,10 +1,12 @@
 """Pages to test: made from runs, and from a decision such as `compare` records."""
 
-from pytest_shiftedx.analysis.paired.sequential import evidence_path
+from pytest_shiftedx.analysis.paired.draws import Answers, Order, key_of
+from pytest_shiftedx.analysis.paired.sequential import SequentialTest
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.decision import CandidateResult, Decision, DeploymentResult
+from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.report.html import render_html
-from tests.support.records import make_run, summary_of
+from tests.support.records import make_rows, make_run, summary_of
 
 HOSTILE = "</pre></script><!--<img src=x onerror=alert(1)>\"'\u202e"
 
@@ -19,8 +21,11 @@ def decided_page(prefix="", **decision):
     runs = [make_run(prefix + label, quality=each.ljust(100, ".")) for label, each in letters.items()]
 
     def result(label, status, size):
-        path = evidence_path([-float(letter == "W") for letter in letters.get(label, "")])
+        before, after = make_rows(letters["BF16"]), make_rows(letters.get(label, ""))
+        order = Order(checks=[], draws=[[key_of(row)] for row in before])
+        path = SequentialTest(order, Answers(before, 1), Answers(after, 1), Limits()).result().path
         figures = path[-1].model_dump() | {"path": path} if path else {}
+        figures |= {"speed_ratio": 710 / size, "kl": 1 / size} if path else {}
         return CandidateResult(label=prefix + label, status=status, size_bytes=size * 10**6, **figures)
 
     summary = summary_of(*runs, baseline=f"{prefix}BF16")
