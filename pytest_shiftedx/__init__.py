@@ -9,116 +9,81 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pytest_shiftedx.analysis.rules import Breach, Evidence, Rule, RuleEntry
-    from pytest_shiftedx.endpoint.chat import Endpoint
-    from pytest_shiftedx.endpoint.dialect import Dialect
-    from pytest_shiftedx.endpoint.messages import Prompt, Reply
-    from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-    from pytest_shiftedx.errors import EndpointError, InputError, Invalid, Skipped
-    from pytest_shiftedx.grading.grade import Grade
-    from pytest_shiftedx.hookspecs import hookimpl
-    from pytest_shiftedx.lanes.agentic import AgenticCase, play
-    from pytest_shiftedx.lanes.boundary import BoundaryCase
-    from pytest_shiftedx.lanes.case import Case, Lane
-    from pytest_shiftedx.lanes.context import ContextCase
-    from pytest_shiftedx.lanes.custom import UserCase
-    from pytest_shiftedx.lanes.dice import Dice
-    from pytest_shiftedx.lanes.drift import DriftCase, ForcedCase
-    from pytest_shiftedx.lanes.quality.case import QualityCase
-    from pytest_shiftedx.lanes.recall import RecallCase
-    from pytest_shiftedx.lanes.tools.case import ToolsCase
-    from pytest_shiftedx.lanes.vision import VisionCase
-    from pytest_shiftedx.records.row import Row
-    from pytest_shiftedx.records.runs import Run, load_run
-    from pytest_shiftedx.records.summary import LaneFigures, Summary, Violation
-    from pytest_shiftedx.records.variants import Variant
-    from pytest_shiftedx.sandbox import Call, Sandbox
-    from pytest_shiftedx.study.results import summarize
+    from pytest_shiftedx.analysis.rules.rule import Breach as Breach
+    from pytest_shiftedx.analysis.rules.rule import Evidence as Evidence
+    from pytest_shiftedx.analysis.rules.rule import Rule as Rule
+    from pytest_shiftedx.endpoint.chat import Endpoint as Endpoint
+    from pytest_shiftedx.endpoint.dialect import Dialect as Dialect
+    from pytest_shiftedx.endpoint.messages import Prompt as Prompt
+    from pytest_shiftedx.endpoint.messages import Reply as Reply
+    from pytest_shiftedx.endpoint.tokenizer import Tokenizer as Tokenizer
+    from pytest_shiftedx.errors import EndpointError as EndpointError
+    from pytest_shiftedx.errors import InputError as InputError
+    from pytest_shiftedx.errors import Invalid as Invalid
+    from pytest_shiftedx.errors import Skipped as Skipped
+    from pytest_shiftedx.grading.grade import Grade as Grade
+    from pytest_shiftedx.hookspecs import hookimpl as hookimpl
+    from pytest_shiftedx.lanes.agentic.case import AgenticCase as AgenticCase
+    from pytest_shiftedx.lanes.agentic.loop import play as play
+    from pytest_shiftedx.lanes.boundary import BoundaryCase as BoundaryCase
+    from pytest_shiftedx.lanes.case import Case as Case
+    from pytest_shiftedx.lanes.case import Lane as Lane
+    from pytest_shiftedx.lanes.context.case import ContextCase as ContextCase
+    from pytest_shiftedx.lanes.custom import UserCase as UserCase
+    from pytest_shiftedx.lanes.dice import Dice as Dice
+    from pytest_shiftedx.lanes.drift import DriftCase as DriftCase
+    from pytest_shiftedx.lanes.drift import ForcedCase as ForcedCase
+    from pytest_shiftedx.lanes.quality.case import QualityCase as QualityCase
+    from pytest_shiftedx.lanes.recall import RecallCase as RecallCase
+    from pytest_shiftedx.lanes.tools.case import ToolsCase as ToolsCase
+    from pytest_shiftedx.lanes.vision import VisionCase as VisionCase
+    from pytest_shiftedx.records.protocol import RuleEntry as RuleEntry
+    from pytest_shiftedx.records.row import Row as Row
+    from pytest_shiftedx.records.runs import Run as Run
+    from pytest_shiftedx.records.runs import load_run as load_run
+    from pytest_shiftedx.records.summary import LaneFigures as LaneFigures
+    from pytest_shiftedx.records.summary import Summary as Summary
+    from pytest_shiftedx.records.summary import Violation as Violation
+    from pytest_shiftedx.records.variants import Variant as Variant
+    from pytest_shiftedx.sandbox import Call as Call
+    from pytest_shiftedx.sandbox import Sandbox as Sandbox
+    from pytest_shiftedx.study.results import summarize as summarize
 
 __version__ = "0.1.0"
-__all__ = [
-    "AgenticCase",
-    "BoundaryCase",
-    "Breach",
-    "Call",
-    "Case",
-    "ContextCase",
-    "Dialect",
-    "Dice",
-    "DriftCase",
-    "Endpoint",
-    "EndpointError",
-    "Evidence",
-    "ForcedCase",
-    "Grade",
-    "InputError",
-    "Invalid",
-    "Lane",
-    "LaneFigures",
-    "Prompt",
-    "QualityCase",
-    "RecallCase",
-    "Reply",
-    "Row",
-    "Rule",
-    "RuleEntry",
-    "Run",
-    "Sandbox",
-    "Skipped",
-    "Summary",
-    "Tokenizer",
-    "ToolsCase",
-    "UserCase",
-    "Variant",
-    "Violation",
-    "VisionCase",
-    "hookimpl",
-    "load_run",
-    "play",
-    "summarize",
-]
 
-_HOMES = {
-    "AgenticCase": "lanes.agentic",
-    "BoundaryCase": "lanes.boundary",
-    "Breach": "analysis.rules",
-    "Call": "sandbox",
-    "Case": "lanes.case",
-    "ContextCase": "lanes.context",
-    "Dialect": "endpoint.dialect",
-    "Dice": "lanes.dice",
-    "DriftCase": "lanes.drift",
-    "Endpoint": "endpoint.chat",
-    "EndpointError": "errors",
-    "Evidence": "analysis.rules",
-    "ForcedCase": "lanes.drift",
-    "Grade": "grading.grade",
-    "InputError": "errors",
-    "Invalid": "errors",
-    "Lane": "lanes.case",
-    "LaneFigures": "records.summary",
-    "Prompt": "endpoint.messages",
-    "QualityCase": "lanes.quality.case",
-    "RecallCase": "lanes.recall",
-    "Reply": "endpoint.messages",
-    "Row": "records.row",
-    "Rule": "analysis.rules",
-    "RuleEntry": "analysis.rules",
-    "Run": "records.runs",
-    "Sandbox": "sandbox",
-    "Skipped": "errors",
-    "Summary": "records.summary",
-    "Tokenizer": "endpoint.tokenizer",
-    "ToolsCase": "lanes.tools.case",
-    "UserCase": "lanes.custom",
-    "Variant": "records.variants",
-    "Violation": "records.summary",
-    "VisionCase": "lanes.vision",
-    "hookimpl": "hookspecs",
-    "load_run": "records.runs",
-    "play": "lanes.agentic",
-    "summarize": "study.results",
+_NAMES = {
+    "analysis.rules.rule": ["Breach", "Evidence", "Rule"],
+    "endpoint.chat": ["Endpoint"],
+    "endpoint.dialect": ["Dialect"],
+    "endpoint.messages": ["Prompt", "Reply"],
+    "endpoint.tokenizer": ["Tokenizer"],
+    "errors": ["EndpointError", "InputError", "Invalid", "Skipped"],
+    "grading.grade": ["Grade"],
+    "hookspecs": ["hookimpl"],
+    "lanes.agentic.case": ["AgenticCase"],
+    "lanes.agentic.loop": ["play"],
+    "lanes.boundary": ["BoundaryCase"],
+    "lanes.case": ["Case", "Lane"],
+    "lanes.context.case": ["ContextCase"],
+    "lanes.custom": ["UserCase"],
+    "lanes.dice": ["Dice"],
+    "lanes.drift": ["DriftCase", "ForcedCase"],
+    "lanes.quality.case": ["QualityCase"],
+    "lanes.recall": ["RecallCase"],
+    "lanes.tools.case": ["ToolsCase"],
+    "lanes.vision": ["VisionCase"],
+    "records.protocol": ["RuleEntry"],
+    "records.row": ["Row"],
+    "records.runs": ["Run", "load_run"],
+    "records.summary": ["LaneFigures", "Summary", "Violation"],
+    "records.variants": ["Variant"],
+    "sandbox": ["Call", "Sandbox"],
+    "study.results": ["summarize"],
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+# A type checker cannot read a computed list, and goes by the imports above.
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -15,7 +15,7 @@ from pytest_shiftedx.lanes.registry import built_in_lane
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from pytest_shiftedx.analysis.rules import Rule
+    from pytest_shiftedx.analysis.rules.rule import Rule
     from pytest_shiftedx.endpoint.dialect import Dialect
     from pytest_shiftedx.lanes.case import Lane
 

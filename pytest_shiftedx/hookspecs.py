@@ -9,7 +9,7 @@ import pluggy
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from pytest_shiftedx.analysis.rules import Rule
+    from pytest_shiftedx.analysis.rules.rule import Rule
     from pytest_shiftedx.endpoint.dialect import Dialect
     from pytest_shiftedx.lanes.case import Lane
     from pytest_shiftedx.records.row import Row

@@ -10,7 +10,7 @@ from pytest_shiftedx.endpoint.messages import Prompt
 from pytest_shiftedx.errors import EndpointError, Invalid, Skipped
 from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.lanes.case import Case, Lane
-from pytest_shiftedx.lanes.context import ContextCase
+from pytest_shiftedx.lanes.context.case import ContextCase
 from pytest_shiftedx.lanes.context.settings import LONGEST
 from pytest_shiftedx.records.base import Record
 

@@ -14,7 +14,7 @@ from huggingface_hub import snapshot_download
 from transformers import PreTrainedTokenizerFast
 
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-from pytest_shiftedx.lanes.context import ContextCase
+from pytest_shiftedx.lanes.context.case import ContextCase
 from pytest_shiftedx.records.variants import Variant
 from tests.bench import peers
 from tests.bench.peers import PYTEST, WITHOUT_US

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.lanes.context import ContextCase, words
+from pytest_shiftedx.lanes.context import words
+from pytest_shiftedx.lanes.context.case import ContextCase
 from pytest_shiftedx.lanes.context.document import MAX_ATTEMPTS
 from pytest_shiftedx.lanes.context.families import FAMILIES
 from pytest_shiftedx.records.base import fingerprint

@@ -5,7 +5,8 @@ import re
 
 from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.messages import Reply
-from pytest_shiftedx.lanes.agentic import LANE, play
+from pytest_shiftedx.lanes.agentic import LANE
+from pytest_shiftedx.lanes.agentic.loop import play
 from pytest_shiftedx.records.row import ToolCall
 from pytest_shiftedx.sandbox import Sandbox
 from tests.support.solvers.agentic import history, solve, tool_calls

@@ -8,7 +8,7 @@ from pytest_shiftedx.analysis.arms import Arm, group_arms
 from pytest_shiftedx.analysis.paired.matchups import counterpart
 from pytest_shiftedx.analysis.rules import anchors, comparisons, rows, series
 from pytest_shiftedx.analysis.rules.anchors import anchors_of, describe_anchor
-from pytest_shiftedx.analysis.rules.comparisons import Varied, varied
+from pytest_shiftedx.analysis.rules.comparisons import varied
 from pytest_shiftedx.analysis.rules.rule import Breach, Evidence, Rule
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.manifest import Limits, Manifest
@@ -17,19 +17,7 @@ from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Violation
 from pytest_shiftedx.text import printable
 
-__all__ = [
-    "RULES",
-    "Breach",
-    "Evidence",
-    "Rule",
-    "RuleEntry",
-    "Varied",
-    "anchors_of",
-    "check_before_run",
-    "check_protocol",
-    "describe_anchor",
-    "varied",
-]
+__all__ = ["RULES", "anchors_of", "check_before_run", "check_protocol", "describe_anchor", "varied"]
 
 RULES = (
     Rule(rows.ZERO_TOOL_CALLS, rows.zero_tool_calls),

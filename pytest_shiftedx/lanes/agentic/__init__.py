@@ -12,7 +12,6 @@ from pytest_shiftedx.grading.answers import GRADER_VERSION
 from pytest_shiftedx.lanes.agentic.builder import ScenarioBuilder
 from pytest_shiftedx.lanes.agentic.case import AgenticCase
 from pytest_shiftedx.lanes.agentic.figures import agentic_figures
-from pytest_shiftedx.lanes.agentic.loop import play
 from pytest_shiftedx.lanes.agentic.scenarios import parallel, recovery, repair, safety, stale, status
 from pytest_shiftedx.lanes.agentic.scenarios.repositories import REPOSITORIES
 from pytest_shiftedx.lanes.case import Lane
@@ -20,8 +19,6 @@ from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.manifest import AgenticSet
 from pytest_shiftedx.records.summary import LaneFigures
-
-__all__ = ["LANE", "AgenticCase", "play"]
 
 _CORE = {"repair": repair.CORE_SCENARIOS, "recovery": recovery.CORE_SCENARIOS}
 _EXPANDED = {

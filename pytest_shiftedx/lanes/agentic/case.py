@@ -43,15 +43,6 @@ class AgenticCase(Case):
     def environment_data(self) -> Any:
         """Return all that decides the tools' results and the right end state, as a JSON value."""
 
-    @property
-    def brief(self) -> Instructions:
-        """Another name for `instructions`, which users' copies of the test function use."""
-        return self.instructions
-
-    def world(self, sandbox: Sandbox) -> AbstractContextManager[Environment]:
-        """Another name for `environment`, likewise."""
-        return self.environment(sandbox)
-
     def task(self) -> Any:
         return {
             "messages": [self.instructions.system, self.instructions.prompt],

@@ -2,11 +2,8 @@
 
 from pytest_shiftedx.grading.answers import GRADER_VERSION
 from pytest_shiftedx.lanes.case import Lane
-from pytest_shiftedx.lanes.context.case import ContextCase
 from pytest_shiftedx.lanes.context.figures import context_figures
 from pytest_shiftedx.lanes.context.settings import ContextSettings, make_cases
-
-__all__ = ["LANE", "ContextCase", "ContextSettings"]
 
 LANE = Lane(
     "context",
