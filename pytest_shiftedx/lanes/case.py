@@ -3,9 +3,10 @@
 import inspect
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from pytest_shiftedx.sandbox import Sandbox
 
 SettingsT = TypeVar("SettingsT", bound=BaseModel)
+# The grades of each case that is being attempted, by the case's identity.
+_grades: dict[int, list[Grade]] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +36,13 @@ class Case(ABC):
     critical: bool = False
     group: str | None = None
     """Cases that share a group are one observation, and are asked in turn by one worker."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Have `grade` report to `grades_of`, since a test only asserts its result."""
+        super().__init_subclass__(**options)
+        grade = inspect.getattr_static(cls, "grade", None)
+        if inspect.isfunction(grade) and not hasattr(grade, "is_reported"):
+            cls.grade = _reported(grade)  # type: ignore[attr-defined]
 
     @abstractmethod
     def task(self) -> Any:
@@ -77,6 +87,27 @@ class Case(ABC):
         if grade is None or needed not in (["reply"], ["reply", "sandbox"]):
             return None
         return grade(*[reply, sandbox][: len(needed)])
+
+
+def _reported(grade: Callable[..., Grade]) -> Callable[..., Grade]:
+    @wraps(grade)
+    def reported(case: Case, /, *args: Any, **kwargs: Any) -> Grade:
+        result = grade(case, *args, **kwargs)
+        _grades.get(id(case), []).append(result)
+        return result
+
+    reported.is_reported = True  # type: ignore[attr-defined]
+    return reported
+
+
+@contextmanager
+def grades_of(case: Case, grades: list[Grade]) -> Iterator[None]:
+    """Add each result of the case's `grade` to `grades`, whether the test calls it or the case itself."""
+    _grades[id(case)] = grades
+    try:
+        yield
+    finally:
+        del _grades[id(case)]
 
 
 def _text_of(message: Message) -> str:

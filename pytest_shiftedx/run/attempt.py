@@ -1,7 +1,6 @@
 """One attempt at one case: what happened in the test, and the row that says so."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.timing import total
 from pytest_shiftedx.errors import InputError, Invalid, Skipped, Ungraded
 from pytest_shiftedx.grading.grade import Grade
-from pytest_shiftedx.lanes.case import Case, Lane
+from pytest_shiftedx.lanes.case import Case, Lane, grades_of
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.row import Response, Row, RowKey, Telemetry
 from pytest_shiftedx.run.messages import Assignment
@@ -65,23 +64,10 @@ class Attempt:
     item: CaseItem
     started_at: datetime = field(default_factory=now)
     endpoint: Endpoint | None = None
-    grade: Grade | None = None
+    grades: list[Grade] = field(default_factory=list)
 
-    @contextmanager
-    def recording_grades(self) -> Iterator[None]:
-        """Keep the result of the case's `grade`, whoever calls it: the test, or a method of the case."""
-        case = self.item.case
-        original = getattr(case, "grade", None)
-
-        def grade(*args: Any, **kwargs: Any) -> Grade | None:
-            self.grade = original and original(*args, **kwargs)
-            return self.grade
-
-        vars(case)["grade"] = grade  # past the frozen dataclass, and for this test only
-        try:
-            yield
-        finally:
-            del vars(case)["grade"]
+    def recording_grades(self) -> AbstractContextManager[None]:
+        return grades_of(self.item.case, self.grades)
 
     def row(self, nodeid: str, error: BaseException | None, assignment: Assignment) -> Row:
         """`error` is what ended the test. An AssertionError is a miss."""
@@ -135,12 +121,13 @@ class Attempt:
         replies = self.endpoint.replies if self.endpoint else []
         if error is not None and not isinstance(error, AssertionError):
             return Grade("error", f"the test raised {type(error).__name__}: {error}")
-        if self.grade is not None and not (self.grade and error):
-            return self.grade
+        grade = self.grades[-1] if self.grades else None
+        if grade is not None and not (grade and error):
+            return grade
         if not replies:
             # Neither a pass nor a miss says anything about a model that did not answer.
             return Grade("error", "the test ended without a reply from the model")
-        if not isinstance(self.item.case, FunctionCase) and self.grade is None:
+        if not isinstance(self.item.case, FunctionCase) and grade is None:
             # As under python -O, or when another plugin's time limit cuts in between two turns.
             return Grade("error", "the test ended without grading its case" + (f": {error}" if error else ""))
         if error is None:
