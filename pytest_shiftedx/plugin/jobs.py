@@ -39,6 +39,7 @@ def ask_cases(session: Session, log: Path, on_row: Callable[[Recorder], None]) -
     workers = session.invocation.workers if session.invocation.workers > 1 else 0
     recorder = Recorder(session.plan, Arguments([], []), workers, session)
     arguments = [*isolated_arguments(), "--quiet", "--capture=no", "--color=no", f"--numprocesses={workers}"]
+    arguments.append("-pno:unraisableexception")  # it collects garbage ten times after each step
     with explained(log, "written"):
         file = log.open("a", encoding="utf-8", errors="backslashreplace")
     with file, redirect_stdout(file), redirect_stderr(file):

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import sysconfig
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +97,7 @@ class Seatbelt(Backend):
         return words
 
 
+@cache
 def candidates() -> list[Backend]:
     """Return the backends worth trying here, best first."""
     by_platform: dict[str, list[Backend]] = {"linux": [Landlock(), Bubblewrap()], "darwin": [Seatbelt()]}

@@ -3,6 +3,8 @@
 It sees the standard library alone. Once the job has begun, nothing that it reports is trusted.
 """
 
+from __future__ import annotations
+
 import ctypes
 import errno
 import importlib
@@ -14,8 +16,10 @@ import site
 import stat
 import struct
 import sys
-from contextlib import suppress
-from typing import Any, BinaryIO
+
+TYPE_CHECKING = False  # importing typing would add a fifth to the time of a job
+if TYPE_CHECKING:
+    from typing import Any, BinaryIO
 
 PR_SET_SECCOMP, PR_SET_NO_NEW_PRIVS, SECCOMP_MODE_FILTER = 22, 38, 2
 LANDLOCK_CREATE_RULESET, LANDLOCK_ADD_RULE, LANDLOCK_RESTRICT_SELF = 444, 445, 446
@@ -111,6 +115,7 @@ def make_calls(calls: list[list[Any]], report: BinaryIO) -> None:
 
 def run_script(name: str, report: BinaryIO) -> None:
     import runpy
+    from contextlib import suppress
 
     sys.argv = [name]
     try:

@@ -8,6 +8,7 @@ needs Linux 5.13, and both it and bwrap are used with seccomp.
 import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 from pytest_shiftedx.errors import Skipped
 from pytest_shiftedx.sandbox import backends
@@ -30,7 +31,6 @@ class Sandbox:
         self._allow_unisolated = allow_unisolated
         self._quota = quota or Quota()
         self._backend: backends.Backend | None = None
-        self._faults: dict[str, str] = {}
 
     @property
     def isolation(self) -> str | None:
@@ -60,12 +60,13 @@ class Sandbox:
 
     def _choose(self) -> backends.Backend:
         for backend in backends.candidates():
-            if not (fault := self._faults.get(backend.name) or fault_of(backend)):
+            if not fault_of(backend):
                 return backend
-            self._faults[backend.name] = fault
         if self._allow_unisolated:
             return backends.Backend()
-        tried = "; ".join(f"{name}: {fault}" for name, fault in self._faults.items()) or "unknown system"
+        tried = (
+            "; ".join(f"{each.name}: {fault_of(each)}" for each in backends.candidates()) or "unknown system"
+        )
         raise Skipped(f"code cannot be isolated here ({tried}); --shiftedx-allow-unisolated runs it anyway")
 
 
@@ -92,6 +93,7 @@ def fork():
 """
 
 
+@cache
 def fault_of(backend: backends.Backend) -> str | None:
     """Return why `backend` does not isolate, or None. It is tried on a file and listeners made here."""
     with (
