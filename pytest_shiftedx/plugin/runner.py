@@ -55,12 +55,12 @@ class CaseRunner:
         self._message: dict[str, Any] = {}
         self._server_is_down = False
 
-    def variant(self, item: pytest.Item) -> Variant:
+    def variant(self) -> Variant:
         """A test that is no case runs once, and gets the first."""
-        each = item.stash.get(CASE, None)
-        return self._variants[each.repeat.variant] if each else next(iter(self._variants.values()))
+        name = self._attempt.item.repeat.variant if self._attempt else next(iter(self._variants))
+        return self._variants[name]
 
-    def endpoint(self, item: pytest.Item) -> Endpoint:
+    def endpoint(self) -> Endpoint:
         if self._attempt is None:
             pytest.fail(
                 "name shiftedx_endpoint as an argument, so that the test is known as a case", pytrace=False
@@ -71,7 +71,7 @@ class CaseRunner:
             self.deployment,
             seed=sampling_seed(each, request.pop("seed", 0)),
             request=request,
-            variant=self.variant(item),
+            variant=self.variant(),
             stream=bool(manifest.stream),
             timeout=self.assignment.timeout,
             profile=manifest.profile,
@@ -180,13 +180,13 @@ class CaseRunner:
             raise
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+    def pytest_pyfunc_call(self) -> bool | None:
         if self._attempt is None:
             return None
         each = self._attempt.item
         if each.key in self._settled:
             return True
-        if reason := self.variant(pyfuncitem).skip_lanes.get(each.lane):
+        if reason := self.variant().skip_lanes.get(each.lane):
             raise Skipped(reason)
         return None
 

@@ -222,7 +222,8 @@ class CustomCase(Record):
     @property
     def conversation(self) -> list[dict[str, Any]]:
         """The messages as the user wrote them: `system`, `messages`, and `prompt` with its choices."""
-        listed = "".join(f"\n{letter}. {text}" for letter, text in self.lettered_choices.items() if text)
+        choices = self.lettered_choices if self.choices else {}
+        listed = "".join(f"\n{letter}. {text}" for letter, text in choices.items() if text)
         return [
             *([{"role": "system", "content": self.system}] if self.system else []),
             *self.messages,

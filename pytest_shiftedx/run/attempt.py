@@ -80,7 +80,8 @@ class Attempt:
         metadata = {**case.metadata, **grade.metadata}
         if self.item.definition and self.item.definition.multi_turn:
             metadata["agentic_control_profile"] = manifest.agentic_profile
-        shared = assignment.workers > 1
+        telemetry.contended = assignment.workers > 1
+        telemetry.workers = assignment.workers if telemetry.contended else None
         return Row(
             run_id=manifest.run_id,
             label=manifest.label,
@@ -103,9 +104,7 @@ class Attempt:
             response=Response(**{key: getattr(replies[-1], key) for key in Response.model_fields})
             if replies
             else None,
-            telemetry=telemetry.model_copy(
-                update={"contended": shared, "workers": assignment.workers if shared else None}
-            ),
+            telemetry=telemetry,
             metadata=metadata,
         )
 

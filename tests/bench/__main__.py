@@ -1,6 +1,8 @@
 """Measures the speed targets, each as a ratio within this run. Name some to run only those."""
 
 import json
+import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -19,9 +21,12 @@ from pytest_shiftedx.records.variants import Variant
 from tests.bench import peers
 from tests.bench.peers import PYTEST, WITHOUT_US
 from tests.bench.timing import Line, command, race, ratio_line
+from tests.support.expert import expert
 from tests.support.quiz import number_of, pupil, questions
 from tests.support.server import FakeServer
 from tests.support.tokenizers import counter
+
+BENCH = Path(sys.executable).with_name("shiftedx-bench")
 
 
 def real_tokenizer():
@@ -47,7 +52,8 @@ def against_plain_pytest(folder, count, wrong, work):
         options, status = [f"--shiftedx-endpoint={server.url}", write_quiz(folder, count)], int(bool(wrong))
         ours = command(*PYTEST, *options, cwd=folder, status=status)
         times = race(15, ours=ours, plain=peers.plain_pytest(folder, server.url, count, status))
-    return ratio_line(f"{work}, against plain pytest and httpx", times["ours"], times["plain"], 2)
+    most = 1.7 if count > 1 else 2
+    return ratio_line(f"{work}, against plain pytest and httpx", times["ours"], times["plain"], most)
 
 
 def custom_cases(folder, count, work):
@@ -75,6 +81,22 @@ def thousand(folder):
 
 def one(folder):
     yield from custom_cases(folder, 1, "One custom case")
+
+
+def study(folder):
+    """The CPU time includes the sandbox's processes, and not the stand-ins, which run in this one."""
+    with closing(FakeServer(expert)) as first, closing(FakeServer(expert)) as second:
+        compare = command(BENCH, "compare", f"a={first.url}", f"b={second.url}", cwd=folder)
+        seconds = []
+        for _ in range(6):
+            shutil.rmtree(folder / "results", ignore_errors=True)
+            before = sum(os.times()[2:4])
+            compare()
+            seconds.append(sum(os.times()[2:4]) - before)
+        requests = (len(first.requests) + len(second.requests)) / len(seconds)
+    cpu = statistics.median(seconds[1:])
+    measured = f"{cpu:.1f} CPU s, or {cpu / requests * 1000:.0f} ms for each of {requests:.0f} requests"
+    yield Line("A default `compare` of two equal, instant stand-ins", "at most 5 CPU s", measured, cpu <= 5)
 
 
 def prompt(folder):
@@ -159,9 +181,7 @@ def summary(folder):
             "--output=summary.json",
             "--html=report.html",
         ]
-        contenders[f"rows{size}"] = command(
-            Path(sys.executable).with_name("shiftedx-bench"), *arguments, cwd=folder, status=1
-        )
+        contenders[f"rows{size}"] = command(BENCH, *arguments, cwd=folder, status=1)
     times = race(3, **contenders)
     yield ratio_line("Summarising 100,000 rows, against 10,000", times["rows100000"], times["rows10000"], 12)
 
@@ -185,7 +205,7 @@ def replicas(folder):
 def main(names):
     targets = {
         each.__name__: each
-        for each in (unrelated, thousand, one, prompt, collection, memory, summary, replicas)
+        for each in (unrelated, thousand, one, study, prompt, collection, memory, summary, replicas)
     }
     print("| Work | Target | Measured |\n|---|---|---|")
     missed = False
