@@ -17,6 +17,8 @@ from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
 from tests.support.expert import expert
 from tests.support.quiz import asked
+from tests.support.served import missing
+from tests.support.studies import decision
 
 DATA = Path(__file__).parent / "data"
 NAMES = """
@@ -127,7 +129,8 @@ def test_an_unfinished_run_resumes(unfinished, serve, run):
 
 
 def test_a_run_serves_as_a_baseline(unfinished, serve, run):
-    done = run(serve(expert), *MIXED, "--shiftedx-baseline=run", "--shiftedx-label=new", output="new")
+    options = "--shiftedx-baseline=run", "--shiftedx-label=new", "--shiftedx-gate=significant"
+    done = run(serve(expert), *MIXED, *options, output="new")
     [comparison] = done.summary["comparisons"]
     pairs = {name: (lane["pairs"], lane["observations"]) for name, lane in comparison["lanes"].items()}
     assert done.status == 0, done.output
@@ -139,3 +142,50 @@ def test_a_run_serves_as_a_baseline(unfinished, serve, run):
         "drift": (2, 2),
         "custom": (1, 1),
     }
+
+
+@pytest.fixture
+def studies(folder):
+    """One study of three stand-ins by commit 655a853: finished, killed at its last candidate, and in its pilot."""
+    with tarfile.open(DATA / "studies.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+
+
+def ledgers(path):
+    return {each.relative_to(path): each.read_bytes() for each in path.rglob("*.jsonl")}
+
+
+def figures(found):
+    keys = ("label", "status", "pairs", "cases", "delta", "ci", "tokens")
+    return found["pick"], [[each[key] for key in keys] for each in found["candidates"]]
+
+
+def test_a_finished_study_opens_with_the_same_rows_and_decision(studies, bench, folder):
+    before, rows = json.loads((folder / "finished/summary.json").read_text()), ledgers(folder / "finished")
+    assert bench("summarize", "finished", "--output=again.json")[0] == 0
+    after = json.loads((folder / "again.json").read_text())
+    assert after["arms"] == before["arms"]
+    assert figures(after["decision"]) == figures(before["decision"])
+    assert ledgers(folder / "finished") == rows
+
+
+@pytest.mark.parametrize("name", ["finished", "unfinished", "in-pilot"])
+def test_a_study_goes_on_to_the_same_decision_and_asks_nothing_twice(studies, bench, serve, folder, name):
+    expected, before = decision(folder, "finished"), ledgers(folder / name)
+    servers = {"base": serve(expert), "bad": serve(missing(0.6)), "good": serve(missing(0.02))}
+    for path in (folder / name).rglob("*.json"):
+        text = path.read_text()
+        for port, server in enumerate(servers.values(), 18101):
+            text = text.replace(f"http://127.0.0.1:{port}", server.url)
+        path.write_text(text)
+    named = (f"{label}={server.url}" for label, server in servers.items())
+    status, output = bench("compare", *named, "--config=pool.json", "--margin=0.2", f"--output={name}")
+    assert status == 0, output
+    found, after = decision(folder, name), ledgers(folder / name)
+    assert [each["status"] for each in found["candidates"]] == ["rejected", "cleared"]
+    assert found["mix"] == expected["mix"]
+    assert name == "in-pilot" or figures(found) == figures(expected)
+    for path, rows in after.items():
+        assert rows.startswith(before.get(path, b""))
+        cases = [json.loads(line)["case_id"] for line in rows.splitlines()]
+        assert len(cases) == len(set(cases))

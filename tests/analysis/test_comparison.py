@@ -107,7 +107,7 @@ def test_errors_are_no_regressions_and_stay_in_view():
     found = quality("P" * 20, "P" + "E" * 19)
     lane = found.lanes["quality"]
     assert (lane.pairs, lane.unpaired, lane.candidate_side.errors, lane.regressions) == (1, 19, 19, [])
-    assert (found.verdict, found.partial, found.promotable) == ("inconclusive", True, False)
+    assert (found.verdict, found.partial, found.status) == ("inconclusive", True, "undecided")
     assert "quality (1 of 20 cases paired; errors: 19)" in found.reasons[0]
 
 
@@ -123,7 +123,7 @@ def test_errors_are_no_regressions_and_stay_in_view():
 )
 def test_partial_evidence_is_not_promotable(baseline, candidate):
     found = compare(baseline, candidate)
-    assert (found.verdict, found.promotable) == ("non-inferior", False)
+    assert (found.verdict, found.status) == ("non-inferior", "undecided")
     assert "partial" in found.reasons[0]
 
 
@@ -195,7 +195,7 @@ def test_the_speed_ratio_is_a_geometric_mean():
 def test_a_marked_timing_makes_a_ratio_only_with_another(mark):
     mixed = compare(timed(), timed(decode_tok_s=80, **{mark: True}), min_speedup=1.1)
     assert (mixed.speed_ratio, mixed.wall_ratio, mixed.unlike_timings) == (None, None, 100)
-    assert mixed.promotable is False
+    assert mixed.status == "undecided"
     both = compare(timed(**{mark: True}), timed(decode_tok_s=80, **{mark: True}))
     assert (both.speed_ratio, both.marked_timings) == (2, 100)
 

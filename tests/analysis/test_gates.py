@@ -1,15 +1,16 @@
 import pytest
 
-from pytest_shiftedx.analysis.gates import check_gates, exit_status
+from pytest_shiftedx.analysis.gates import exit_status, reports_of
 from tests.analysis.test_drift import LESS_SURE, SURE, drift_run
 from tests.support.records import make_rows, make_run, run_of, summary_of
 
 MANY = "P" * 100
+GATES = ["promotable", "significant", "non-inferior", "zero-regression"]
 
 
 def outcome(*runs, **options):
     summary = summary_of(*runs, **options)
-    return exit_status(summary, summary.gates), [gate.name for gate in summary.gates if not gate.passed]
+    return exit_status(reports_of(summary)), [gate.name for gate in summary.gates if not gate.passed]
 
 
 @pytest.mark.parametrize(
@@ -43,13 +44,13 @@ def test_min_accuracy_holds_for_each_lane_and_names_a_skipped_one():
     [
         (MANY, MANY, []),
         (MANY * 2, "W" + MANY + MANY[1:], ["zero-regression"]),
-        ("PPPP", "PPPP", ["non-inferior"]),
-        (MANY, "W" * 9 + MANY[9:], ["significant", "non-inferior", "zero-regression"]),
-        ("P.", ".P", ["significant", "non-inferior", "zero-regression"]),
+        ("PPPP", "PPPP", ["non-inferior", "promotable"]),
+        (MANY, "W" * 9 + MANY[9:], GATES),
+        ("P.", ".P", GATES),
     ],
     ids=["equal", "one-loss", "few", "regressed", "no-pairs"],
 )
-@pytest.mark.parametrize("gate", ["significant", "non-inferior", "zero-regression"])
+@pytest.mark.parametrize("gate", GATES)
 def test_the_gates_against_a_baseline(before, after, failing, gate):
     found = outcome(make_run(quality=before), make_run("q4", quality=after), baseline="parent", gate=gate)
     assert found == ((1, [gate]) if gate in failing else (0, []))
@@ -57,10 +58,9 @@ def test_the_gates_against_a_baseline(before, after, failing, gate):
 
 def test_the_baseline_is_not_under_test():
     runs = make_run(quality="WWE"), make_run("q4", quality="PPP")
-    summary = summary_of(*runs, baseline="parent", min_accuracy=0.9)
-    gates = check_gates(summary, summary.limits, "q4")
-    assert gates == summary.gates
-    assert (exit_status(summary, gates, "q4"), exit_status(summary, gates)) == (0, 11)
+    summary = summary_of(*runs, baseline="parent", min_accuracy=0.9, gate="significant")
+    assert exit_status(reports_of(summary, "q4")) == 0
+    assert exit_status(reports_of(summary)) == 11
 
 
 def test_limits_come_from_the_candidates_manifest():
@@ -84,7 +84,7 @@ def test_variants_gate_only_on_what_the_user_declared():
     assert outcome(run) == (0, [])
     assert outcome(run, min_speedup=1.5) == (1, ["min-speedup"])
     assert outcome(run, gate="non-inferior") == (1, ["non-inferior"])
-    assert outcome(run, baseline="ar") == (1, ["significant", "min-speedup"])
+    assert outcome(run, baseline="ar") == (1, ["promotable", "min-speedup"])
 
 
 @pytest.mark.parametrize(

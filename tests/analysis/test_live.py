@@ -66,13 +66,13 @@ def test_a_depth_that_was_not_applied_has_no_score(run, serve):
 
 
 def test_a_regressed_candidate_is_stopped_early(run, serve, bench, folder):
-    run(serve(pupil()), "--shiftedx-label=parent", lanes=quiz(30), output="parent")
-    server = serve(pupil(wrong=range(30)))
+    run(serve(pupil()), "--shiftedx-label=parent", lanes=quiz(80), output="parent")
+    server = serve(pupil(wrong=range(80)))
     done = run(
-        server, "--shiftedx-label=q2", "--shiftedx-baseline=parent", "--shiftedx-stop-early", lanes=quiz(30)
+        server, "--shiftedx-label=q2", "--shiftedx-baseline=parent", "--shiftedx-stop-early", lanes=quiz(80)
     )
     (comparison,) = done.summary["comparisons"]
     assert (done.status, comparison["verdict"], comparison["partial"]) == (1, "regressed", True)
-    assert len(asked(server)) == 9
+    assert len(asked(server)) == 8
     assert bench("summarize", "parent", "run", "--baseline", "parent", "--output", "again.json")[0] == 1
     assert json.loads((folder / "again.json").read_text()) == done.summary

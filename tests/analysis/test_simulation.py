@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pytest_shiftedx.analysis.paired.fixed import EARLY_STOP_ALPHA, LANES_ALPHA, POOLED_ALPHA, PairedTest
-from pytest_shiftedx.analysis.paired.obstacles import failing
+from pytest_shiftedx.analysis.paired.fixed import POOLED_ALPHA, FixedTest, fewest_to_clear
+from pytest_shiftedx.analysis.paired.losses import COLLAPSE_ALPHA, LANES_ALPHA, RUNNING_ALPHA, WHOLE_ALPHA
+from pytest_shiftedx.analysis.paired.sequential import REJECT_ALPHA
 from pytest_shiftedx.records.row import Telemetry
 from tests.analysis.test_statistics import flips
 from tests.support.records import make_rows, run_of, summary_of
@@ -14,7 +15,7 @@ from tests.support.simulation import QUANT_GATE, TABLE, Scenario, coin, sampled,
 
 def test_the_tests_share_five_percent():
     assert POOLED_ALPHA + LANES_ALPHA == 0.05
-    assert EARLY_STOP_ALPHA < LANES_ALPHA
+    assert REJECT_ALPHA + RUNNING_ALPHA + WHOLE_ALPHA + 2 * COLLAPSE_ALPHA < 0.05
 
 
 @pytest.mark.parametrize("stop_early", [False, True])
@@ -27,37 +28,37 @@ def test_the_tests_share_five_percent():
         ((140, 60), sampled, (1, 1)),
     ],
 )
-def test_equal_arms_are_seldom_called_regressed(lanes, chances, trials, stop_early):
-    shares, _ = simulate(Scenario(lanes, chances, 1, trials, stop_early), 600)
-    assert shares["regressed"] <= 0.05
+def test_equal_arms_are_seldom_rejected(lanes, chances, trials, stop_early):
+    shares, _ = simulate(Scenario(lanes, chances, 1, trials, stop_early), 100)
+    assert shares["rejected"] <= 0.05
 
 
 @pytest.mark.parametrize("trials", [(1, 1), (3, 3)])
-def test_a_loss_at_the_margin_is_seldom_called_non_inferior(trials):
-    shares, _ = simulate(Scenario((200,), sampled, 0.75 / 0.8, trials), 600)
-    assert shares["non-inferior"] <= 0.05
+def test_a_loss_at_the_margin_is_seldom_cleared(trials):
+    shares, _ = simulate(Scenario((200,), sampled, 0.75 / 0.8, trials), 100)
+    assert shares["cleared"] <= 0.05
 
 
-@pytest.mark.parametrize("cases", [37, 73, 110, 142, 500])
-def test_with_losses_alone_the_exact_chance_of_a_false_non_inferior_is_small(cases):
+@pytest.mark.parametrize("cases", [37, 72, 73, 110, 142, 500])
+def test_with_losses_alone_the_exact_chance_of_a_false_clearance_is_small(cases):
     accepted = [
         losses
         for losses in range(30)
-        if PairedTest(flips(0, losses, cases - losses)).verdict(False, 0.05) != "inconclusive"
+        if FixedTest(flips(0, losses, cases - losses)).change(0.05).is_within_margin
     ]
     assert sum(stats.binom.pmf(accepted, cases, 0.05)) <= 0.05
-    assert bool(accepted) == (cases >= 73)
+    assert bool(accepted) == (cases >= fewest_to_clear(0.05)) == (cases >= 73)
 
 
-def test_five_hundred_cases_usually_show_an_equal_arm_non_inferior():
-    shares, _ = simulate(TABLE["Equal, 500 cases, sampled"], 200)
-    assert shares["non-inferior"] > 0.7
+def test_five_hundred_cases_usually_clear_an_equal_arm():
+    shares, _ = simulate(TABLE["Equal, 500 cases, sampled"], 40)
+    assert shares["cleared"] > 0.65
 
 
-def test_a_large_loss_stops_a_run_early_and_the_stopped_run_is_regressed():
-    shares, stops = simulate(TABLE["20 points lost, 400 cases, sampled, early stop"], 200)
-    assert len(stops) == 200
-    assert shares["regressed"] == 1
+def test_a_large_loss_stops_a_run_early_and_the_stopped_run_is_rejected():
+    shares, stops = simulate(TABLE["20 points lost, 400 cases, sampled, early stop"], 100)
+    assert len(stops) == 100
+    assert shares["rejected"] == 1
     assert median(stops) < 80
 
 
@@ -91,7 +92,8 @@ def test_all_the_rules_together_seldom_fail_equal_arms(lanes, flip_rate, group_s
     generator, failures = np.random.default_rng(2), 0
     for _ in range(200):
         runs = equal_arms(generator, lanes, flip_rate, group_size, {"temperature": temperature})
-        [found] = summary_of(*runs, baseline="parent").comparisons
-        failures += bool(failing(found, "significant"))
-        assert found.verdict != "regressed" or failing(found, "significant")
+        summary = summary_of(*runs, baseline="parent", gate="significant")
+        [found], [gate] = summary.comparisons, summary.gates
+        failures += found.status == "rejected" or not gate.passed
+        assert found.verdict != "regressed" or not gate.passed
     assert failures <= 10

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, stats
 
-from pytest_shiftedx.analysis.paired.fixed import PairedTest
+from pytest_shiftedx.analysis.paired.fixed import FixedTest
 from pytest_shiftedx.analysis.statistics import (
     bootstrap,
     collapse_chance,
@@ -50,15 +50,15 @@ def test_percentile_of_nothing_is_null():
 )
 def test_p_value_is_the_exact_mcnemar_test(gains, losses):
     expected = stats.binomtest(gains, gains + losses).pvalue
-    assert PairedTest(flips(gains, losses, 7)).p_value == pytest.approx(expected, rel=1e-9)
+    assert FixedTest(flips(gains, losses, 7)).p_value == pytest.approx(expected, rel=1e-9)
 
 
 def test_p_value_without_a_flip_is_one():
-    assert PairedTest(flips(0, 0, 7)).p_value == 1
+    assert FixedTest(flips(0, 0, 7)).p_value == 1
 
 
 def test_an_overwhelming_loss_has_a_tiny_p_value_that_is_not_zero():
-    assert 0 < PairedTest(flips(0, 5000, 0)).p_value < 1e-20
+    assert 0 < FixedTest(flips(0, 5000, 0)).p_value < 1e-20
 
 
 @settings(max_examples=25)

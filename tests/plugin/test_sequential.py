@@ -43,15 +43,15 @@ def test_workers_and_a_resume_do_not_change_the_decision(against, folder):
     model = pupil(wrong=range(0, 150, 5))
     _, alone, order = against(model)
     (folder / "run").rename(folder / "alone")
-    against(model, "--shiftedx-draws=7")
+    against(model, "--maxfail=1", "--runxfail")
     _, shared, numbers = against(model, "-n2")
     assert shared["sequential"] == alone["sequential"]
-    assert not set(numbers) & set(order[:7])
+    assert not set(numbers) & set(order[:1])
 
 
 def test_an_error_keeps_a_candidate_from_being_cleared_until_it_is_mended(against):
     done, found, _ = against(pupil(**{f"q{n}": http_error(400) for n in range(0, 150, 10)}))
-    assert (done.status, found["promotable"], found["sequential"]["status"]) == (11, False, "undecided")
+    assert (done.status, found["promotable"], found["sequential"]["status"]) == (11, None, "undecided")
     done, found, _ = against(pupil())
     assert (found["promotable"], found["pairs"] <= 91) == (True, True)
 

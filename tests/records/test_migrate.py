@@ -74,6 +74,12 @@ def test_every_reader_migrates_and_none_writes(stored):
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
+@pytest.mark.parametrize(("named", "gate"), [(False, "promotable"), (True, "significant")])
+def test_the_former_default_gate_holds_only_where_the_user_named_it(tmp_path, named, gate):
+    run = make_run(quality="P", limits={"gate": "significant", "gate_named": named})
+    assert load_run(save_run(run, tmp_path)).manifest.limits.gate == gate
+
+
 def test_a_run_of_today_is_left_as_it_is(tmp_path):
     run = make_run(quality="PP", tools=".", lanes={})
     assert load_run(save_run(run, tmp_path)).manifest == run.manifest

@@ -110,5 +110,5 @@ def save_run(run, folder):
 
 
 def summary_of(*runs, baseline=None, **limits):
-    limits = Limits(**limits) if limits else None
+    limits = Limits(**{"gate_named": "gate" in limits} | limits) if limits else None
     return summarize(runs, hooks=standalone_hooks(), baseline=baseline, limits=limits)

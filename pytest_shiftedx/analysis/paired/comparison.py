@@ -89,6 +89,8 @@ def compare(
     not_run = {
         lane: bool(missing_cases(parents[lane], candidate, lane)) for lane in names if lane not in lanes
     }
+    if not (sequential or comparison.partial):  # a run that was not stopped is like any other
+        limits = limits.model_copy(update={"stop_early": False})
     lost = _check_lanes(lanes, change, sequential, limits)
     findings = Findings(matchup, lanes, tested, not_run, scores, violations, limits)
     set_status(comparison, change, [*lost, *obstacles(comparison, findings)])

@@ -74,7 +74,7 @@ def has_regressed(lane: GradedLane, lanes: Sequence[GradedLane], limits: Limits)
     differences = differences_of(lane.pairs)
     if not loses_too_much(True, mean_difference(differences), limits.margin):
         return False
-    if not (limits.sequential or limits.stop_early):
+    if not limits.may_stop:
         return FixedTest(differences).shows_loss_in_few(LANES_ALPHA / len(lanes))
     from pytest_shiftedx.analysis.paired.sequential import shows_any_loss  # it needs numpy
 

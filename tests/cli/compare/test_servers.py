@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_shiftedx.cli.front import run_plugin
+from pytest_shiftedx.plugin.jobs import ask_cases
 from pytest_shiftedx.run.doctor import CHECKS
 from tests.support.quiz import asked, http_error, pupil, wait_for
 from tests.support.served import write_model
@@ -74,12 +74,11 @@ def test_a_key_in_the_servers_arguments_reaches_no_file_or_message(bench, folder
 
 def test_an_interrupt_that_pytest_takes_for_a_stop_still_ends_the_study(bench, serve, folder, monkeypatch):
     def swallowing(*arguments):
-        status = run_plugin(*arguments)
+        ask_cases(*arguments)
         with suppress(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
-        return status
 
-    monkeypatch.setattr("pytest_shiftedx.cli.compare.progress.run_plugin", swallowing)
+    monkeypatch.setattr("pytest_shiftedx.cli.compare.progress.ask_cases", swallowing)
     later = serve(pupil())
     assert bench("compare", f"a={serve(pupil()).url}", f"b={later.url}", *OWN)[0] == 2
     assert later.requests == []
