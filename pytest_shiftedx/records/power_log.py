@@ -1,22 +1,18 @@
-"""Reads a CSV of time and watts, as smart plugs and nvidia-smi write it.
+"""Reads a CSV of time and watts, as smart plugs, Home Assistant and nvidia-smi --format=csv write it.
 
-- Layout: comma, semicolon, tab or |; lines above the header; other columns; any order of rows.
-- Time: a column such as time, timestamp or last_changed, or a date and a time column. It may hold ISO 8601,
-  local spellings, English month names, Unix time from s to ns, or a spreadsheet's day count.
+- Layout: a header, perhaps under a title; comma, semicolon, tab or |; other columns; any order of rows.
+- Time: a column such as time, timestamp or last_changed, or a date and a time column. It holds ISO 8601, Unix
+  time from s to ns, or a date in digits such as 14.03.2026 15:04 or, with --power-dates, 3/14/2026 3:04 PM.
 - Power: a column such as watts, Power (W), apower, power.draw [W] or Home Assistant's state, in W, kW or
-  mW. An empty cell, [N/A] or unavailable is no reading, and never 0.
-- Devices: told apart by a column such as index, uuid, entity_id or device, and added up. Without one,
-  nvidia-smi's GPUs are told apart by their place among lines written within 50 ms.
+  mW, with no thousands separator. An empty cell, [N/A] or unavailable is no reading, and never 0.
+- Devices: told apart by a column such as index, uuid, entity_id or device, and added up.
 
-Readings in the hour that a change of the clocks repeats are left out, unless they carry an offset. A value
-such as 1.200 is refused where its column does not show the decimal mark, as are two different readings of
-one device at one time.
+Readings in the hour that a change of the clocks repeats are left out, unless they carry an offset.
 """
 
 import re
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from itertools import pairwise
 from pathlib import Path
@@ -27,68 +23,23 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.base import Record
-from pytest_shiftedx.records.clock import DateOrder, date_order_of, in_zone, read_moment
+from pytest_shiftedx.records.clock import DateOrder, in_zone, read_moment
 from pytest_shiftedx.records.table import Table, read_table
 from pytest_shiftedx.text import excerpt
 
 MAX_WATTS = 1e6
 UNITS = {"w": 1.0, "watt": 1.0, "watts": 1.0, "kw": 1e3, "kilowatts": 1e3, "mw": 1e-3, "milliwatts": 1e-3}
-_NO_READING = re.compile(r"|-+|\[.*\]|#?n/?a|nan|null|none|unknown|unavailable|offline|err!")
-_READING = re.compile(r"\+?([\d.,][\d.,]{0,30}(?:e[+-]?\d\d?)?)([a-z]*)")
-
-
-def read_watts(table: Table, place: int, path: Path) -> list[float | None]:
-    """Return each row's watts, or None where the logger says that it had no reading."""
-    unit = next((UNITS[word] for word in re.findall("[a-z]+", table.columns[place]) if word in UNITS), 1.0)
-    texts = [re.sub(r"[\s'\u2019]", "", cells[place].lower()) for _, cells in table.rows]
-    found = [_READING.fullmatch(text) for text in texts]
-    mark = _decimal_mark([reading[1] for reading in found if reading], table.separator)
-    watts: list[float | None] = []
-    for (line, cells), text, reading in zip(table.rows, texts, found, strict=True):
-        try:
-            watts.append(None if _NO_READING.fullmatch(text) else _watts(reading, mark, unit))
-        except ValueError as error:
-            raise InputError(
-                f"{path}, line {line}: the power {excerpt(cells[place], 40)!r} {error}"
-            ) from None
-    return watts
-
-
-def _decimal_mark(numbers: list[str], separator: str) -> str | None:
-    """Return the mark that the column proves. None if its only marks may as well group thousands."""
-    marked = [number for number in numbers if "." in number or "," in number]
-    for number in marked:
-        if not re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", number):
-            return max(".,", key=number.rfind)
-    may_be_thousands = separator == ";" and len(marked) < len(numbers)
-    return None if marked and (may_be_thousands or any("," in number for number in marked)) else "."
-
-
-def _watts(reading: re.Match[str] | None, mark: str | None, unit: float) -> float:
-    if reading is None or reading[2] not in ("", *UNITS):
-        raise ValueError("is not a number of W, kW or mW, zero or more")
-    if mark is None and not reading[1].isdigit():
-        raise ValueError("may have a decimal mark or a thousands separator; save it as 1234 or 1.2340")
-    whole, _, fraction = reading[1].partition(mark or ".")
-    if not re.fullmatch(r"\d*(?:e.*)?|\d{1,3}(?:[.,]\d{3})+", whole) or {".", ","} & set(fraction):
-        raise ValueError(f"does not use the decimal mark of the other lines, {mark!r}")
-    number = re.sub("[.,]", "", whole) + (f".{fraction}" if fraction else "")
-    if not number or (watts := float(number) * UNITS.get(reading[2], unit)) > MAX_WATTS:
-        raise ValueError("is not a number of watts below a million")
-    return watts
-
-
 # Unless the user says otherwise, readings further apart than this many usual intervals leave a gap.
 GAP_INTERVALS = 3
 GAP_BOUNDS_S = (2.0, 180.0)
 # nvidia-smi writes the lines of all its GPUs within a moment.
 ROUND_S = 0.05
-MAX_GPUS = 16
-_NVIDIA_TIME = re.compile(r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}")
-_UNNAMED = "?"
 
+_NO_READING = re.compile(r"|-+|\[.*\]|#?n/?a|nan|null|none|unknown|unavailable|offline")
+_READING = re.compile(rf"(\d+(?:[.,]\d+)?(?:e[+-]?\d\d?)?)\s?({'|'.join(UNITS)})?")
+_MAY_BE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _TIME_WORDS = {"time", "timestamp", "datetime", "date", "ts", "epoch", "unix", "changed", "updated", "utc"}
-_POWER_WORDS = {"power", "apower", "wattage", "activepower", *UNITS}
+_POWER_WORDS = {"power", "apower", "wattage", *UNITS}
 _NOT_DRAW = {"limit", "factor", "apparent", "reactive", "management", "wh", "kwh", "va", "var", "min", "max"}
 _DEVICE_COLUMN = re.compile(
     r"(?:(?:device|entity|gpu|plug|sensor|meter|channel|outlet|pci)[ _.]?)?"
@@ -147,13 +98,14 @@ def read_power_log(
     named = list(dict.fromkeys(column.strip().lower() for column in columns))
     wanted = f"a time column and {' and '.join(map(repr, columns)) or 'a power column, such as time,watts'}"
     table = read_table(
-        path,
-        lambda names: bool(_time_columns(names) and _power_columns(names, named)),
-        wanted,
-        _nvidia_columns,
+        path, lambda names: bool(_time_columns(names) and _power_columns(names, named)), wanted
     )
-    table = _with_gpu_index(table)
-    places = _the_power_columns(table, named, path)
+    places = _power_columns(table.columns, named)
+    if len(places) != (len(named) or 1):
+        names = excerpt(", ".join(repr(table.columns[place]) for place in places))
+        raise InputError(
+            f"{path}: these columns may hold the power: {names}; name each one to add up with --power-column"
+        )
     times, notes = _read_times(table, path, zone, date_order)
     series = [readings for power in places for readings in _by_device(table, times, power, path)]
     meters = [_meter(readings, max_gap_s, path) for readings in series]
@@ -162,26 +114,6 @@ def read_power_log(
     if len(meters) > 1:
         notes.append(f"the power of {len(meters)} devices is added up")
     return PowerLog(meters, notes)
-
-
-def _nvidia_columns(cells: list[str]) -> list[str] | None:
-    """Name the columns of nvidia-smi's csv,noheader, which writes watts alone with two decimals."""
-    times = [place for place, cell in enumerate(cells) if _NVIDIA_TIME.fullmatch(cell)]
-    power = [place for place, cell in enumerate(cells) if re.fullmatch(r"\d+\.\d\d(?: w)?", cell)]
-    if not (times and power):
-        return None
-    names = {times[0]: "timestamp"} | {place: f"power.draw {place + 1}" for place in power}
-    return [names.get(place, _UNNAMED) for place in range(len(cells))]
-
-
-def _with_gpu_index(table: Table) -> Table:
-    """Name the column of a log without a header that counts 0, 1, ... over and over."""
-    for place in (place for place, name in enumerate(table.columns) if name == _UNNAMED):
-        values = [cells[place].strip() for _, cells in table.rows]
-        gpus = len(set(values))
-        if gpus > 1 and all(value == str(number % gpus) for number, value in enumerate(values)):
-            return replace(table, columns=[*table.columns[:place], "index", *table.columns[place + 1 :]])
-    return table
 
 
 def _words(name: str) -> set[str]:
@@ -210,22 +142,11 @@ def _power_columns(names: list[str], named: list[str]) -> list[int]:
     return [place for place, found in words.items() if found & _POWER_WORDS and not found & _NOT_DRAW]
 
 
-def _the_power_columns(table: Table, named: list[str], path: Path) -> list[int]:
-    places = _power_columns(table.columns, named)
-    if len(places) != (len(named) or 1):
-        names = excerpt(", ".join(repr(table.columns[place]) for place in _power_columns(table.columns, [])))
-        raise InputError(
-            f"{path}: these columns may hold the power: {names}; name each one to add up with --power-column"
-        )
-    return places
-
-
 def _read_times(
     table: Table, path: Path, zone: tzinfo | None, order: DateOrder | None
 ) -> tuple[list[float | None], list[str]]:
     places = _time_columns(table.columns)
     texts = [" ".join(cells[place] for place in places) for _, cells in table.rows]
-    order = order or date_order_of(texts)
     if any("utc" in _words(table.columns[place]) for place in places):
         zone = UTC
     times: list[float | None] = []
@@ -248,38 +169,52 @@ def _read_times(
     return times, notes
 
 
+def _read_watts(table: Table, place: int, path: Path) -> list[float | None]:
+    """Return each row's watts, or None where the logger says that it had no reading."""
+    unit = next((UNITS[word] for word in _words(table.columns[place]) if word in UNITS), 1.0)
+    texts = [cells[place].strip().lower() for _, cells in table.rows]
+    numbers = {found[1] for text in texts if (found := _READING.fullmatch(text))}
+    # A value such as 12,5 proves the decimal mark. Semicolons hint at a decimal comma, so nothing is assumed.
+    shown = {
+        mark for each in numbers if not _MAY_BE_THOUSANDS.fullmatch(each) for mark in ".," if mark in each
+    }
+    mark = min(shown, default=None if table.separator == ";" else ".")
+    watts: list[float | None] = []
+    for (line, _), text in zip(table.rows, texts, strict=True):
+        try:
+            watts.append(None if _NO_READING.fullmatch(text) else _watts(text, mark, unit))
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: the power {excerpt(text, 40)!r} {error}") from None
+    return watts
+
+
+def _watts(text: str, mark: str | None, unit: float) -> float:
+    if not (found := _READING.fullmatch(text)):
+        raise ValueError("is not a number of W, kW or mW, zero or more, with no thousands separator")
+    if {".", ","}.intersection(found[1]) - {mark}:
+        raise ValueError("may have a thousands separator, or not the decimal mark of the other lines")
+    if (watts := float(found[1].replace(",", ".")) * UNITS.get(found[2], unit)) > MAX_WATTS:
+        raise ValueError("is not a number of watts below a million")
+    return watts
+
+
 def _by_device(table: Table, times: list[float | None], power: int, path: Path) -> list[list[_Reading]]:
     named = [place for place, name in enumerate(table.columns) if name and _DEVICE_COLUMN.fullmatch(name)]
     # A column that never repeats a value numbers the lines.
     ids = [place for place in named if len({cells[place] for _, cells in table.rows}) < len(table.rows)]
-    unique = [place for place in ids if table.columns[place].endswith(("index", "id"))]
-    ids = [place for place in ids if not (unique and table.columns[place].endswith("name"))]
+    may_mix_gpus = table.columns[power].startswith("power.draw") and {table.columns[at] for at in ids} <= {
+        "name"
+    }
     devices: dict[tuple[str, ...], list[_Reading]] = {}
-    for (line, cells), time, watts in zip(table.rows, times, read_watts(table, power, path), strict=True):
+    for (line, cells), time, watts in zip(table.rows, times, _read_watts(table, power, path), strict=True):
         if time is not None:
-            device = tuple(cells[place].strip().lower() for place in ids)
-            devices.setdefault(device, []).append(_Reading(time, watts, line))
-    if unique or not table.columns[power].startswith("power.draw"):
-        return list(devices.values())
-    return [gpu for readings in devices.values() for gpu in _split_gpus(readings, path)]
-
-
-def _split_gpus(readings: list[_Reading], path: Path) -> list[list[_Reading]]:
-    """Without an index, each GPU is known by its place in a round of lines."""
-    rounds = [[readings[0]]]
-    for earlier, later in pairwise(readings):
-        if abs(later.time - earlier.time) > ROUND_S:
-            rounds.append([])
-        rounds[-1].append(later)
-    gpus = Counter(map(len, rounds)).most_common(1)[0][0]
-    if not 1 < gpus <= MAX_GPUS:
-        return [readings]
-    if odd := [lines for lines in rounds[:-1] if len(lines) != gpus]:
-        raise InputError(
-            f"{path}, line {odd[0][0].line}: most times have {gpus} readings, but this has {len(odd[0])}, "
-            "so the GPUs cannot be told apart; add index to nvidia-smi's --query-gpu"
-        )
-    return [[lines[gpu] for lines in rounds if gpu < len(lines)] for gpu in range(gpus)]
+            readings = devices.setdefault(tuple(cells[place].strip().lower() for place in ids), [])
+            if may_mix_gpus and readings and abs(time - readings[-1].time) <= ROUND_S:
+                raise InputError(
+                    f"{path}, line {line}: may be another GPU's; add index to nvidia-smi's --query-gpu"
+                )
+            readings.append(_Reading(time, watts, line))
+    return list(devices.values())
 
 
 def _meter(readings: list[_Reading], max_gap_s: float | None, path: Path) -> Meter:

@@ -28,14 +28,6 @@ def read(tmp_path):
         "2026/03/14 15:04:05.000",
         "14.03.2026 15:04:05",
         "14.3.26, 15:04:05",
-        "14/03/2026 15:04:05",
-        "3/14/2026 3:04:05 PM",
-        "14-Mar-2026 15:04:05 UTC",
-        "March 14th, 2026 at 3:04:05 p.m.",
-        "Sat Mar 14 15:04:05 UTC 2026",
-        "Sat, 14 Mar 2026 17:04:05 GMT+2",
-        "20260314 15:04:05",
-        "46095.6278356481",
         f"{T}",
         f"{T}.0",
         f"{T}000",
@@ -46,19 +38,26 @@ def test_spellings_of_a_time(read, text):
     assert read("time;watts", f"{text};1", f"{T + 1};1").meters[0].times == [T, T + 1]
 
 
+@pytest.mark.parametrize(
+    ("text", "order"), [("14/03/2026 15:04:05", "day-first"), ("3/14/2026 3:04:05 PM", "month-first")]
+)
+def test_a_date_with_slashes_is_read_in_the_order_given(text, order):
+    assert read_moment(text, order) == MOMENT.replace(tzinfo=None)
+
+
 def test_midnight_and_noon():
-    assert [read_moment(f"2026-03-14 12:30 {half}", None).hour for half in ("AM", "PM")] == [0, 12]
+    assert [read_moment(f"14.03.2026 12:30 {half}", None).hour for half in ("AM", "PM")] == [0, 12]
 
 
 @pytest.mark.parametrize(
     ("header", "first", "second"),
     [
         ("time,watts", "950", "1200.5"),
-        ("Timestamp,Power (W)", "950 W", '"1,200.5 W"'),
+        ("Timestamp,Power (W)", "950 W", "1200.5 W"),
         ("timestamp, power.draw [W]", "950.00 W", "1200.50 W"),
         ("time;Power [kW]", "0,950", "1,2005"),
-        ("time;apower", "950", "1.200,5"),
-        ("time\tpower_mw", "950 000", "1200500"),
+        ("time;apower", "950", "1200,5"),
+        ("time\tpower_mw", "950000", "1200500"),
         ("time,power", "950W", "1.2005 kW"),
         ("time,power,power factor,energy (kWh),power.limit [W]", "950,1,2,3", "1.2005e3,1,2,3"),
     ],
@@ -79,7 +78,7 @@ def test_a_plugs_export_with_a_title_two_time_columns_and_the_newest_line_first(
         "14/03/2026,15:04:05,10",
         "Total,,30",
     ]
-    log = read(*lines)
+    log = read(*lines, date_order="day-first")
     assert (log.meters[0].times, log.meters[0].watts) == ([T, T + 10], [10, 20])
     assert "last line, 7" in log.notes[0]
 
@@ -90,7 +89,7 @@ def test_home_assistant_history(read):
     assert log.meters[0].watts == [5.5, 6]
 
 
-@pytest.mark.parametrize("identity", ["index", "uuid", "temperature.gpu"])
+@pytest.mark.parametrize("identity", ["index", "uuid"])
 def test_several_gpus_are_kept_apart(read, identity):
     lines = [
         f"2026/03/14 15:04:0{second}.00{gpu}, Card, {gpu}, {watts}"
@@ -100,20 +99,6 @@ def test_several_gpus_are_kept_apart(read, identity):
     log = read(f"timestamp, name, {identity}, power.draw [W]", *lines)
     assert [meter.watts for meter in log.meters] == [[100, 100, 100], [50, 50]]
     assert log.notes == ["the power of 2 devices is added up"]
-
-
-@pytest.mark.parametrize("unit", [" W", ""])
-def test_nvidia_smi_without_a_header(read, unit):
-    lines = [
-        f"2026/03/14 15:04:0{second}.{gpu}00, 61, {gpu}, {watts}{unit}"
-        for second in range(3)
-        for gpu, watts in enumerate(["100.00", "50.25"])
-    ]
-    assert [meter.watts for meter in read(*lines).meters] == [[100] * 3, [50.25] * 3]
-    with_limit = [f"{line}, 300.00{unit}" for line in lines]
-    with pytest.raises(InputError, match=r"'power\.draw 4', 'power\.draw 5'.*--power-column"):
-        read(*with_limit)
-    assert read(*with_limit, columns=["power.draw 4"]).meters == read(*lines).meters
 
 
 def test_plugs_are_told_apart_but_numbered_lines_are_not(read):
@@ -148,18 +133,22 @@ def test_options_settle_what_is_ambiguous(read):
         (["time,watts"], "fewer than two readings"),
         (["time,power a,power b", f"{T},1,2"], "--power-column"),
         (["time,watts", "03/04/2026 10:00,1"], "line 2: .*--power-dates"),
-        (["time,watts", "10:00:00,1"], "line 2: .*no whole date"),
+        (["time,watts", "10:00:00,1"], "line 2: .*nor a Unix time"),
         (["time,watts", "12.5,1"], "line 2: .*nor a Unix time"),
-        (["time,watts", "2026-03-14 10:00 CET,1"], "line 2: .*an offset as its zone"),
-        (["time,watts", "2026-02-30 10:00,1"], "line 2: .*no valid date"),
+        (["time,watts", "2026-03-14 10:00 CET,1"], "line 2: .*such as 2026-03-14"),
+        (["time,watts", "2026-02-30 10:00,1"], "line 2: .*neither a date"),
         (["time,watts", f"{T},1", f"{T + 1},-3"], "line 3: the power '-3'"),
         (["time,watts", f"{T},3 kWh"], "line 2: the power"),
         (["time,watts", f"{T},1e99"], "below a million"),
         (["time;watts", f"{T};950", f"{T + 1};1.200"], "line 3: .*thousands separator"),
         (["time;watts", f"{T};1,5", f"{T + 1};1.5"], "line 3: .*decimal mark of the other lines"),
+        (["time,watts", f'{T},"1,200"'], "line 2: .*thousands separator"),
+        (["time,watts", f'{T},"1,200.5"'], "line 2: .*thousands separator"),
+        (["time,watts", "46095.6278356481,1"], "line 2: .*nor a Unix time"),
+        (["2026/03/14 15:04:05.000, 100.00 W"], "no header line"),
         (["time,watts", f"{T},1,5"], "line 2: has 3 cells"),
         (["time,watts", f"{T},1", f"{T},2"], "line 3: is a second, different reading"),
-        (["timestamp,power.draw", *(f"{T + n},1" for n in (0, 0, 1, 2, 2, 3, 3))], "line 4: .*add index"),
+        (["timestamp,power.draw", f"{T}.000,100", f"{T}.002,50"], "line 3: .*add index"),
     ],
 )
 def test_a_faulty_log_is_explained(read, lines, message):
