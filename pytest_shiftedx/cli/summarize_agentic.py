@@ -2,16 +2,19 @@
 
 import argparse
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
-from pytest_shiftedx.analysis.scores.agentic_trials import summarize_trials
+from pytest_shiftedx.analysis.gates import exit_status, reports_of
+from pytest_shiftedx.analysis.scores.agentic_trials import split_trials
+from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.cli.outputs import protect_inputs
-from pytest_shiftedx.errors import ExitStatus
+from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.lanes.agentic import LANE
-from pytest_shiftedx.records.command_results import AgenticTrials
 from pytest_shiftedx.records.files import write_record
-from pytest_shiftedx.records.runs import load_runs
+from pytest_shiftedx.records.manifest import Limits
+from pytest_shiftedx.records.runs import Run, load_runs
 from pytest_shiftedx.report.agentic_trials import render_trials
 
 
@@ -22,16 +25,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     protect_inputs([args.output], args.runs)
-    trials = summarize_trials(load_runs(args.runs), LANE.name, standalone_hooks())
+    runs = [each for each in map(_agentic_part, load_runs(args.runs)) if each.rows]
+    if not runs:
+        raise InputError(f"none of the ledgers holds a row of the {LANE.name} lane")
+    hooks = standalone_hooks()
+    # A run's gates and its baseline are about all of its lanes, so only `summarize` checks them.
+    summary = summarize(runs, hooks=hooks, limits=Limits())
+    trials = split_trials(summary, runs, LANE.name, hooks)
     if args.output:
         write_record(args.output, trials)
     print(render_trials(trials, shutil.get_terminal_size((120, 24)).columns))
-    return _exit_status(trials)
+    return exit_status(reports_of(summary))
 
 
-def _exit_status(trials: AgenticTrials) -> ExitStatus:
-    if trials.violations:
-        return ExitStatus.VIOLATION
-    if any("error" in arm.overall.outcomes for arm in trials.arms):
-        return ExitStatus.INCOMPLETE
-    return ExitStatus.OK if any(arm.overall.graded for arm in trials.arms) else ExitStatus.FAILED
+def _agentic_part(run: Run) -> Run:
+    manifest = run.manifest and run.manifest.model_copy(update={"baseline_run_id": None})
+    return replace(run, rows=[row for row in run.rows if row.lane == LANE.name], manifest=manifest)

@@ -37,6 +37,14 @@ def test_the_exit_status_is_the_usual_one(bench, folder, letters, status):
     assert bench("summarize-agentic", "run")[0] == status
 
 
+def test_a_runs_gate_is_left_to_summarize(bench, folder):
+    run = make_run(agentic="PW")
+    run.manifest.limits.min_accuracy = 0.9
+    save_run(run, folder / "run")
+    assert bench("summarize", "run")[0] == 1
+    assert bench("summarize-agentic", "run")[0] == 0
+
+
 def test_a_void_lane_shows_no_mean(bench, folder):
     silent = {"telemetry": {"tool_call_messages": 0}, "metadata": {"needs_call": True}}
     save_run(make_run(agentic="PP", row=silent), folder / "run")

@@ -1,4 +1,4 @@
-"""Sums up repeated agentic trials by family, with the same arms, rules and scores as any summary."""
+"""Splits a summary of repeated agentic trials by family and by trial."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -7,30 +7,18 @@ from typing import TypeVar
 from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.arms import Arm, group_arms
-from pytest_shiftedx.analysis.limits import declared_limits, declared_protocol
-from pytest_shiftedx.analysis.rules import check_protocol
 from pytest_shiftedx.analysis.scores.accuracy import score_arm
-from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.command_results import AgenticTrials, ArmTrials, Group, TrialTally
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run
-from pytest_shiftedx.records.summary import LaneSummary, Violation
+from pytest_shiftedx.records.summary import LaneSummary, Summary, Violation
 
 Key = TypeVar("Key")
 
 
-def summarize_trials(runs: Sequence[Run], lane: str, hooks: HookRelay) -> AgenticTrials:
-    """Rows of other lanes are passed over."""
-    runs = [
-        replace(run, rows=rows) for run in runs if (rows := [row for row in run.rows if row.lane == lane])
-    ]
-    if not runs:
-        raise InputError(f"none of the ledgers holds a row of the {lane} lane")
-    arms = group_arms(runs)
-    violations = check_protocol(arms, [], declared_protocol(runs, None), declared_limits(runs, None), hooks)
-    return AgenticTrials(
-        arms=[_arm(arm, lane, violations, hooks) for arm in arms if arm.rows], violations=violations
-    )
+def split_trials(summary: Summary, runs: Sequence[Run], lane: str, hooks: HookRelay) -> AgenticTrials:
+    arms = [_arm(arm, lane, summary.violations, hooks) for arm in group_arms(runs) if arm.rows]
+    return AgenticTrials(arms=arms, violations=summary.violations)
 
 
 def _arm(arm: Arm, name: str, violations: Sequence[Violation], hooks: HookRelay) -> ArmTrials:
