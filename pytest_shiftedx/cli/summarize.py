@@ -24,12 +24,13 @@ from pytest_shiftedx.analysis.gates import exit_status, reports_of
 from pytest_shiftedx.analysis.limits import declared_limits
 from pytest_shiftedx.analysis.paired.matchups import cited_baseline
 from pytest_shiftedx.analysis.summary import summarize
+from pytest_shiftedx.cli.front import add_run_options
 from pytest_shiftedx.cli.outputs import print_summary, protect_inputs
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.clock import DateOrder, find_zone
 from pytest_shiftedx.records.files import validate
-from pytest_shiftedx.records.manifest import Gate, Limits
+from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.power_log import PowerLog, read_power_log
 from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.runs import load_runs
@@ -37,6 +38,7 @@ from pytest_shiftedx.run.finish import write_results
 from pytest_shiftedx.run.regrade import with_one_grader
 from pytest_shiftedx.study.folder import StudyFolder
 
+LIMITS = ("gate", "margin", "min-accuracy", "min-speedup", "max-drift", "common-subset")
 COMPARING = ("gate", "min_speedup", "max_drift", "common_subset")
 # With any of these, the runs of a `compare` folder are summarised like any others.
 AMENDING = ("baseline", "protocol", "power_log")
@@ -57,23 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--html", type=Path, metavar="FILE", help="the report, as one page")
     add("--markdown", type=Path, metavar="FILE", help="a short summary for a CI job page")
 
-    add = parser.add_argument_group("gates and limits").add_argument
-    add(
-        "--gate",
-        type=str.lower,
-        choices=get_args(Gate),
-        help="fail unless cleared (the default); if regressed; unless non-inferior; on any regressed case",
-    )
-    add("--margin", type=float, metavar="X", help="the loss of score that you accept (default 0.05)")
-    add("--min-accuracy", type=float, metavar="X", help="the least accuracy of each lane; 0 only reports")
-    add(
-        "--min-speedup",
-        type=float,
-        metavar="X",
-        help="the least decode speed, as a multiple of the baseline's",
-    )
-    add("--max-drift", type=float, metavar="KL", help="the most drift from the baseline, in nats a token")
-    add("--common-subset", action="store_true", default=None, help="compare workloads on their shared cases")
+    add_run_options(parser, LIMITS, parser.add_argument_group("gates and limits"))
 
     add = parser.add_argument_group("energy").add_argument
     add("--power-log", type=Path, metavar="FILE", help="a CSV of time and watts")
@@ -87,8 +73,9 @@ def run(args: argparse.Namespace) -> int:
     protect_inputs([args.output, args.html, args.markdown], [*args.runs, args.power_log, args.protocol])
     hooks = standalone_hooks()
     folder = StudyFolder(args.runs[0])
+    chosen = _chosen_limits(args)
     is_as_it_stands = len(args.runs) == 1 and not any(
-        getattr(args, key, None) for key in (*Limits.model_fields, *AMENDING)
+        [*chosen.values(), *(getattr(args, key) for key in AMENDING)]
     )
     if is_as_it_stands and (study := folder.study()):
         summary, runs = folder.summary(study, hooks)
@@ -98,11 +85,6 @@ def run(args: argparse.Namespace) -> int:
     runs, baseline = with_one_grader(load_runs(args.runs), hooks), args.baseline
     if baseline is None:
         runs, baseline = cited_baseline(runs)
-    chosen = {key: value for key in Limits.model_fields if (value := getattr(args, key, None)) is not None}
-    for key, value in chosen.items():
-        validate(Limits, {key: value}, _flag(key))
-    if args.gate:
-        chosen["gate_named"] = True
     summary = summarize(
         runs,
         hooks=hooks,
@@ -116,6 +98,17 @@ def run(args: argparse.Namespace) -> int:
     write_results(summary, runs, json=args.output, html=args.html, markdown=args.markdown)
     print_summary(summary)
     return exit_status(reports_of(summary))
+
+
+def _chosen_limits(args: argparse.Namespace) -> dict[str, object]:
+    given = {
+        each.key: value
+        for each in args.run_options
+        if (value := getattr(args, each.key)) not in (None, False)
+    }
+    if args.gate:
+        given |= {"gate": args.gate.lower(), "gate_named": True}
+    return {key: getattr(validate(Limits, {key: value}, _flag(key)), key) for key, value in given.items()}
 
 
 def _flag(key: str) -> str:

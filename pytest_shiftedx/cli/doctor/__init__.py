@@ -19,11 +19,12 @@ from pathlib import Path
 from pluggy import HookRelay
 
 from pytest_shiftedx.cli.doctor import display
+from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.endpoint.discovery import discover
 from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.probes.preflight import with_tokenizer
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-from pytest_shiftedx.errors import ExitStatus, InputError, Ungraded
+from pytest_shiftedx.errors import ExitStatus, Ungraded
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.command_results import DoctorReport
 from pytest_shiftedx.records.files import write_record
@@ -64,8 +65,7 @@ def _above_zero(kind: Callable[[str], float]) -> Callable[[str], float]:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.output and args.output.is_dir():
-        raise InputError(f"{args.output}: is a folder; name a file for --output")
+    protect_inputs([args.output], [])
     hooks = standalone_hooks()
     client = Client(args.base_url, args.api_key_env, timeout=args.timeout, say=partial(print, flush=True))
     with closing(client):
