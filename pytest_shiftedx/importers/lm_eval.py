@@ -45,7 +45,6 @@ class _Part(Record):
 
 class _Task(_Part):
     num_fewshot: int | None = None
-    output_type: str | None = None
     generation_kwargs: dict[str, Any] | None = None
 
 

@@ -92,8 +92,8 @@ def _violations(summary: Summary, ranking: Ranking) -> tuple[list[Statement], li
 
 
 def _figures(summary: Summary) -> Sections:
-    def tables(*makers: Callable[[Summary], list[Table]], template: str = "table.html") -> list[Part]:
-        return [(template, table) for make in makers for table in make(summary)]
+    def tables(*makers: Callable[[Summary], list[Table]]) -> list[Part]:
+        return [("table.html", table) for make in makers for table in make(summary)]
 
     diagrams = [
         (f"{name}, {marked_name(arm)}", surface_of(arm), lane.calibration, lane.calibration.source)

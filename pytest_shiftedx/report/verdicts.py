@@ -25,8 +25,6 @@ class Statement:
     nodeids: list[str] = field(default_factory=list)
     """Quoted for a shell."""
     nodeids_title: str = ""
-    headlines: dict[str, str] = field(default_factory=dict)
-    """The figures that the page shows large."""
 
 
 def statements(summary: Summary) -> list[Statement]:
@@ -98,18 +96,7 @@ def _verdict(summary: Summary, comparison: Comparison) -> Statement:
         {name: fact for name, fact in facts.items() if fact},
         [shlex.quote(nodeid) for nodeid in regressed[:MOST_NODEIDS]],
         f"{some}{n.counted(len(regressed), 'regression')}",
-        _headlines(comparison),
     )
-
-
-def _headlines(comparison: Comparison) -> dict[str, str]:
-    drift = next((lane.drift for lane in comparison.lanes.values() if lane.drift), None)
-    figures = {
-        "points, pooled": n.points(comparison.delta),
-        "decode speed": n.ratio(comparison.speed_ratio),
-        "drift, KL": n.amount(drift.kl if drift else None),
-    }
-    return {name: figure for name, figure in figures.items() if figure}
 
 
 def _pooled(comparison: Comparison) -> str:
