@@ -1,20 +1,15 @@
 """Checks a prompt's length against the server's count, and finds the likely cause of a difference."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from pytest_shiftedx.endpoint.messages import Prompt
 from pytest_shiftedx.endpoint.probes.features import no, unknown, yes
 from pytest_shiftedx.endpoint.requester import Requester, nonce, probe_prompt
 from pytest_shiftedx.endpoint.templates import as_parts
+from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import EndpointError, Invalid
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.messages import Prompt
-    from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-    from pytest_shiftedx.records.manifest import Finding
-    from pytest_shiftedx.records.row import Telemetry
+from pytest_shiftedx.records.manifest import Finding
+from pytest_shiftedx.records.row import Telemetry
 
 MISMATCH = "prompt-length-mismatch"
 TRUNCATION = "silent-truncation"

@@ -5,19 +5,15 @@ has the run's own value if that is taken; a case that needs another value is ski
 its text opens the user's turn. Where a budget of one token is refused, probes ask for 16.
 """
 
-from __future__ import annotations
-
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_shiftedx.endpoint.requester import Exchange, Requester, probe_prompt
 from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
 from pytest_shiftedx.records.workload import DEFAULT_REQUEST
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
 # A chat template that raises gives 500 on llama-server and transformers, and 404 on mlx-lm.
 _REFUSING = (400, 404, 422, 500)

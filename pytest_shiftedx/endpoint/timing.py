@@ -7,13 +7,11 @@ all of it within 10 ms, over three quarters of it in the first arrival, or over 
 
 from collections.abc import Sequence
 from itertools import accumulate, zip_longest
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pytest_shiftedx.endpoint.http.assembly import Arrival, Completion
 from pytest_shiftedx.endpoint.values import at, count, rate
 from pytest_shiftedx.records.row import Telemetry
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.http.assembly import Arrival, Completion
 
 # Output that comes quicker than this was held back and sent in a burst.
 SHORTEST_DECODE_SECONDS = 0.01
@@ -36,7 +34,7 @@ _TOTALS = (
 _DRAFT_TOTALS = ("draft_n", "draft_n_accepted", "copy_drafted_tokens", "copy_accepted_tokens")
 
 
-def measure(completion: "Completion", answer_start: int | None, reported: dict[str, Any]) -> Telemetry:
+def measure(completion: Completion, answer_start: int | None, reported: dict[str, Any]) -> Telemetry:
     """`answer_start` is the answer's place in the content; `reported` is what the dialect read."""
     usage, timings = completion.extras.get("usage"), completion.extras.get("timings")
     cached = count(at(usage, "prompt_tokens_details", "cached_tokens"))
@@ -66,7 +64,7 @@ def measure(completion: "Completion", answer_start: int | None, reported: dict[s
     return telemetry
 
 
-def _generated_tokens(completion: "Completion") -> int:
+def _generated_tokens(completion: Completion) -> int:
     """Return the count of generated tokens. Some servers leave reasoning out of `completion_tokens`."""
     usage = completion.extras.get("usage")
     written = count(at(usage, "completion_tokens")) or 0
@@ -80,14 +78,14 @@ def _generated_tokens(completion: "Completion") -> int:
     return written + reasoning if counted_apart else written
 
 
-def _arrival_of(place: int | None, arrivals: Sequence["Arrival"]) -> float | None:
+def _arrival_of(place: int | None, arrivals: Sequence[Arrival]) -> float | None:
     if place is None:
         return None
     ends = accumulate(arrival.content_characters for arrival in arrivals)
     return next((arrival.seconds for arrival, end in zip(arrivals, ends, strict=True) if end > place), None)
 
 
-def decode_speed(arrivals: Sequence["Arrival"], tokens: int) -> float | None:
+def decode_speed(arrivals: Sequence[Arrival], tokens: int) -> float | None:
     """Return the tokens that came after the first arrival, over the time from the first to the last."""
     seconds = arrivals[-1].seconds - arrivals[0].seconds
     if seconds < SHORTEST_DECODE_SECONDS or tokens < 2 or len(arrivals) > tokens * MOST_CHUNKS_A_TOKEN:

@@ -1,23 +1,19 @@
 """The boundary lane: a prompt past the context window must be refused, and one inside it read whole."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.messages import Prompt
+from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import EndpointError, Invalid, Skipped
 from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.lanes.case import Case, Lane
 from pytest_shiftedx.lanes.context.case import ContextCase
 from pytest_shiftedx.lanes.context.settings import LONGEST
 from pytest_shiftedx.records.base import Record
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.chat import Endpoint
-    from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-    from pytest_shiftedx.records.variants import Variant
+from pytest_shiftedx.records.variants import Variant
 
 # Bad request, too large, unprocessable. A short prompt has just been accepted, so the length is the cause.
 REFUSALS = (400, 413, 422)

@@ -4,19 +4,15 @@ Speculation is set at its start, so each draft depth is a deployment, declared a
 logprobs for drafted tokens. Builds after 9222 also tell the type of their weights.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlencode
 
 from pytest_shiftedx.endpoint.dialect import PENALTIES_OFF, Dialect, Fields, Listing, template_hash
+from pytest_shiftedx.endpoint.http.assembly import Completion
+from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.templates import TRIAL_MESSAGES, find_date, find_switch
 from pytest_shiftedx.endpoint.values import at, count, flag, label, number, objects, rate
 from pytest_shiftedx.records.manifest import ServerFacts
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.http.assembly import Completion
-    from pytest_shiftedx.endpoint.http.client import Client
 
 # A flag at start-up can turn on any of these.
 _OTHER_SAMPLERS_OFF = PENALTIES_OFF | {

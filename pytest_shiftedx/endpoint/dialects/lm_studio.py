@@ -1,17 +1,13 @@
 """LM Studio's OpenAI route, with its native listing for the facts."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_shiftedx.endpoint.dialect import PENALTIES_OFF, Dialect, Fields, Listing
+from pytest_shiftedx.endpoint.http.assembly import Completion
+from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.values import at, count, flag, label, objects
 from pytest_shiftedx.records.manifest import ServerFacts
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.http.assembly import Completion
-    from pytest_shiftedx.endpoint.http.client import Client
-    from pytest_shiftedx.records.variants import Variant
+from pytest_shiftedx.records.variants import Variant
 
 
 class LmStudio(Dialect):

@@ -1,18 +1,11 @@
 """mlx_lm.server."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from pytest_shiftedx.endpoint.dialect import PENALTIES_OFF, Dialect, Fields, Listing
+from pytest_shiftedx.endpoint.http.assembly import Completion
+from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.logprobs import piece_text, read_logprobs
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.http.assembly import Completion
-    from pytest_shiftedx.endpoint.http.client import Client
-    from pytest_shiftedx.records.manifest import ServerFacts
-    from pytest_shiftedx.records.row import TokenLogprobs
-
+from pytest_shiftedx.records.manifest import ServerFacts
+from pytest_shiftedx.records.row import TokenLogprobs
 
 AS_STARTED = "default_model"
 MOST_TOP_LOGPROBS = 11

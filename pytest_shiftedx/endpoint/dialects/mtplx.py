@@ -4,20 +4,15 @@ It gets its usual top_k of 20. It refuses images without speculation, so vision 
 peak memory covers its whole life.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_shiftedx.endpoint.dialect import Dialect, Fields, Listing
+from pytest_shiftedx.endpoint.http.assembly import Completion
+from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.values import at, count, counts, flag, label, rate
 from pytest_shiftedx.errors import EndpointError
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.http.assembly import Completion
-    from pytest_shiftedx.endpoint.http.client import Client
-    from pytest_shiftedx.records.manifest import ServerFacts
-    from pytest_shiftedx.records.variants import Variant
-
+from pytest_shiftedx.records.manifest import ServerFacts
+from pytest_shiftedx.records.variants import Variant
 
 _LEVELS = ("low", "medium", "high", "xhigh")
 _NOT_TAKEN = ("thinking", "min_p", "repeat_penalty", "repetition_penalty", "logprobs", "top_logprobs")

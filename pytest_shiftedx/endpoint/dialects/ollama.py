@@ -4,10 +4,8 @@ That route takes no top_k, min_p or repetition penalty. Before 0.32.10 the defau
 replies.
 """
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_shiftedx.endpoint.dialect import (
     COMMON_FIELDS,
@@ -17,16 +15,13 @@ from pytest_shiftedx.endpoint.dialect import (
     Listing,
     template_hash,
 )
+from pytest_shiftedx.endpoint.http.client import Client
+from pytest_shiftedx.endpoint.messages import Message, Prompt
 from pytest_shiftedx.endpoint.templates import find_date
 from pytest_shiftedx.endpoint.values import at, count, label, objects
 from pytest_shiftedx.errors import Invalid
 from pytest_shiftedx.records.manifest import Finding, ServerFacts
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.http.client import Client
-    from pytest_shiftedx.endpoint.messages import Message, Prompt
-    from pytest_shiftedx.records.variants import Variant
-
+from pytest_shiftedx.records.variants import Variant
 
 _TAKEN = COMMON_FIELDS | {"presence_penalty", "response_format", "logprobs", "top_logprobs"}
 _NO_DEFAULT_PENALTY_SINCE = (0, 32, 10)

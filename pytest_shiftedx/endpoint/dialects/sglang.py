@@ -1,16 +1,12 @@
 """SGLang, whose chat route takes the same fields as vLLM's."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_shiftedx.endpoint.dialect import Dialect, Listing
 from pytest_shiftedx.endpoint.dialects.vllm import Vllm
+from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.values import at, flag, label
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.http.client import Client
-    from pytest_shiftedx.records.manifest import ServerFacts
+from pytest_shiftedx.records.manifest import ServerFacts
 
 
 class Sglang(Vllm):

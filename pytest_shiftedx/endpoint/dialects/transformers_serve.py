@@ -1,16 +1,10 @@
 """transformers serve, which answers 422 to any field that it does not know."""
 
-from __future__ import annotations
-
 import json
-from typing import TYPE_CHECKING
 
 from pytest_shiftedx.endpoint.dialect import COMMON_FIELDS, Dialect, Fields, Listing
+from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.values import at, label
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.http.client import Client
-
 
 _TAKEN = COMMON_FIELDS | {"logit_bias", "chat_template_kwargs", "generation_config"}
 _IN_GENERATION_CONFIG = ("top_k", "min_p", "typical_p", "repetition_penalty")

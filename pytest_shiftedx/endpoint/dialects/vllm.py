@@ -1,17 +1,13 @@
 """vLLM."""
 
-from __future__ import annotations
-
 import secrets
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_shiftedx.endpoint.dialect import PENALTIES_OFF, Dialect, Fields, Listing
+from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.values import at, label
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.http.client import Client
-    from pytest_shiftedx.records.manifest import ServerFacts
-    from pytest_shiftedx.records.variants import Variant
+from pytest_shiftedx.records.manifest import ServerFacts
+from pytest_shiftedx.records.variants import Variant
 
 
 class Vllm(Dialect):

@@ -1,27 +1,21 @@
 """The three ways to get logprobs along given tokens: in one prefill, id by id, or from raw text."""
 
-from __future__ import annotations
-
 import json
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pytest_shiftedx.endpoint.dialect import Fields
 from pytest_shiftedx.endpoint.forcing.spelling import LOST, spell_bytes, spell_from
-from pytest_shiftedx.endpoint.requester import default_deadline
+from pytest_shiftedx.endpoint.messages import Prompt
+from pytest_shiftedx.endpoint.requester import Requester, default_deadline
+from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import EndpointError, InputError
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.trace import TracedToken, Vocabulary
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from pytest_shiftedx.endpoint.dialect import Fields
-    from pytest_shiftedx.endpoint.messages import Prompt
-    from pytest_shiftedx.endpoint.requester import Requester
-    from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 
 # The logprobs of the likeliest tokens at one position, by the tokens' names.
 Top = dict[str, float]

@@ -7,12 +7,12 @@
 MTPLX and mlx-lm need the tokenizer. With unlike vocabularies or no logprobs, only the text is compared.
 """
 
-from __future__ import annotations
-
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pytest_shiftedx.endpoint.dialect import Fields
 from pytest_shiftedx.endpoint.forcing.routes import (
     Generated,
     NoRoute,
@@ -29,11 +29,6 @@ from pytest_shiftedx.endpoint.logprobs import piece_text, read_entry, read_logpr
 from pytest_shiftedx.endpoint.values import at, count, objects, well_formed
 from pytest_shiftedx.errors import EndpointError
 from pytest_shiftedx.records.trace import TracedToken
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from pytest_shiftedx.endpoint.dialect import Fields
 
 
 class LlamaCppRoute(StepRoute):

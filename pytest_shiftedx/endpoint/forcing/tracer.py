@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import secrets
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from statistics import median
-from typing import TYPE_CHECKING
 
 from pytest_shiftedx.endpoint.forcing.routes import NoRoute, Route, likeliest
 from pytest_shiftedx.endpoint.forcing.runtimes import ROUTES
@@ -15,17 +15,12 @@ from pytest_shiftedx.endpoint.logprobs import placed_tokens
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.endpoint.probes.features import no, tools_reach_model, yes
 from pytest_shiftedx.endpoint.requester import Requester, probe_prompt
+from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import EndpointError, InputError, Skipped
-from pytest_shiftedx.records.row import Telemetry
+from pytest_shiftedx.records.manifest import Finding
+from pytest_shiftedx.records.row import Row, Telemetry
 from pytest_shiftedx.records.trace import CHAT_ROUTE, Trace, TracedToken, Vocabulary
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-
-    from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-    from pytest_shiftedx.records.manifest import Finding
-    from pytest_shiftedx.records.row import Row
-    from pytest_shiftedx.records.variants import Variant
+from pytest_shiftedx.records.variants import Variant
 
 FINDING = "forced-route"
 # The most that OpenAI's chat route gives.

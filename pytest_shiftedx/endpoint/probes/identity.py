@@ -1,19 +1,14 @@
 """Settles, before a run, that the model which answers is the one that was asked for."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pytest_shiftedx.endpoint.confirmation import other_model
 from pytest_shiftedx.endpoint.probes.features import no, unknown, yes
 from pytest_shiftedx.endpoint.refusals import try_request
 from pytest_shiftedx.endpoint.requester import Exchange, Requester, nonce
 from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.records.manifest import Finding
 from pytest_shiftedx.text import excerpt
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.records.manifest import Finding
 
 # Any adapter moves the first token's log probabilities by more than rounding does.
 SAME_LOGPROB = 0.02

@@ -1,9 +1,7 @@
 """The few tiny requests before a run: whether to stream, to switch thinking, and to go ahead at all."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_shiftedx.endpoint.discovery import ServedModel, refused_key
 from pytest_shiftedx.endpoint.http.transport import DeadlinePassed
@@ -12,12 +10,10 @@ from pytest_shiftedx.endpoint.probes.identity import as_started, model_identity
 from pytest_shiftedx.endpoint.refusals import fit_requests, try_request
 from pytest_shiftedx.endpoint.requester import Exchange, Requester
 from pytest_shiftedx.endpoint.templates import THINKING_SWITCHES, USUAL_SWITCH, find_date
+from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
+from pytest_shiftedx.records.manifest import Finding
 from pytest_shiftedx.text import excerpt
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-    from pytest_shiftedx.records.manifest import Finding
 
 
 @dataclass(frozen=True)

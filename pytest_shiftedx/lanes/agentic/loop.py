@@ -4,13 +4,12 @@ A malformed call gets a tool error, and goes back into the history as {}, since 
 call that is left as text is never run.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.messages import Prompt, Reply, leaked_call
 from pytest_shiftedx.errors import Ungraded
 from pytest_shiftedx.grading.json_text import object_spans
@@ -18,9 +17,6 @@ from pytest_shiftedx.lanes.agentic.harness import PROFILES, Block
 from pytest_shiftedx.lanes.agentic.instructions import FormatError, Instructions, ValidCall
 from pytest_shiftedx.records.agentic import AgenticMetadata, CallStatus, Exchange, Transcript, Turn
 from pytest_shiftedx.records.row import Outcome, ToolCall
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.chat import Endpoint
 
 # Takes a call and the number of the turn that made it, and returns the text for the model.
 Dispatch = Callable[[ValidCall, int], str]

@@ -11,9 +11,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply
+from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import Skipped
 from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.lanes.case import Case
@@ -25,11 +27,7 @@ from pytest_shiftedx.lanes.context.prose import SHAPES, sentences
 from pytest_shiftedx.lanes.context.shared_document import QUESTION_TOKENS, SharedDocument
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.records.base import fingerprint
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.chat import Endpoint
-    from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-    from pytest_shiftedx.records.variants import Variant
+from pytest_shiftedx.records.variants import Variant
 
 Query = Literal["before", "after"]
 FEWEST_PUZZLES = 3
@@ -50,7 +48,7 @@ class ContextPrompt(Prompt):
         """
         window, budget = endpoint.context_window, endpoint.max_tokens
         room = (window or 0) - (self.exact_tokens or 0)
-        if room <= 0 or (budget is not None and budget <= room):
+        if room <= 0 or budget <= room:
             return self
         if room < LEAST_OUTPUT:
             raise Skipped(f"the window of {window:,} tokens leaves only {room} for the reply; enlarge it")

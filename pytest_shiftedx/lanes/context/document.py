@@ -4,21 +4,16 @@ Other puzzles are its distractors, one line for every 128 tokens up to 512 lines
 between tokenizers. Each document opens with its own name, so that it cannot warm the cache for another.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from pytest_shiftedx.endpoint.messages import Message
+from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.context.families import Puzzle
 from pytest_shiftedx.lanes.context.prose import Prose, costs_in_place
 from pytest_shiftedx.lanes.dice import Dice
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-    from pytest_shiftedx.records.variants import Variant
+from pytest_shiftedx.records.variants import Variant
 
 MAX_ATTEMPTS = 40
 TOKENS_PER_FACT = 128

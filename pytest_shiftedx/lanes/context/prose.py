@@ -4,16 +4,11 @@ Tokenizers do not merge across words, so a sentence costs the sum of its phrases
 are counted, and millions of different sentences can then be priced without being tokenised.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
+from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.lanes.context import words
 from pytest_shiftedx.lanes.dice import Dice
-
-if TYPE_CHECKING:
-    from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 
 
 def _slot(form: str, entries: tuple[str, ...]) -> tuple[str, ...]:

@@ -4,8 +4,6 @@ The document is the system message and the question is the user's. A server cann
 sliding-window model to any token, only to a saved state. llama-server and mlx-lm save one between the two.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, lru_cache

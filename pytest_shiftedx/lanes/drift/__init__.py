@@ -1,15 +1,15 @@
 """Prompts with no right answer. Their greedy tokens show how far two deployments lie apart."""
 
-from __future__ import annotations
-
 import json
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import count, islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic.json_schema import SkipJsonSchema
 
+from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.errors import EndpointError, Skipped
 from pytest_shiftedx.grading.grade import Grade
@@ -18,11 +18,6 @@ from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.drift.prompts import PROMPTS, fill
 from pytest_shiftedx.lanes.drift.texts import KINDS, long_prompt, own_prompt
 from pytest_shiftedx.records.base import Record
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping
-
-    from pytest_shiftedx.endpoint.chat import Endpoint
 
 SYSTEM = "Answer directly, with no preamble."
 GREEDY = {"temperature": 0, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0}
