@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.grading.answer_kinds import normalise
 from pytest_shiftedx.importers.importer import Imported, Importer, Source, build_run, new_row
-from pytest_shiftedx.records.base import Record, fingerprint
+from pytest_shiftedx.records.base import OpenRecord, fingerprint
 from pytest_shiftedx.records.entries import Entry, NumberLiteral, Text, read_entries, validate_entries
 from pytest_shiftedx.records.files import load, parse_json, read_bytes, read_text, validate
 from pytest_shiftedx.records.recording import Label, Omission, Prediction, Recording, RecordingManifest
@@ -68,15 +68,11 @@ def _graded(result: Prediction | Omission, expected: str) -> dict[str, Any]:
     return fields | {"confidence": result.confidence, "telemetry": {"wall_s": result.latency_ms / 1000}}
 
 
-class _Partitions(Record):
-    model_config = ConfigDict(extra="ignore")
-
+class _Partitions(OpenRecord):
     test: list[Entry]
 
 
-class _AuditReceipt(Record):
-    model_config = ConfigDict(extra="ignore")
-
+class _AuditReceipt(OpenRecord):
     schema_version: int = Field(strict=True, ge=1, le=1)
     usable: bool = Field(strict=True)
     partitions: _Partitions

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, NonNegativeFloat, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
-from pytest_shiftedx.records.base import Record, Share
+from pytest_shiftedx.records.base import OpenRecord, Record, Share
 from pytest_shiftedx.records.files import validate
 from pytest_shiftedx.records.manifest import AgenticProfile
 from pytest_shiftedx.records.row import Row
@@ -43,10 +43,8 @@ class Transcript(Record):
     """The final answer, where the harness took it from a tool result."""
 
 
-class AgenticCounters(Record):
+class AgenticCounters(OpenRecord):
     """The part of a row's metadata that holds no text from a model or a tool, and may be published."""
-
-    model_config = ConfigDict(extra="ignore")
 
     agentic_control_profile: AgenticProfile = "baseline"
     turns: Count | None = None
@@ -79,9 +77,7 @@ class AgenticMetadata(AgenticCounters):
     """Null in imported and exported rows."""
 
 
-class _AgentTiming(Record):
-    model_config = ConfigDict(extra="ignore")
-
+class _AgentTiming(OpenRecord):
     agent_spans: list[tuple[NonNegativeFloat, NonNegativeFloat]] | None = None
 
 

@@ -14,6 +14,12 @@ class Record(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
+class OpenRecord(Record):
+    """A record that others write too, whose unknown keys are passed over."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
 def _in_utc(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 

@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
-    ConfigDict,
     Field,
     SerializerFunctionWrapHandler,
     field_validator,
@@ -18,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from pytest_shiftedx.records.base import Record, fingerprint
+from pytest_shiftedx.records.base import OpenRecord, fingerprint
 from pytest_shiftedx.records.entries import Filled
 from pytest_shiftedx.text import excerpt
 
@@ -73,10 +72,8 @@ def _is_json_container(item: Any) -> bool:
     return False
 
 
-class CustomCase(Record):
+class CustomCase(OpenRecord):
     """A question or a conversation, and what a right reply is. Other keys are the user's own business."""
-
-    model_config = ConfigDict(extra="ignore")
 
     id: Filled | None = None
     """Made from the case's content, unless it is given."""

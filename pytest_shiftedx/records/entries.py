@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BeforeValidator
 
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.records.base import Record
+from pytest_shiftedx.records.base import OpenRecord
 from pytest_shiftedx.records.files import parse_json, read_text, validate
 from pytest_shiftedx.records.table import MAX_ENTRIES, read_table, refuse_more_than
 from pytest_shiftedx.text import excerpt
@@ -42,10 +42,8 @@ Text = Annotated[str, SCALAR]
 Filled = Annotated[str, AfterValidator(_filled), SCALAR]
 
 
-class Entry(Record):
+class Entry(OpenRecord):
     """Other keys and columns are the user's own business."""
-
-    model_config = ConfigDict(extra="ignore")
 
     id: Filled
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from pytest_shiftedx.records.base import Record, fingerprint
+from pytest_shiftedx.records.base import OpenRecord, Record, fingerprint
 from pytest_shiftedx.records.entries import Entry, Filled, Text
 from pytest_shiftedx.records.summary import Bin
 
@@ -51,9 +51,7 @@ class Omission(Record):
     """An answer that came without a usable confidence."""
 
 
-class Recording(Record):
-    model_config = ConfigDict(extra="ignore")
-
+class Recording(OpenRecord):
     manifest: RecordingManifest
     source: Filled
     labels: dict[str, Text]

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
-from pytest_shiftedx.records.base import Name, Record, Share, Timestamp
+from pytest_shiftedx.records.base import Name, OpenRecord, Record, Share, Timestamp
 from pytest_shiftedx.records.trace import Trace
 
 Outcome = Literal["pass", "wrong", "unparsed", "truncated", "measured", "skipped", "error", "invalid"]
@@ -43,10 +43,8 @@ class Response(Record):
     trace: Trace | None = Field(default=None, exclude_if=lambda trace: trace is None)
 
 
-class Telemetry(Record):
+class Telemetry(OpenRecord):
     """What was not measured is null, never 0. Over several requests, times and counts are totals."""
-
-    model_config = ConfigDict(extra="ignore")
 
     wall_s: Amount | None = None
     """From the sending of the attempt that was answered, to the end of the reply."""
@@ -87,10 +85,8 @@ class Telemetry(Record):
     """Departures from the OpenAI wire format that the client could read past."""
 
 
-class Row(Record):
+class Row(OpenRecord):
     """One attempt at one case, as a ledger holds it."""
-
-    model_config = ConfigDict(extra="ignore")
 
     schema_version: Literal[1] = 1
     run_id: str
