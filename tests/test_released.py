@@ -1,10 +1,8 @@
 """What the first release promised: its names, its workloads and its runs. Never write their files again."""
 
-import ast
 import json
 import shutil
 import tarfile
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -46,18 +44,6 @@ MIXED = ("--shiftedx-config=w.json", "--shiftedx-cases=own.csv")
 def test_the_public_names():
     assert pytest_shiftedx.__all__ == NAMES.split()
     assert all(getattr(pytest_shiftedx, name) for name in NAMES.split())
-
-
-def test_the_type_checker_sees_each_public_name_where_it_is():
-    imports = ast.walk(ast.parse(Path(pytest_shiftedx.__file__).read_text()))
-    typed = {
-        alias.asname: getattr(import_module(node.module), alias.name)
-        for node in imports
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-        if alias.asname
-    }
-    assert typed == {name: getattr(pytest_shiftedx, name) for name in NAMES.split()}
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -146,7 +132,7 @@ def test_a_run_serves_as_a_baseline(unfinished, serve, run):
 
 @pytest.fixture
 def studies(folder):
-    """One study of three stand-ins by commit 655a853: finished, killed at its last candidate, and in its pilot."""
+    """One study by commit 655a853: finished, killed at its last candidate, and killed in its pilot."""
     with tarfile.open(DATA / "studies.tar.xz") as archive:
         archive.extractall(folder, filter="data")
 

@@ -1,14 +1,15 @@
 """Groups runs into arms. An arm is a label and a variant; its separate runs are further trials or lanes."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.registry import LANES
 from pytest_shiftedx.lanes.stored import lane_traits
-from pytest_shiftedx.records.manifest import Declaration, LaneTraits, Manifest, PlannedCase
+from pytest_shiftedx.records.base import grouped
+from pytest_shiftedx.records.manifest import Declaration, LaneTraits, Manifest
 from pytest_shiftedx.records.row import SETTLED, Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.variants import Variant
@@ -16,7 +17,6 @@ from pytest_shiftedx.text import excerpt
 
 # A case's id and hash. Another seed gives the same id to another case.
 CaseKey = tuple[str, str]
-Entry = TypeVar("Entry", Row, PlannedCase)
 
 
 @dataclass(eq=False)
@@ -207,7 +207,8 @@ def _add(arm: Arm, run_id: str, manifest: Manifest | None, written: list[Row]) -
         arm.retries.update(Counter(row.lane for row in written) - Counter(row.lane for row in standing))
         arm.mended_errors += sum(row.outcome == "error" for row in written)
         arm.mended_errors -= sum(row.outcome == "error" for row in standing)
-    rows, plan = _by_lane(standing), _by_lane(manifest.plan if manifest else [])
+    rows = grouped(standing, lambda row: row.lane)
+    plan = grouped(manifest.plan if manifest else [], lambda case: case.lane)
     trials = manifest.trials if manifest else 0
     if manifest:
         arm.manifests.append(manifest)
@@ -227,13 +228,6 @@ def _add(arm: Arm, run_id: str, manifest: Manifest | None, written: list[Row]) -
             arm.rows.setdefault(lane, []).extend(own)
             is_drawn = any(case.draw is not None for case in cases)
             arm.planned[lane] += selected.total() if is_drawn else max(len(own), len(keys) * trials)
-
-
-def _by_lane(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
-    lanes = defaultdict(list)
-    for entry in entries:
-        lanes[entry.lane].append(entry)
-    return lanes
 
 
 def _name(arms: dict[tuple[str, str, str, str], Arm]) -> None:

@@ -12,6 +12,7 @@ from pytest_shiftedx.analysis.paired.drift import check_drift
 from pytest_shiftedx.analysis.paired.speed import check_speed
 from pytest_shiftedx.analysis.scores.accuracy import check_accuracy
 from pytest_shiftedx.errors import ExitStatus
+from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.manifest import Gate, Limits
 from pytest_shiftedx.records.summary import (
     ArmSummary,
@@ -69,12 +70,9 @@ def reports_of(summary: Summary, label: str | None = None) -> list[RunReport]:
 
 
 def violation_reports(violations: Iterable[Violation]) -> list[RunReport]:
-    messages: dict[str, list[str]] = {}
-    for violation in violations:
-        messages.setdefault(violation.rule, []).append(violation.message)
     return [
-        RunReport(f"protocol[{rule}]", ExitStatus.VIOLATION, "\n".join(found))
-        for rule, found in messages.items()
+        RunReport(f"protocol[{rule}]", ExitStatus.VIOLATION, "\n".join(each.message for each in found))
+        for rule, found in grouped(violations, lambda each: each.rule).items()
     ]
 
 

@@ -47,12 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="FILE_OR_DIR",
         help="the public ledger, such as NAME.public.jsonl; or a folder, which gets one for each run",
     )
-    add(
-        "--manifest",
-        type=Path,
-        metavar="FILE",
-        help="the run's manifest (default: the one beside its ledger)",
-    )
+    add("--manifest", type=Path, metavar="FILE", help="the run's manifest (default: beside its ledger)")
     add("--manifest-output", type=Path, metavar="FILE", help="the public manifest (default: beside --output)")
     add("--label", metavar="NAME", help="the label to publish, in place of the run's own")
 

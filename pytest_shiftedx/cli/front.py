@@ -1,7 +1,8 @@
 """Lets a command take the plugin's options, without their prefix, and start the plugin with them."""
 
 import argparse
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 from pluggy import HookRelay
@@ -34,6 +35,19 @@ def add_run_options(
             parser.add_argument(
                 *flags, dest=option.key, action=action, metavar=option.metavar, help=option.help
             )
+
+
+def number(kind: type[int | float], least: float, most: float = 1e18) -> Callable[[str], float]:
+    """Return an argument's type that takes only a number in this range."""
+
+    def read(text: str) -> float:
+        with suppress(ValueError):
+            if least <= kind(text) <= most:
+                return kind(text)
+        wanted = f"from {least:g} to {most:g}" if most < 1e18 else f"of {least:g} or more"
+        raise argparse.ArgumentTypeError(f"{text} is not a {'whole ' if kind is int else ''}number {wanted}")
+
+    return read
 
 
 def known_workloads(args: argparse.Namespace, hooks: HookRelay) -> list[Workload]:

@@ -20,6 +20,7 @@ import sys
 from pathlib import Path
 from typing import get_args
 
+from pytest_shiftedx.cli.front import number
 from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.publish.card.block import marker_problem, render_block, with_block
@@ -35,37 +36,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--run-dir", required=True, type=Path, metavar="RUN", help="the run's folder, or its one ledger")
     add("--readme", required=True, type=Path, metavar="FILE", help="the card as it is now")
-    add(
-        "--output",
-        required=True,
-        type=Path,
-        metavar="FILE",
-        help="the card to write; it may be the same file",
-    )
-    add(
-        "--variant",
-        metavar="NAME",
-        help="the run's label, a variant or LABEL/VARIANT (default: the only arm)",
-    )
+    add("--output", required=True, type=Path, metavar="FILE", help="the card to write, which may be that")
+    add("--variant", metavar="NAME", help="a label, a variant or LABEL/VARIANT (default: the only arm)")
     add(
         "--profile", required=True, type=str.lower, choices=("text", "vision"), help="text has no vision lane"
     )
 
     add = parser.add_argument_group("provenance, which the run must have recorded").add_argument
     add("--model-repo", required=True, metavar="OWNER/NAME", help="the public repository")
-    add(
-        "--model-revision",
-        required=True,
-        metavar="SHA",
-        help="the full commit of the weights that were served",
-    )
+    add("--model-revision", required=True, metavar="SHA", help="the full commit of the served weights")
     add("--benchmark-revision", required=True, metavar="SHA", help="the full commit of this benchmark")
 
     add = parser.add_argument_group("shown as declared, if the run did not record them").add_argument
     add("--host", metavar="TEXT", help="the machine and its memory")
     add("--runtime", metavar="TEXT", help="the server and its version")
     add("--kv-cache", metavar="TEXT", help="the KV cache's quantisation, such as off or q8")
-    add("--mtp-depth", type=_depth, metavar="N", help="the speculation depth; 0 is none")
+    add("--mtp-depth", type=number(int, 0), metavar="N", help="the speculation depth; 0 is none")
 
     add = parser.add_argument_group("the maximum window").add_argument
     add(
@@ -75,12 +61,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="passed and failed need a row of 260,096 tokens (default: what the rows say)",
     )
     add("--max-window-run", type=Path, metavar="RUN", help="a run of context-max-window-v1")
-
-
-def _depth(text: str) -> str:
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError("must be a whole number, 0 or more")
-    return str(int(text))
 
 
 def run(args: argparse.Namespace) -> int:
@@ -104,8 +84,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _claims(args: argparse.Namespace) -> Claims:
-    given = {key: (getattr(args, flag[2:].replace("-", "_")) or "").strip() for key, flag in FLAGS.items()}
-    declared = {key: value for key, value in given.items() if value or key in PROVENANCE}
+    given = {key: getattr(args, flag[2:].replace("-", "_")) for key, flag in FLAGS.items()}
+    texts = {key: str(value).strip() for key, value in given.items() if value is not None}
+    declared = {key: value for key, value in texts.items() if value or key in PROVENANCE}
     return Claims(args.variant, args.profile, declared, args.max_window_status)
 
 

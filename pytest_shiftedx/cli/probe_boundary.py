@@ -24,17 +24,8 @@ _PASSED_ON = "endpoint serve local model dialect tokenizer thinking reasoning-ef
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run_options(parser, _PASSED_ON.split())
-    parser.add_argument(
-        "--context-window",
-        type=int,
-        metavar="TOKENS",
-        help="the declared window (default: the server's word)",
-    )
-    parser.add_argument(
-        "--include-positive",
-        action="store_true",
-        help="also check that the longest usable prompt is accepted",
-    )
+    parser.add_argument("--context-window", type=int, metavar="TOKENS", help="default: the server's word")
+    parser.add_argument("--include-positive", action="store_true", help="also try the longest usable prompt")
     parser.add_argument("--output", type=Path, metavar="FILE", help="write the result to this JSON file")
 
 

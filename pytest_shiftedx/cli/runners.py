@@ -18,12 +18,7 @@ DECLARED_BY_FLAG = {
 def configure(parser: argparse.ArgumentParser) -> None:
     add, command = parser.add_argument, parser.get_default("command")
     if command == "run-suite":
-        add(
-            "--suite",
-            required=True,
-            metavar="LANE",
-            help=f"the lane to run: {', '.join(LANES)}, or a plugin's",
-        )
+        add("--suite", required=True, metavar="LANE", help=f"one of {', '.join(LANES)}, or a plugin's")
     else:  # run-LANE is short for run-suite --suite LANE
         lane = command.removeprefix("run-")
         parser.set_defaults(suite=lane if lane in LANES else None)

@@ -22,6 +22,7 @@ import sys
 from pathlib import Path
 
 from pytest_shiftedx.analysis.scores.recordings import compare, score
+from pytest_shiftedx.cli.front import number
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.importers.recording import check_audit, read_recording, read_split_recording
@@ -29,12 +30,6 @@ from pytest_shiftedx.lanes.custom.matches import LOOK_ALIKE, looks_alike
 from pytest_shiftedx.records.files import write_text
 from pytest_shiftedx.records.recording import Recording, Scorecard, ScorecardComparison
 from pytest_shiftedx.text import excerpt
-
-
-def share(text: str) -> float:
-    if not 0 <= (value := float(text)) <= 1:
-        raise argparse.ArgumentTypeError(f"{text} is not from 0 to 1")
-    return value
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -46,7 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--output", type=Path, metavar="FILE", help="write the scorecard here (default: print it)")
     add("--html", type=Path, metavar="FILE", help="also write a page with the reliability diagram")
     add("--baseline", type=Path, metavar="RECORDING", help="compare with a recording of the same labels")
-    add("--min-accuracy", type=share, default=0, metavar="X", help="exit 1 below this accuracy, from 0 to 1")
+    add("--min-accuracy", type=number(float, 0, 1), default=0, metavar="X", help="exit 1 below this accuracy")
     add("--dataset-audit", type=Path, metavar="FILE", help="require this Dataset Split Auditor receipt")
 
 

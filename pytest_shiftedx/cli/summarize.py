@@ -16,7 +16,6 @@ nvidia-smi write timestamp, index and power.draw, which covers the GPUs alone.
 """
 
 import argparse
-import math
 from pathlib import Path
 from typing import get_args
 
@@ -24,7 +23,7 @@ from pytest_shiftedx.analysis.gates import exit_status, reports_of
 from pytest_shiftedx.analysis.limits import declared_limits
 from pytest_shiftedx.analysis.paired.matchups import cited_baseline
 from pytest_shiftedx.analysis.summary import summarize
-from pytest_shiftedx.cli.front import add_run_options
+from pytest_shiftedx.cli.front import add_run_options, number
 from pytest_shiftedx.cli.outputs import print_summary, protect_inputs
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import standalone_hooks
@@ -47,11 +46,7 @@ AMENDING = ("baseline", "protocol", "power_log")
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("runs", nargs="+", type=Path, metavar="RUN_OR_JSONL", help="run folders or ledgers")
-    add(
-        "--baseline",
-        metavar="NAME",
-        help="the label or variant that the other arms are compared with (default: the run that they cite)",
-    )
+    add("--baseline", metavar="NAME", help="a label or variant (default: the run that the others cite)")
     add("--protocol", metavar="NAME_OR_PATH", help="the rules in force")
 
     add = parser.add_argument_group("files to write").add_argument
@@ -66,7 +61,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--power-column", action="append", metavar="NAME", help="a column of power; repeat it to add several")
     add("--power-timezone", metavar="ZONE", help="the zone of times that name none (default: this machine's)")
     add("--power-dates", choices=get_args(DateOrder), help="how to read a date such as 03/04/2026")
-    add("--power-max-gap", type=float, metavar="SECONDS", help="readings further apart than this leave a gap")
+    add("--power-max-gap", type=number(float, 0.001), metavar="SECONDS", help="the longest gap to bridge")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -122,8 +117,6 @@ def _power_log(args: argparse.Namespace) -> PowerLog | None:
         ]:
             raise InputError(f"{_flag(given[0])} needs --power-log")
         return None
-    if args.power_max_gap is not None and not 0 < args.power_max_gap < math.inf:
-        raise InputError("--power-max-gap: must be a number of seconds above 0")
     return read_power_log(
         args.power_log,
         zone=find_zone(args.power_timezone) if args.power_timezone else None,

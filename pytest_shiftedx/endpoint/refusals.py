@@ -1,9 +1,4 @@
-"""Learns from a server's refusals how requests must be changed for it to take them.
-
-A refused max_tokens becomes max_completion_tokens. A field that is refused by name is left out, or always
-has the run's own value if that is taken; a case that needs another value is skipped. Without a system role,
-its text opens the user's turn. Where a budget of one token is refused, probes ask for 16.
-"""
+"""Learns from a server's refusals how requests must be changed for it to take them."""
 
 import json
 import re

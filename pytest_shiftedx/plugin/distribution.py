@@ -1,13 +1,6 @@
 """Spreads a run over xdist's workers, each of which keeps to one replica.
 
 No other module touches private parts of xdist. They are why pyproject.toml bounds its version.
-
-- Long cases start first. A group stays together, and so do the variants of a trial, so a speed ratio compares
-  a machine with itself. Only a resume or a worker's death can split them.
-- With more workers than replicas, timings are marked `contended`. A dead worker's cases are handed out again.
-- Workers can run elsewhere through xdist's --tx, of whose gateways the socket one is tested. They need this
-  package's version, the key's variable and a route to the endpoints, but no shared disk. The user's own test
-  files and lanes do not travel.
 """
 
 import math

@@ -1,11 +1,15 @@
-"""What every record shares: strict validation, timestamps and content hashes."""
+"""What every record shares: strict validation, timestamps, content hashes and grouping."""
 
 import hashlib
 import json
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, PlainSerializer
+
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 
 class Record(BaseModel):
@@ -45,3 +49,10 @@ def now() -> datetime:
 def fingerprint(value: Any) -> str:
     """Return the SHA-256 of a JSON value, written with sorted keys, no spaces and ASCII escapes."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -1,16 +1,4 @@
-"""Reads a file of the user's own cases, in our layout or in that of a public question set.
-
-- JSON: a list, which may lie under `cases`, `data`, `examples`, `questions` or `tests`, or one object a line.
-  A number or `true` is read as the text that was typed, so 3.10 stays 3.10.
-- A table: comma, semicolon, tab or |, with its header within the first 30 lines. Empty rows and repeated
-  headers are passed over, and cells are trimmed. Six columns that end in a letter need no header.
-- A cell such as ["NYC", "New York"] gives several accepted answers. Under `exact`, its column must be called
-  `answers`. Under `json`, list each accepted value as a JSON string.
-- An answer that ends in "#### 18" is that `number`. A `choice` may be given as a letter, the file's own
-  label, an index from 0 or its text, and a file that leaves this unclear is refused.
-- Without a `match`, a row with choices is `choice`, an expected call is `tool-call`, any other object is
-  `json`, and the rest are `exact`.
-"""
+"""Reads a file of the user's own cases, in our layout or in that of a public question set."""
 
 import ast
 import json

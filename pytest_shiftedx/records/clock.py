@@ -1,6 +1,7 @@
 """Reads dates and times as loggers and spreadsheets spell them."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import Literal
@@ -12,7 +13,8 @@ from pytest_shiftedx.text import excerpt
 DateOrder = Literal["day-first", "month-first"]
 
 _EPOCH = re.compile(r"\d{9,19}(?:[.,]\d+)?")
-_DATE_FIRST = re.compile(r"(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d),? (\d\d?):(\S+?)\s?([ap]m)?", re.IGNORECASE)
+_OPEN_ORDER = re.compile(r"\s*(\d\d?)([/.-])(\d\d?)\2")
+_NO_DATE = datetime(1, 1, 1)
 
 
 def find_zone(name: str) -> tzinfo:
@@ -35,28 +37,41 @@ def in_zone(moment: datetime, zone: tzinfo | None) -> datetime | None:
     return datetime.fromtimestamp(early, UTC) if early == late else None
 
 
+def date_order_of(texts: Iterable[str]) -> DateOrder | None:
+    """Return the order that some date, such as 25/12/2026, proves for all of them."""
+    for found in filter(None, map(_OPEN_ORDER.match, texts)):
+        if max(int(found[1]), int(found[3])) > 12:
+            return "day-first" if int(found[1]) > 12 else "month-first"
+    return None
+
+
 def read_moment(text: str, order: DateOrder | None) -> datetime:
     """Return the time, with a zone only if the text has one. A ValueError says what is wrong."""
-    text = text.strip()
-    if _EPOCH.fullmatch(text):
+    if _EPOCH.fullmatch(text := text.strip()):
         return _from_epoch(float(text.replace(",", ".")))
-    if found := _DATE_FIRST.fullmatch(text):
-        text = _as_iso(found, order)
-    if ":" in text:
-        with suppress(ValueError):
-            # nvidia-smi writes 2026/03/14, and `date` puts a space before the offset.
-            return datetime.fromisoformat(re.sub(" (?=[+-])", "", text.replace("/", "-")))
-    raise ValueError("is neither a date and time such as 2026-03-14 15:04:05+01:00 nor a Unix time")
+    if ":" not in text or len(text) > 64:
+        raise ValueError("is neither a date with a time of day nor a Unix time")
+    with suppress(ValueError):  # a log has millions of lines, and this is a hundred times as fast
+        return datetime.fromisoformat(text.replace("/", "-"))
+    from dateutil.parser import parse
 
-
-def _as_iso(found: re.Match[str], order: DateOrder | None) -> str:
-    """Respell a time as a spreadsheet saves it. Only a date with points always has the day first."""
-    first, mark, second, year, hour, rest, half = found.groups()
-    if not order and mark != ".":
+    found = _OPEN_ORDER.match(text)
+    if found and not order and found[2] != "." and int(found[1]) != int(found[3]):
         raise ValueError("may have the day or the month first; say which with --power-dates")
-    month, day = (first, second) if order == "month-first" else (second, first)
-    hours = int(hour) % 12 + (12 if half.lower() == "pm" else 0) if half else int(hour)
-    return f"{year if len(year) == 4 else '20' + year}-{month:0>2}-{day:0>2} {hours:02}:{rest}"
+    # dateutil reads GMT+2 as POSIX does, two hours behind.
+    text = re.sub(r"(?i)(?:utc|gmt)(?=[+-]\d)", "", text).replace("_", " ")
+    with suppress(ValueError, OverflowError):
+        moment = parse(text, dayfirst=bool(found) and order != "month-first", default=_NO_DATE, tzinfos=_zone)
+        if moment.year != _NO_DATE.year:
+            return moment
+    raise ValueError("has no whole date and time, with English months and an offset as its zone")
+
+
+def _zone(name: str | None, offset: int | None) -> tzinfo | None:
+    """A name such as CST or IST stands for several zones."""
+    if name and offset is None:
+        raise ValueError(name)
+    return None if offset is None else timezone(timedelta(seconds=offset))
 
 
 def _from_epoch(number: float) -> datetime:

@@ -1,8 +1,10 @@
 """Brings a stored run up to today's format, in memory, as it is read.
 
-The first release recorded neither its lanes' traits, nor which cases were selected, nor groups.
+The first release recorded neither its lanes' traits, nor which cases were selected, nor groups, nor how
+many workers shared a server.
 """
 
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -30,6 +32,9 @@ def migrate(manifest: Manifest | None, rows: list[Row]) -> None:
     _group_twins(rows)  # a run that was resumed has old rows under a new manifest
     if manifest and manifest.limits.gate == "significant" and not manifest.limits.gate_named:
         manifest.limits.gate = "promotable"  # the default was another
+    for timing in (row.telemetry for row in rows if row.telemetry.contended):
+        if manifest and not timing.workers:
+            timing.workers = max(math.ceil(manifest.concurrency / max(len(manifest.endpoints), 1)), 2)
     if manifest is None or manifest.lanes is not None:
         return
     manifest.lanes = _traits(manifest, rows)

@@ -1,14 +1,4 @@
-"""Reads a CSV of time and watts, as smart plugs, Home Assistant and nvidia-smi --format=csv write it.
-
-- Layout: a header, perhaps under a title; comma, semicolon, tab or |; other columns; any order of rows.
-- Time: a column such as time, timestamp or last_changed, or a date and a time column. It holds ISO 8601, Unix
-  time from s to ns, or a date in digits such as 14.03.2026 15:04 or, with --power-dates, 3/14/2026 3:04 PM.
-- Power: a column such as watts, Power (W), apower, power.draw [W] or Home Assistant's state, in W, kW or
-  mW, with no thousands separator. An empty cell, [N/A] or unavailable is no reading, and never 0.
-- Devices: told apart by a column such as index, uuid, entity_id or device, and added up.
-
-Readings in the hour that a change of the clocks repeats are left out, unless they carry an offset.
-"""
+"""Reads a CSV of time and watts, as smart plugs, Home Assistant and nvidia-smi --format=csv write it."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +13,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.base import Record
-from pytest_shiftedx.records.clock import DateOrder, in_zone, read_moment
+from pytest_shiftedx.records.clock import DateOrder, date_order_of, in_zone, read_moment
 from pytest_shiftedx.records.table import Table, read_table
 from pytest_shiftedx.text import excerpt
 
@@ -147,6 +137,7 @@ def _read_times(
 ) -> tuple[list[float | None], list[str]]:
     places = _time_columns(table.columns)
     texts = [" ".join(cells[place] for place in places) for _, cells in table.rows]
+    order = order or date_order_of(texts)
     if any("utc" in _words(table.columns[place]) for place in places):
         zone = UTC
     times: list[float | None] = []
@@ -171,7 +162,7 @@ def _read_times(
 
 def _read_watts(table: Table, place: int, path: Path) -> list[float | None]:
     """Return each row's watts, or None where the logger says that it had no reading."""
-    unit = next((UNITS[word] for word in _words(table.columns[place]) if word in UNITS), 1.0)
+    unit = next((UNITS[word] for word in re.findall("[a-z]+", table.columns[place]) if word in UNITS), 1.0)
     texts = [cells[place].strip().lower() for _, cells in table.rows]
     numbers = {found[1] for text in texts if (found := _READING.fullmatch(text))}
     # A value such as 12,5 proves the decimal mark. Semicolons hint at a decimal comma, so nothing is assumed.

@@ -390,6 +390,10 @@ class Comparison(Paired):
     def standing(self) -> str:
         return STANDINGS[self.status]
 
+    @property
+    def drift(self) -> Drift | None:
+        return next((lane.drift for lane in self.lanes.values() if lane.drift), None)
+
 
 class GateResult(Record):
     name: str

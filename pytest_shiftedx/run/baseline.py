@@ -9,7 +9,7 @@ from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.stored import likely_workload
 from pytest_shiftedx.records.files import load
 from pytest_shiftedx.records.manifest import Limits
-from pytest_shiftedx.records.runs import Run, load_runs
+from pytest_shiftedx.records.runs import Run, load_run
 from pytest_shiftedx.records.variants import VariantSet
 from pytest_shiftedx.records.workload import Workload
 
@@ -18,9 +18,7 @@ DECIDING_WORKLOADS = {"verdict-v1": 500, "verdict-v2": 2175}
 
 
 def load_baseline(path: Path) -> Run:
-    run, *others = load_runs([path])
-    if others:
-        raise InputError(f"{path}: holds {len(others) + 1} runs; name one as the baseline")
+    run = load_run(path)
     if run.manifest and run.manifest.diagnostic:
         raise InputError(f"{path}: is a diagnostic rerun, which cannot be a baseline")
     return run

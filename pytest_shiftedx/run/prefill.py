@@ -9,6 +9,7 @@ from pytest_shiftedx.endpoint.requester import Requester
 from pytest_shiftedx.errors import EndpointError, Invalid, Unreachable
 from pytest_shiftedx.lanes.case import prefill_tokens
 from pytest_shiftedx.lanes.registry import LanePlan
+from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.manifest import Finding, Manifest
 from pytest_shiftedx.records.row import RowKey
 from pytest_shiftedx.run.attempt import CaseItem
@@ -37,12 +38,9 @@ def probe_reuse(
 
 def tokens_with_reuse(items: Iterable[CaseItem]) -> list[tuple[RowKey, int]]:
     """Return what each case costs if prefixes are reused. Each variant and trial reads a prefix anew."""
-    passes: dict[object, list[CaseItem]] = {}
-    for item in items:
-        passes.setdefault((item.lane, item.repeat), []).append(item)
     return [
         (item.key, tokens)
-        for turn in passes.values()
+        for turn in grouped(items, lambda item: (item.lane, item.repeat)).values()
         for item, tokens in zip(turn, prefill_tokens(each.case for each in turn), strict=True)
         if tokens < item.case.tokens
     ]

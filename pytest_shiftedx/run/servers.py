@@ -1,7 +1,7 @@
 """Starts model servers, and connects a run to the ones that it was given."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,33 +10,13 @@ from pluggy import HookRelay
 from pytest_shiftedx.endpoint.discovery import ServedModel, discover
 from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-from pytest_shiftedx.errors import InputError, Unreachable
+from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.files import from_home
 from pytest_shiftedx.run.manifest import require_identical
 from pytest_shiftedx.run.settings import Settings
 
 if TYPE_CHECKING:
     from pytest_shiftedx.endpoint.launch import LaunchedServer
-
-
-@contextmanager
-def start_server(command: str, log: Path | None = None) -> Iterator["LaunchedServer"]:
-    """Run a server command, with {port} filled in, from when it answers until the block ends.
-
-    Any number of runs can use its `url`. Its output is appended to `log`. If it will not start, Unreachable
-    is raised with the end of that output.
-    """
-    from pytest_shiftedx.endpoint.launch import LaunchedServer
-
-    server = LaunchedServer(command, log)
-    try:
-        try:
-            server.wait_until_ready()
-        except Unreachable as error:
-            raise Unreachable(f"{error}\nThe end of the server's log:\n{server.log_tail()}") from None
-        yield server
-    finally:
-        server.stop()
 
 
 class Servers:

@@ -23,7 +23,7 @@ from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.manifest import Manifest, PlannedCase
 from pytest_shiftedx.records.protocol import Protocol, load_protocol
-from pytest_shiftedx.records.row import SETTLED, Row, RowKey
+from pytest_shiftedx.records.row import SETTLED, Row
 from pytest_shiftedx.records.runs import Run, RunFiles, RunWriter
 from pytest_shiftedx.records.summary import Summary, Violation
 from pytest_shiftedx.run.manifest import (
@@ -166,9 +166,6 @@ class Session:
             return True
         skipped_again = last.outcome == row.outcome == "skipped" and last.reason == row.reason
         return not (last.outcome in SETTLED or skipped_again)
-
-    def standing_rows(self) -> dict[RowKey, Row]:
-        return self._standing
 
     def settled_rows(self) -> Iterator[Row]:
         return (row for row in self._standing.values() if row.outcome in SETTLED)

@@ -1,9 +1,4 @@
-"""The sandbox that cases use, and the check that a backend really isolates.
-
-A job has no child processes, only the standard library, and the limits of `process.Quota`. It may learn
-whether a path exists. On macOS it can read outside the home and temporary folders and /Volumes. Landlock
-needs Linux 5.13, and both it and bwrap are used with seccomp.
-"""
+"""The sandbox that cases use, and the check that a backend really isolates."""
 
 import socket
 from collections.abc import Mapping, Sequence

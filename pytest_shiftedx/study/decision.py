@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_shiftedx.analysis.paired.obstacles import is_lasting
+from pytest_shiftedx.analysis.paired.remarks import weak_lanes
 from pytest_shiftedx.analysis.paired.speed import check_speed
 from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS
 from pytest_shiftedx.records.decision import (
@@ -49,7 +50,7 @@ def decide(
         prefer=study.prefer,
         workload=study.workload,
         mix=study.mix,
-        notes=[*study.notes, *_weak_checks(summary)],
+        notes=[*study.notes, *weak_lanes(summary.comparisons)],
     )
     wanted = results if study.try_all or not pick else results[: results.index(pick)]
     unfinished = [each for each, test in zip(wanted, tests, strict=False) if _can_go_on(each, test)]
@@ -70,20 +71,6 @@ def _can_go_on(result: CandidateResult, test: CandidateTest) -> bool:
     """Whether the same command again could change a candidate's status."""
     return result.status in ("untested", "failed") or (
         result.status == "undecided" and bool(test.next_step())
-    )
-
-
-def _weak_checks(summary: Summary) -> list[str]:
-    sides = (
-        (name, lane.baseline_side.accuracy)
-        for each in summary.comparisons
-        for name, lane in each.lanes.items()
-    )
-    weak = [name for name, score in sides if score is not None and score <= summary.limits.margin]
-    return (
-        [f"The baseline passes almost nothing in {listed(weak)}, so damage cannot show there."]
-        if weak
-        else []
     )
 
 
@@ -139,15 +126,10 @@ def _candidate(
         reasons=reasons,
     )
     if comparison and (test := comparison.sequential):
-        drift = next((lane.drift for lane in comparison.lanes.values() if lane.drift), None)
-        result.kl, result.top1_agreement = (drift.kl, drift.top1_agreement) if drift else (None, None)
-        result.speed_ratio = comparison.speed_ratio
-        result.pairs, result.delta, result.ci, result.path = (
-            comparison.pairs,
-            comparison.delta,
-            comparison.ci,
-            test.path,
-        )
+        if drift := comparison.drift:
+            result.kl, result.top1_agreement = drift.kl, drift.top1_agreement
+        result.speed_ratio, result.path = comparison.speed_ratio, test.path
+        result.pairs, result.delta, result.ci = comparison.pairs, comparison.delta, comparison.ci
         is_void = any(lane.void for lane in comparison.lanes.values())
         if test.baseline_score and test.candidate_score is not None and not is_void:
             result.recovery = test.candidate_score / test.baseline_score
@@ -187,23 +169,16 @@ def _answer(
     baseline, margin = decision.baseline, f"{decision.margin * 100:g} points"
     if pick:
         size, whole = pick.size_bytes, decision.baseline_result.size_bytes
-        gains = [f"at {size / whole:.0%} of its size" if size and whole and size != whole else ""]
-        gains += [
-            f"at {pick.speed_ratio:.2f}x its decode speed" if _speed_differs(comparisons[pick.label]) else ""
-        ]
-        ahead = [
-            each.label
-            for each in unfinished
-            if decision.candidates.index(each) < decision.candidates.index(pick)
-        ]
+        gains = []
+        if size and whole and size != whole:
+            gains.append(f"at {size / whole:.0%} of its size")
+        if _speed_differs(comparisons[pick.label]):
+            gains.append(f"at {pick.speed_ratio:.2f}x its decode speed")
+        preferred = decision.candidates[: decision.candidates.index(pick)]
+        ahead = [each.label for each in preferred if each in unfinished]
         more = f"; {listed(ahead)} could still be cleared" if ahead else ""
-        found = ", ".join(
-            filter(
-                None,
-                [f"it is no more than {margin} worse than {baseline}", " and ".join(filter(None, gains))],
-            )
-        )
-        return f"Ship {pick.label}: {found}{more}."
+        gained = f", {' and '.join(gains)}" if gains else ""
+        return f"Ship {pick.label}: it is no more than {margin} worse than {baseline}{gained}{more}."
     if decision.baseline_fault:
         return f"Nothing is decided, since the baseline {baseline} is at fault."
     if all(each.status == "rejected" for each in decision.candidates):
@@ -237,13 +212,8 @@ def _advice(
         if _is_held_up(each, comparisons):
             yield f"Mend the cause given for {each.label}, or leave that limit out, with a new --output."
         test = comparisons[each.label].sequential if each.label in comparisons else None
-        if (
-            each.status == "undecided"
-            and each not in unfinished
-            and each.explanation != COPY
-            and test
-            and test.status == "undecided"
-        ):
+        is_stuck = each.status == "undecided" and each not in unfinished and each.explanation != COPY
+        if is_stuck and test and test.status == "undecided":
             yield (
                 f"The cases ran out before {each.label} was decided. "
                 "Add cases, or choose a wider --margin with a new --output."

@@ -13,7 +13,6 @@ from pytest_shiftedx.endpoint.discovery import find_dialect
 from pytest_shiftedx.endpoint.http.client import Key
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.registry import OWN_LANE, long_prompt_check
-from pytest_shiftedx.lanes.stored import likely_workload
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.files import from_home, load, validate
 from pytest_shiftedx.records.manifest import Limits, Manifest, WorkloadFacts
@@ -22,6 +21,7 @@ from pytest_shiftedx.records.runs import Run, load_run
 from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Deployment, Preference, Study, WeightsFile
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.records.workload import Workload, find_config
+from pytest_shiftedx.run.baseline import workload_of
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study.deployments import DeploymentReader, as_label, as_variants, distinct
@@ -175,11 +175,11 @@ class StudyRequest:
             study.workload, study.mix = earlier.workload, earlier.mix
             study.config_sha256, study.undrawn = earlier.config_sha256, earlier.undrawn
             return load(Workload, self._source.workload_file)
-        if self.stored and self.stored.manifest and not settings.config:
-            if not (workload := likely_workload(self.stored, self._hooks)):
+        if self.stored and not settings.config:
+            if not (workload := workload_of(self.stored, self._hooks)):
                 raise InputError(f"{settings.named[0]}: did not store its workload; name it with --config")
             study.workload = workload.name
-            return workload.model_copy(update={"request": self.stored.manifest.request})
+            return workload
         if (settings.config or "").lower() == "none":
             if "cases" not in settings.options:
                 raise InputError("--config none draws on your own cases alone: name them with --cases")
@@ -197,12 +197,8 @@ class StudyRequest:
         settings = make_settings(study.options | {"baseline": "-"})
         if settings.dialect:
             find_dialect(settings.dialect, hooks)
-        plan = Plan(
-            read_spec(
-                settings, with_lanes=True, hooks=hooks, config=with_checks(smallest(self.pool), None, False)
-            ),
-            hooks,
-        )
+        workload = with_checks(smallest(self.pool), None, False)
+        plan = Plan(read_spec(settings, with_lanes=True, hooks=hooks, config=workload), hooks)
         self.notices = plan.spec.notices
         if not any(lane.cases and lane.lane.traits.can_be_drawn for lane in plan.lanes.values()):
             raise InputError("no case has a right answer, and drift alone clears no deployment")
@@ -289,9 +285,8 @@ def _is_unchanged(file: WeightsFile) -> bool:
     if not file.path.exists():
         return False
     now = file.path.stat()
-    return (now.st_size, now.st_mtime_ns) == (file.size, file.modified_ns) or file_hash(
-        file.path
-    ) == file.sha256
+    is_untouched = (now.st_size, now.st_mtime_ns) == (file.size, file.modified_ns)
+    return is_untouched or file_hash(file.path) == file.sha256
 
 
 def _run_id(run: Run | None) -> str | None:

@@ -16,6 +16,7 @@ from pytest_shiftedx.analysis.paired.draws import Key
 from pytest_shiftedx.endpoint.discovery import ServedModel, discover
 from pytest_shiftedx.endpoint.http import client
 from pytest_shiftedx.endpoint.http.transport import DeadlinePassed
+from pytest_shiftedx.endpoint.launch import LaunchedServer
 from pytest_shiftedx.errors import DiskFull, EndpointError, InputError, Unreachable
 from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
@@ -23,7 +24,7 @@ from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.run.baseline import load_baseline
 from pytest_shiftedx.run.doctor import Target, diagnose, new_report
 from pytest_shiftedx.run.plan import Plan, read_spec
-from pytest_shiftedx.run.servers import Servers, start_server
+from pytest_shiftedx.run.servers import Servers
 from pytest_shiftedx.run.session import Invocation, ProtocolError, Session, open_session
 from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study.folder import StudyFolder
@@ -211,10 +212,12 @@ class DeploymentRunner:
         with explained(log, "written"):
             log.parent.mkdir(parents=True, exist_ok=True)
         self._server.callback(self._redact, log)
+        server = LaunchedServer(deployment.command, log)
+        self._server.callback(server.stop)
         try:
-            server = self._server.enter_context(start_server(deployment.command, log))
-        except EndpointError as error:
-            self.fault(deployment, str(error))
+            server.wait_until_ready()
+        except Unreachable as error:
+            self.fault(deployment, f"{error}\nThe end of the server's log:\n{server.log_tail()}")
         self._serving = deployment.command, server.url
         return server.url
 

@@ -220,7 +220,7 @@ def test_what_was_not_declared_is_not_equal():
     ("build", "is_undeclared", "notes"),
     [
         ("b1", False, []),
-        ("b2", True, ["The servers report different builds: b1 against b2."]),
+        ("b2", True, ["Not declared, but the servers report another build: b1 and b2."]),
         (None, True, []),
         ("0.0.0", True, []),
     ],

@@ -97,8 +97,8 @@ def test_every_shipped_workload_is_estimated(serve, bench):
 @pytest.mark.parametrize(
     ("option", "status", "message"),
     [
-        ("--timeout=nan", 4, "must be a number above 0"),
-        ("--context-window=8k", 4, "must be a whole number"),
+        ("--timeout=nan", 4, "nan is not a number of 0.001 or more"),
+        ("--context-window=8k", 4, "8k is not a whole number"),
         ("--output=.", 4, "is a folder"),
         ("--model=fake-model", 11, "HTTP 500: it failed"),
     ],

@@ -157,7 +157,7 @@ def with_record(**changes):
         (lambda: [recording(), "--dataset-audit", receipt(schema_version=2)], "audit.json: schema_version"),
         (lambda: [recording(), "--dataset-audit", receipt([*LABELS, "p6"])], "differ in: 'p6'"),
         (lambda: [recording(), "--dataset-audit", receipt(list(LABELS)[1:])], "differ in: 'p1'"),
-        (lambda: [recording(), "--min-accuracy", "80"], "80 is not from 0 to 1"),
+        (lambda: [recording(), "--min-accuracy", "80"], "80 is not a number from 0 to 1"),
         (lambda: [recording(), "--labels", "in.json"], "give either a recording, or all of"),
         (lambda: [recording(), "--html", "./in.json"], "is also an input"),
         (lambda: [recording(), "--html", "card.json"], "is also another output"),

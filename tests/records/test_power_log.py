@@ -28,6 +28,13 @@ def read(tmp_path):
         "2026/03/14 15:04:05.000",
         "14.03.2026 15:04:05",
         "14.3.26, 15:04:05",
+        "14/03/2026 15:04:05",
+        "3/14/2026 3:04:05 PM",
+        "14-Mar-2026 15:04:05 UTC",
+        "March 14th, 2026 at 3:04:05 p.m.",
+        "Sat Mar 14 15:04:05 UTC 2026",
+        "Sat, 14 Mar 2026 17:04:05 GMT+2",
+        "20260314 15:04:05",
         f"{T}",
         f"{T}.0",
         f"{T}000",
@@ -78,7 +85,7 @@ def test_a_plugs_export_with_a_title_two_time_columns_and_the_newest_line_first(
         "14/03/2026,15:04:05,10",
         "Total,,30",
     ]
-    log = read(*lines, date_order="day-first")
+    log = read(*lines)
     assert (log.meters[0].times, log.meters[0].watts) == ([T, T + 10], [10, 20])
     assert "last line, 7" in log.notes[0]
 
@@ -133,10 +140,10 @@ def test_options_settle_what_is_ambiguous(read):
         (["time,watts"], "fewer than two readings"),
         (["time,power a,power b", f"{T},1,2"], "--power-column"),
         (["time,watts", "03/04/2026 10:00,1"], "line 2: .*--power-dates"),
-        (["time,watts", "10:00:00,1"], "line 2: .*nor a Unix time"),
+        (["time,watts", "10:00:00,1"], "line 2: .*no whole date"),
         (["time,watts", "12.5,1"], "line 2: .*nor a Unix time"),
-        (["time,watts", "2026-03-14 10:00 CET,1"], "line 2: .*such as 2026-03-14"),
-        (["time,watts", "2026-02-30 10:00,1"], "line 2: .*neither a date"),
+        (["time,watts", "2026-03-14 10:00 CET,1"], "line 2: .*an offset as its zone"),
+        (["time,watts", "2026-02-30 10:00,1"], "line 2: .*no whole date"),
         (["time,watts", f"{T},1", f"{T + 1},-3"], "line 3: the power '-3'"),
         (["time,watts", f"{T},3 kWh"], "line 2: the power"),
         (["time,watts", f"{T},1e99"], "below a million"),

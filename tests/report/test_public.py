@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from pydantic import AwareDatetime, BaseModel
 
 from pytest_shiftedx.publish.public import values
-from pytest_shiftedx.publish.public.export import public_run
+from pytest_shiftedx.publish.public.export import PRIVATE_TELEMETRY, public_run
 from pytest_shiftedx.records.agentic import AgenticMetadata
-from pytest_shiftedx.records.manifest import Manifest
+from pytest_shiftedx.records.manifest import Limits, Manifest
 from pytest_shiftedx.records.protocol import Protocol
-from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.records.row import Row, Telemetry
 from pytest_shiftedx.records.runs import Run
 from tests.support.records import START, make_run
 
@@ -146,3 +146,12 @@ def test_no_seed_is_published():
     public = public_run(make_run(quality="P", workload=workload, row={"metadata": {"seed": 987654}}))
     assert "987654" not in written(public)
     assert json.loads(written(Run([], public.manifest)))["workload"]["name"] == "demo-v1-holdout-2026"
+
+
+@pytest.mark.parametrize(("record", "private"), [(Telemetry, PRIVATE_TELEMETRY), (Limits, set())])
+def test_a_record_that_is_published_whole_holds_no_free_text(record, private):
+    fields = record.model_json_schema()["properties"]
+    with_text = {
+        name for name, each in fields.items() if '"string"' in json.dumps(each) and "enum" not in each
+    }
+    assert with_text == private

@@ -60,14 +60,15 @@ def compare(
         for lane in names
         if lane in baseline.rows or lane in candidate.rows
     }
+    surfaces = {arm.declared.get("surface", "").strip().casefold() for arm in (baseline, candidate)}
     figures = [lane.figures for lane in lanes.values()]
     comparison = Comparison(
         baseline=baseline.name,
         candidate=candidate.name,
         named_baseline=matchup.named,
-        varied=differing.things,
+        varied=list(differing.changes),
         undeclared=differing.undeclared,
-        across_surfaces=differing.across_surfaces,
+        across_surfaces=len(surfaces - {""}) > 1,
         margin=limits.margin,
         min_speedup=limits.min_speedup or matchup.min_speedup,
         sequential=sequential.result if sequential else None,
@@ -97,11 +98,8 @@ def compare(
     if comparison.verdict != "inconclusive":
         comparison.cases_needed = None
     comparison.explanation = explain(comparison, [each.text for each in lost if each.kind == "regressed"])
-    comparison.notes = [
-        *differing.notes,
-        *notes_on(comparison, whole, lanes, limits),
-        *comparison.speed_notes,
-    ]
+    comparison.notes = [*differing.notes, *notes_on(comparison, whole, lanes, limits)]
+    comparison.notes += comparison.speed_notes
     return comparison
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from pytest_shiftedx.records.base import fingerprint
+from pytest_shiftedx.records.base import fingerprint, grouped
 from pytest_shiftedx.records.manifest import LaneTraits, PlannedCase
 from pytest_shiftedx.records.row import Row
 
@@ -23,9 +23,7 @@ def key_of(case: PlannedCase | Row) -> Key:
 
 def shuffled(cases: Iterable[PlannedCase]) -> list[list[PlannedCase]]:
     """Return the cases in their groups, in an order that is random and depends on the cases alone."""
-    groups: dict[tuple[str, bool, str], list[PlannedCase]] = {}
-    for case in cases:
-        groups.setdefault((case.lane, case.group is None, case.group or case.case_id), []).append(case)
+    groups = grouped(cases, lambda case: (case.lane, case.group is None, case.group or case.case_id))
     return sorted(groups.values(), key=lambda group: fingerprint(min(map(key_of, group))))
 
 
@@ -82,9 +80,7 @@ class Answers:
     """One arm's standing rows, by case."""
 
     def __init__(self, rows: Iterable[Row], trials: int) -> None:
-        self.rows: dict[Key, list[Row]] = {}
-        for row in rows:
-            self.rows.setdefault(key_of(row), []).append(row)
+        self.rows = grouped(rows, key_of)
         self._whole = {key for key, found in self.rows.items() if len(found) >= trials}
 
     def has_all(self, cases: Iterable[Key]) -> bool:

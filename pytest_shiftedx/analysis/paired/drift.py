@@ -14,7 +14,7 @@ from pytest_shiftedx.analysis.paired.forced_drift import HIGHEST_KL, TracePair, 
 from pytest_shiftedx.analysis.paired.pairs import Pair
 from pytest_shiftedx.analysis.statistics import wilson
 from pytest_shiftedx.endpoint.logprobs import placed_tokens
-from pytest_shiftedx.records.row import Response, Row, TokenLogprobs
+from pytest_shiftedx.records.row import Response, Row
 from pytest_shiftedx.records.summary import Comparison, Drift, LaneComparison
 
 
@@ -117,7 +117,7 @@ def _walk(baseline: Response, candidate: Response) -> Walk:
     divergences, missing = [], 0
     for position, (one, other) in enumerate(zip(before, after, strict=False), 1):
         if one.top and len(other.top) >= min(len(one.top), 2):  # a token with no rival says nothing
-            divergences.append(divergence(one, other))
+            divergences.append(least_kl(one.top, other.top))
         else:
             missing += 1
         if one.token != other.token:
@@ -129,10 +129,6 @@ def _walk(baseline: Response, candidate: Response) -> Walk:
     # Some servers do not list the token that ends a reply, so one arm may stop where the other goes on.
     one_stopped = len(before) != len(after) and not same_output(baseline, candidate)
     return Walk(divergences, positions + one_stopped, diverged=one_stopped, missing=missing)
-
-
-def divergence(baseline: TokenLogprobs, candidate: TokenLogprobs) -> float:
-    return least_kl(baseline.top, candidate.top)
 
 
 def check_drift(comparison: Comparison, most: float) -> tuple[bool | None, str]:

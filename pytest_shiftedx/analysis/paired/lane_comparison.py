@@ -83,7 +83,7 @@ def pair_lane(baseline: Arm, candidate: Arm, lane: str, violations: Sequence[Vio
         ece_delta=None if void else _ece_delta(graded),
         drift=None if void else drift_of(before, after),
     )
-    speeds = speeds_of([] if void else pairs, baseline, candidate)
+    speeds = speeds_of([] if void else pairs)
     set_speeds(figures, [speeds])
     unrepeated = [pair.case_id for pair in critical if not repeats(pair, sampled)]
     own = not (baseline.traits_of(lane).generated and candidate.traits_of(lane).generated)

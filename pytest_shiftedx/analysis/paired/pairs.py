@@ -9,6 +9,7 @@ from statistics import mean
 
 from pytest_shiftedx.analysis.arms import CaseKey, case_key, observation_key
 from pytest_shiftedx.analysis.statistics import Differences
+from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.row import Outcome, Row
 
 
@@ -40,11 +41,7 @@ def _passed(rows: list[Row]) -> int:
 
 
 def by_case(rows: Iterable[Row], outcomes: frozenset[Outcome]) -> dict[CaseKey, list[Row]]:
-    cases: dict[CaseKey, list[Row]] = {}
-    for row in rows:
-        if row.outcome in outcomes:
-            cases.setdefault(case_key(row), []).append(row)
-    return cases
+    return grouped((row for row in rows if row.outcome in outcomes), case_key)
 
 
 def pair_up(baseline: Iterable[Row], candidate: Iterable[Row], outcomes: frozenset[Outcome]) -> list[Pair]:
@@ -61,11 +58,11 @@ def _by_trial(rows: list[Row]) -> list[Row]:
 
 def observations_of(pairs: Iterable[Pair]) -> list[list[Pair]]:
     """Return the pairs in their groups. A pair that has none stands alone."""
-    groups: dict[tuple[str, ...], list[Pair]] = {}
-    for pair in pairs:
-        grouped = pair.candidate[0] if pair.candidate[0].group is not None else pair.baseline[0]
-        groups.setdefault(observation_key(grouped), []).append(pair)
-    return list(groups.values())
+
+    def key(pair: Pair) -> tuple[str, ...]:
+        return observation_key(pair.baseline[0] if pair.candidate[0].group is None else pair.candidate[0])
+
+    return list(grouped(pairs, key).values())
 
 
 def group_difference(group: Sequence[Pair]) -> Fraction:
@@ -87,8 +84,5 @@ def scores_of(pairs: Iterable[Pair]) -> tuple[float, float]:
 
 
 def by_family(pairs: Iterable[Pair]) -> dict[str, list[Pair]]:
-    families: dict[str, list[Pair]] = {}
-    for pair in pairs:
-        if family := pair.candidate[0].family:
-            families.setdefault(family, []).append(pair)
-    return dict(sorted(families.items()))
+    families = grouped(pairs, lambda pair: pair.candidate[0].family or "")
+    return {name: families[name] for name in sorted(families) if name}

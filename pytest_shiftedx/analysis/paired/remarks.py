@@ -1,6 +1,6 @@
 """Puts a comparison into words: its verdict, and what a reader should know before relying on it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_shiftedx.analysis.paired.lane_comparison import PairedLane
 from pytest_shiftedx.analysis.paired.matchups import Matchup
@@ -51,6 +51,16 @@ def _doubt(comparison: Comparison, high: float, margin: str) -> str:
     return f"the candidate scored no lower, but a loss of {margin} is not ruled out"
 
 
+def weak_lanes(comparisons: Sequence[Comparison]) -> Iterator[str]:
+    if weak := [
+        name
+        for each in comparisons
+        for name, lane in each.lanes.items()
+        if lane.baseline_side.accuracy is not None and lane.baseline_side.accuracy <= each.margin
+    ]:
+        yield f"The baseline passes almost nothing in {listed(weak)}, so damage cannot show there."
+
+
 def notes_on(
     comparison: Comparison, matchup: Matchup, lanes: Mapping[str, PairedLane], limits: Limits
 ) -> Iterator[str]:
@@ -72,11 +82,7 @@ def notes_on(
                 if parent is not candidate
                 else f"{name} is not compared: {candidate.name} is that lane's parent."
             )
-    sides = {name: lane.baseline_side.accuracy for name, lane in comparison.lanes.items()}
-    if floors := [
-        name for name, accuracy in sides.items() if accuracy is not None and accuracy <= limits.margin
-    ]:
-        yield f"The baseline passes almost nothing in {listed(floors)}, so damage cannot show there."
+    yield from weak_lanes([comparison])
     if count := sum(lane.drift.cut_short for lane in comparison.lanes.values() if lane.drift):
         yield (
             f"A server gave no logprobs for some tokens, as llama.cpp does for drafted ones: {count} of the "

@@ -1,10 +1,4 @@
-"""Paired speed ratios, and whether they show a speed-up. Only like timings are set against each other.
-
-- Like timings have the same clock, cache state and number of workers. A server that does not report its cache
-  counts as cold. Empty replies and forced drift are left out.
-- A rare ratio beyond twice or half the median is taken for a pause, and pulled in.
-- Intervals are bootstrapped over observations.
-"""
+"""Paired speed ratios, and whether they show a speed-up. Only like timings are set against each other."""
 
 import math
 from collections import Counter
@@ -12,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, median
 
-from pytest_shiftedx.analysis.arms import Arm
 from pytest_shiftedx.analysis.paired.pairs import Pair, observations_of
 from pytest_shiftedx.analysis.scores.performance import is_warm
 from pytest_shiftedx.analysis.statistics import bootstrap
+from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.row import Row, Telemetry
 from pytest_shiftedx.records.summary import Comparison, Interval, Paired
 
@@ -47,17 +41,17 @@ class Speeds:
     """The baseline's and the candidate's, for each case. `passes` has the cases that `seconds` has."""
 
 
-def speeds_of(pairs: Iterable[Pair], baseline: Arm, candidate: Arm) -> Speeds:
+def speeds_of(pairs: Iterable[Pair]) -> Speeds:
     speeds = Speeds()
     for group in observations_of(pairs):
         for logs in (speeds.decode, speeds.prefill, speeds.wall):
             logs.append([])
         for pair in group:
-            _add(speeds, pair, baseline, candidate)
+            _add(speeds, pair)
     return speeds
 
 
-def _add(speeds: Speeds, pair: Pair, baseline: Arm, candidate: Arm) -> None:
+def _add(speeds: Speeds, pair: Pair) -> None:
     if any(row.response and row.response.trace for row in pair.candidate):  # being forced is not writing
         return
     speeds.counts["pairs"] += 1
@@ -70,12 +64,12 @@ def _add(speeds: Speeds, pair: Pair, baseline: Arm, candidate: Arm) -> None:
     ]
     if all(counts):
         speeds.tokens.append((fmean(counts[0]), fmean(counts[1])))
-    old, new = _by_conditions(pair.baseline, baseline), _by_conditions(pair.candidate, candidate)
+    old, new = grouped(pair.baseline, conditions_of), grouped(pair.candidate, conditions_of)
     cleanest = min(old.keys() & new.keys(), default=None)
     if cleanest is None:
         speeds.counts["unlike"] += 1
         return
-    before, after = old[cleanest], new[cleanest]
+    before, after = ([row.telemetry for row in side[cleanest]] for side in (old, new))
     speeds.counts["marked"] += cleanest != COLD_AND_ALONE
     speeds.counts["cache unknown"] += any(_cache_is_unknown(each) for each in before + after)
     speeds.decode[-1] += _log_ratio(before, after, "decode_tok_s", "server_decode_tok_s")
@@ -173,22 +167,7 @@ def check_speed(comparison: Comparison, least: float) -> tuple[bool | None, str]
 
 
 def conditions_of(row: Row) -> Conditions:
-    """A contended row that does not say how many workers there were stands for two."""
-    timing = row.telemetry
-    return is_warm(timing), timing.workers or 1 + timing.contended
-
-
-def _by_conditions(rows: Iterable[Row], arm: Arm) -> dict[Conditions, list[Telemetry]]:
-    timings: dict[Conditions, list[Telemetry]] = {}
-    for row in rows:
-        warm, workers = conditions_of(row)
-        if row.telemetry.contended and not row.telemetry.workers:  # older rows leave that to the manifest
-            runs = (each for each in arm.manifests if each.run_id == row.run_id)
-            workers = max(
-                [workers, *(math.ceil(run.concurrency / max(len(run.endpoints), 1)) for run in runs)]
-            )
-        timings.setdefault((warm, workers), []).append(row.telemetry)
-    return timings
+    return is_warm(row.telemetry), row.telemetry.workers or 1 + row.telemetry.contended
 
 
 def _log_ratio(baseline: list[Telemetry], candidate: list[Telemetry], *measures: str) -> list[float]:

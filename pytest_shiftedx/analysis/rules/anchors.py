@@ -143,7 +143,7 @@ def _pairs(old: Arm, new: Arm, keep: Callable[[Row], bool] = bool) -> list[Pair]
 def _measure(old: Arm, new: Arm) -> Anchor:
     pairs, moments = _pairs(old, new), _moments(old, new)
     # Timings with a warm cache or a shared server say nothing of a build.
-    speeds = speeds_of(_pairs(old, new, keep=lambda row: conditions_of(row) == COLD_AND_ALONE), old, new)
+    speeds = speeds_of(_pairs(old, new, keep=lambda row: conditions_of(row) == COLD_AND_ALONE))
     return Anchor(
         old=_build(old)[:200],
         new=_build(new)[:200],

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pytest_shiftedx.analysis.arms import Arm, in_lane_order
-from pytest_shiftedx.analysis.rules.factors import differences
+from pytest_shiftedx.analysis.rules.factors import Differences, differences
 from pytest_shiftedx.analysis.rules.rule import Breach, Evidence
 from pytest_shiftedx.records.manifest import Declaration, same_path
 from pytest_shiftedx.records.protocol import Protocol
@@ -14,17 +14,6 @@ from pytest_shiftedx.text import excerpt, listed
 THINKING_GAP = 0.5
 _IDENTITY = ("weights", "weights_type", "build", "template_sha256", "kv_cache")
 _OF_THE_WEIGHTS: tuple[Declaration, ...] = ("quant", "model", "hf_revision")
-
-
-@dataclass(frozen=True)
-class Varied:
-    things: list[str]
-    """The factors that differ. More than one is confounded."""
-    undeclared: list[str]
-    notes: list[str]
-    """The values that differ, and what was observed that the declarations do not tell."""
-    across_surfaces: bool
-    """Such a comparison informs, but cannot promote."""
 
 
 @dataclass(frozen=True)
@@ -59,16 +48,16 @@ def same_weights_served(baseline: Arm, candidate: Arm) -> Sameness | None:
     return None if differ else Sameness(reported, declared_apart)
 
 
-def varied(baseline: Arm, candidate: Arm, protocol: Protocol) -> Varied:
+def varied(baseline: Arm, candidate: Arm, protocol: Protocol) -> Differences:
+    """Return what differs. Its notes have the values, and what was seen that the declarations do not tell."""
     found = differences(baseline, candidate, protocol.comparisons)
-    notes = [f"Varied: {change}." for change in found.changes.values()] + found.notes
-    notes += _observed_thinking(baseline, candidate, asked="thinking" in found.changes)
+    found.notes[:0] = [f"Varied: {change}." for change in found.changes.values()]
+    found.notes += _observed_thinking(baseline, candidate, asked="thinking" in found.changes)
     for factor, fact in (("runtime_build", "build"), ("kv_cache", "kv_cache")):
         first, second = (excerpt(arm.reported(fact) or "", 80) for arm in (baseline, candidate))
         if factor not in found.changes and first and second and first != second:
-            notes.append(f"Not declared, but the servers report another {fact}: {first} and {second}.")
-    surfaces = {arm.declared.get("surface", "").strip().casefold() for arm in (baseline, candidate)}
-    return Varied(list(found.changes), found.undeclared, notes, len(surfaces - {""}) > 1)
+            found.notes.append(f"Not declared, but the servers report another {fact}: {first} and {second}.")
+    return found
 
 
 def _observed_thinking(baseline: Arm, candidate: Arm, asked: bool) -> list[str]:

@@ -44,7 +44,8 @@ def differences(baseline: Arm, candidate: Arm, comparisons: Comparisons) -> Diff
         # The variants of one run share its deployment, declared or not.
         elif baseline.run_ids != candidate.run_ids and _is_undeclared(facts, comparisons):
             found.undeclared.append(factor)
-    _compare_builds(baseline, candidate, found)
+    if "runtime_build" in found.undeclared and _report_one_build(baseline, candidate):
+        found.undeclared.remove("runtime_build")
     _compare_requests(baseline, candidate, found)
     found.notes += _date_notes(baseline, candidate)
     if not found.changes and baseline.variant != candidate.variant and "variant" in values:
@@ -53,17 +54,10 @@ def differences(baseline: Arm, candidate: Arm, comparisons: Comparisons) -> Diff
     return found
 
 
-def _compare_builds(baseline: Arm, candidate: Arm, found: Differences) -> None:
-    """Add what the servers report of a build that was not declared."""
+def _report_one_build(baseline: Arm, candidate: Arm) -> bool:
     first, second = ({run.server.build for run in arm.manifests} for arm in (baseline, candidate))
     untold = {None, "0.0.0"}  # every Ollama that was built from source says that
-    if "runtime_build" not in found.undeclared or not (first and second) or untold & (first | second):
-        return
-    if len(first | second) == 1:
-        found.undeclared.remove("runtime_build")
-    else:
-        builds = (", ".join(sorted(excerpt(str(each), 40) for each in side)) for side in (first, second))
-        found.notes.append(f"The servers report different builds: {' against '.join(builds)}.")
+    return first == second and len(first) == 1 and not first & untold
 
 
 def _compare_requests(baseline: Arm, candidate: Arm, found: Differences) -> None:

@@ -13,6 +13,7 @@ from pytest_shiftedx.analysis.scores.calibration import calibrate
 from pytest_shiftedx.analysis.scores.energy import energy_of
 from pytest_shiftedx.analysis.scores.performance import performance_of
 from pytest_shiftedx.analysis.statistics import wilson
+from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.power_log import Energy, PowerLog
 from pytest_shiftedx.records.row import Outcome, Row
 from pytest_shiftedx.records.summary import (
@@ -144,11 +145,8 @@ def check_accuracy(arm: ArmSummary, least: float) -> Iterator[tuple[bool, str]]:
 
 def _tallies(graded: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, tuple[int, int]]:
     """Return how many rows passed, and how many there were, under each key."""
-    tallies: dict[Key, tuple[int, int]] = {}
-    for row in graded:
-        passed, count = tallies.get(key(row), (0, 0))
-        tallies[key(row)] = passed + bool(row.passed), count + 1
-    return tallies
+    groups = grouped(graded, key).items()
+    return {name: (sum(bool(row.passed) for row in rows), len(rows)) for name, rows in groups}
 
 
 def _without_thought(arm: Arm, lane: str, graded: Sequence[Row]) -> int:

@@ -1,19 +1,17 @@
 """Splits a summary of repeated agentic trials by family and by trial."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.arms import Arm, group_arms
 from pytest_shiftedx.analysis.scores.accuracy import score_arm
+from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.command_results import AgenticTrials, ArmTrials, Group, TrialTally
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import LaneSummary, Summary, Violation
-
-Key = TypeVar("Key")
 
 
 def split_trials(summary: Summary, runs: Sequence[Run], lane: str, hooks: HookRelay) -> AgenticTrials:
@@ -27,8 +25,8 @@ def _arm(arm: Arm, name: str, violations: Sequence[Violation], hooks: HookRelay)
 
     rows = arm.rows[name]
     whole = score(rows)
-    families = _split(rows, lambda row: row.family or "none")
-    trials = {key: score(part) for key, part in _split(rows, lambda row: (row.run_id, row.trial)).items()}
+    families = grouped(rows, lambda row: row.family or "none")
+    trials = {key: score(part) for key, part in grouped(rows, lambda row: (row.run_id, row.trial)).items()}
     return ArmTrials(
         label=arm.label,
         variant=arm.variant,
@@ -53,10 +51,3 @@ def _arm(arm: Arm, name: str, violations: Sequence[Violation], hooks: HookRelay)
 def _group(lane: LaneSummary) -> Group:
     shared = {field: getattr(lane, field) for field in Group.model_fields.keys() - {"figures"}}
     return Group(**shared, figures=lane.agentic)
-
-
-def _split(rows: Iterable[Row], key: Callable[[Row], Key]) -> dict[Key, list[Row]]:
-    parts: dict[Key, list[Row]] = {}
-    for row in rows:
-        parts.setdefault(key(row), []).append(row)
-    return parts

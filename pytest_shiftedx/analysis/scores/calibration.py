@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean
 
+from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.summary import Bin, Calibration
 
 BIN_COUNT = 5
@@ -10,10 +11,8 @@ BIN_COUNT = 5
 
 def calibrate(answers: Sequence[tuple[float | None, bool]]) -> Calibration | None:
     """Take each answer's confidence and whether it was right. One without a confidence lowers coverage."""
-    binned: dict[int, list[tuple[float, bool]]] = {}
-    for confidence, right in answers:
-        if confidence is not None:
-            binned.setdefault(min(int(confidence * BIN_COUNT), BIN_COUNT - 1), []).append((confidence, right))
+    known = ((confidence, right) for confidence, right in answers if confidence is not None)
+    binned = grouped(known, lambda answer: min(int(answer[0] * BIN_COUNT), BIN_COUNT - 1))
     if not binned:
         return None
     bins = [_bin(index, binned[index]) for index in sorted(binned)]

@@ -26,7 +26,7 @@ from pathlib import Path
 
 from pytest_shiftedx.analysis.gates import exit_status, reports_of
 from pytest_shiftedx.cli.compare.progress import TerminalFront
-from pytest_shiftedx.cli.front import add_run_options
+from pytest_shiftedx.cli.front import add_run_options, number
 from pytest_shiftedx.cli.outputs import print_summary
 from pytest_shiftedx.cli.runners import DECLARED_BY_FLAG, add_declarations
 from pytest_shiftedx.errors import ExitStatus, InputError
@@ -60,9 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--cases", metavar="FILE", help="your own cases: a check that can reject a candidate")
     add(
-        "--config",
-        metavar="NAME|none",
-        help=f"what the test draws on (default: {DEFAULT_POOL}); none is --cases alone",
+        "--config", metavar="NAME|none", help=f"the workload (default: {DEFAULT_POOL}); none is --cases alone"
     )
     add("--margin", metavar="X", help="the loss of score that you accept (default: 0.05)")
     add("--budget", type=_seconds, metavar="30m", help="end within this time, decided or not")
@@ -76,18 +74,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--output", "--output-dir", metavar="DIR", help="the folder of the runs (default: under results/)")
     add("--card", type=from_home, metavar="README.md", help="write the table into this model card")
     add = parser.add_argument_group("servers").add_argument
-    add(
-        "--server-args",
-        metavar="ARGS",
-        help="further arguments of each server, as in --server-args='-ngl 99'",
-    )
+    add("--server-args", metavar="ARGS", help="further arguments of each server: --server-args='-ngl 99'")
     add("--serve", metavar="COMMAND", help="start this for each model; {model} and {port} are filled in")
+    add("--deployments", metavar="FILE", help="named deployments, each with its own server arguments")
     add(
-        "--deployments",
-        metavar="FILE",
-        help="a list of named deployments, each with its own server arguments",
+        "-n", "--workers", type=number(int, 1, 256), default=1, metavar="N", help="cases at once (default: 1)"
     )
-    add("-n", "--workers", type=_workers, default=1, metavar="N", help="cases at once (default: 1)")
     group = parser.add_argument_group("as for any run")
     others = [each.name for each in OPTIONS if each.name not in (*_SET_HERE.split(), *_LEADING)]
     add_run_options(parser, others, group)
@@ -102,12 +94,6 @@ def _seconds(text: str) -> float:
         if 0 < seconds < 1e8:
             return float(seconds)
     raise argparse.ArgumentTypeError("must be a time with its unit, such as 90s, 30m or 1h30m")
-
-
-def _workers(text: str) -> int:
-    if not (text.isdecimal() and 0 < int(text) <= 256):
-        raise argparse.ArgumentTypeError("must be a whole number from 1 to 256")
-    return int(text)
 
 
 def _settings(args: argparse.Namespace) -> StudySettings:

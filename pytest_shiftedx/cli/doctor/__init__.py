@@ -10,8 +10,6 @@ repeatability and speculation. --overflow can exhaust the server's memory.
 """
 
 import argparse
-import math
-from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +17,7 @@ from pathlib import Path
 from pluggy import HookRelay
 
 from pytest_shiftedx.cli.doctor import display
+from pytest_shiftedx.cli.front import number
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.endpoint.discovery import discover
 from pytest_shiftedx.endpoint.http.client import Client
@@ -39,29 +38,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--dialect", metavar="NAME", help="the runtime (default: detected)")
     add("--api-key-env", metavar="NAME", help="the environment variable that holds the API key")
     add("--tokenizer", metavar="DIR_OR_ID", help="compare the server's token counts with this tokenizer's")
-    add(
-        "--overflow",
-        action="store_true",
-        help="also send a prompt past the context window, which can be slow",
-    )
-    add(
-        "--context-window",
-        type=_above_zero(int),
-        metavar="TOKENS",
-        help="the window (default: the server's word)",
-    )
-    add("--timeout", type=_above_zero(float), metavar="SECONDS", help="the total deadline of one request")
+    add("--overflow", action="store_true", help="also send a prompt past the window, which can be slow")
+    add("--context-window", type=number(int, 1), metavar="TOKENS", help="default: the server's word")
+    add("--timeout", type=number(float, 0.001), metavar="SECONDS", help="the total deadline of one request")
     add("--output", type=Path, metavar="FILE", help="also write the findings to this JSON file")
-
-
-def _above_zero(kind: Callable[[str], float]) -> Callable[[str], float]:
-    def convert(text: str) -> float:
-        with suppress(ValueError):
-            if 0 < kind(text) < math.inf:
-                return kind(text)
-        raise argparse.ArgumentTypeError(f"must be a {'whole number' if kind is int else 'number'} above 0")
-
-    return convert
 
 
 def run(args: argparse.Namespace) -> int:

@@ -12,6 +12,7 @@ from pytest_shiftedx.records.command_results import Diagnosis, DoctorReport, Est
 from pytest_shiftedx.records.files import read_json, validate
 from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload, shipped_folder
 from pytest_shiftedx.run.doctor import CHECKS
+from pytest_shiftedx.run.progress import duration
 from pytest_shiftedx.text import printable
 
 
@@ -86,7 +87,7 @@ def speeds(report: DoctorReport) -> str:
     return "\n".join(
         [
             f"\nSpeed on short prompts: prefill {prefill}, decode {decode}\n",
-            f"{'Workload':<{width}}  Cases  Prompt tokens  Rough time",
+            f"{'Workload':<{width}}  Cases  Prompt tokens    Rough time",
             *(_workload_line(estimate, width) for estimate in report.estimates),
             f"\nTimes are for one variant and one trial, at {reply_tokens(report):,} tokens a reply. "
             "Long prompts are read more slowly.",
@@ -96,14 +97,6 @@ def speeds(report: DoctorReport) -> str:
 
 def _workload_line(estimate: Estimate, width: int) -> str:
     past = f"  {estimate.cases_past_window} past the window" if estimate.cases_past_window else ""
+    time = "unknown" if estimate.seconds is None else duration(max(estimate.seconds, 1))
     sizes = f"{estimate.cases:>5,}  {estimate.prompt_tokens:>13,}"
-    return f"{estimate.workload:<{width}}  {sizes}  {_duration(estimate.seconds):>10}{past}"
-
-
-def _duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "unknown"
-    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.0f} {unit}"
-    return f"{max(seconds, 1):.0f} s"
+    return f"{estimate.workload:<{width}}  {sizes}  {time:>12}{past}"

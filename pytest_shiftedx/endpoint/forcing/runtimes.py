@@ -1,11 +1,4 @@
-"""Each runtime's route, by the name of its dialect.
-
-- llama.cpp: token ids with the prefix cache, and the top 100 tokens.
-- vLLM, SGLang and MTPLX: prompt logprobs in one prefill, and the top 100 or vLLM's --max-logprobs.
-- Ollama and mlx-lm: raw text, where the server splits it as the baseline did, and the top 20 and 11.
-
-MTPLX and mlx-lm need the tokenizer. With unlike vocabularies or no logprobs, only the text is compared.
-"""
+"""Each runtime's route, by the name of its dialect."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -66,15 +59,21 @@ class LlamaCppRoute(StepRoute):
         return reply
 
 
-class VllmRoute(PrefillRoute):
+class TokenizingRoute(PrefillRoute):
+    """A route on a server that tokenizes both chats and plain text."""
+
+    tokenize = "/tokenize"
+
     def prompt_ids(self) -> list[int]:
         chat = _only(self.chat, "model", "messages", "tools", "chat_template_kwargs")
-        return _ids(at(self.post("/tokenize", chat), "tokens"))
+        return _ids(at(self.post(self.tokenize, chat), "tokens"))
 
     def encode(self, text: str) -> list[int]:
         body = {"model": self.chat["model"], "prompt": text, "add_special_tokens": False}
-        return _ids(at(self.post("/tokenize", body), "tokens"))
+        return _ids(at(self.post(self.tokenize, body), "tokens"))
 
+
+class VllmRoute(TokenizingRoute):
     def generate(self, count: int) -> tuple[str, list[int] | None]:
         wanted = {"max_tokens": count, "return_token_ids": True, "skip_special_tokens": False}
         choice = _choice(self.post("/v1/completions", self.fields | wanted | {"prompt": self.prompt}))
@@ -91,14 +90,8 @@ class VllmRoute(PrefillRoute):
         ]
 
 
-class SglangRoute(PrefillRoute):
-    def prompt_ids(self) -> list[int]:
-        chat = _only(self.chat, "model", "messages", "tools", "chat_template_kwargs")
-        return _ids(at(self.post("/v1/tokenize", chat), "tokens"))
-
-    def encode(self, text: str) -> list[int]:
-        body = {"model": self.chat["model"], "prompt": text, "add_special_tokens": False}
-        return _ids(at(self.post("/v1/tokenize", body), "tokens"))
+class SglangRoute(TokenizingRoute):
+    tokenize = "/v1/tokenize"
 
     def generate(self, count: int) -> tuple[str, list[int] | None]:
         reply = self._generate(self.prompt, count, {})

@@ -1,16 +1,4 @@
-"""The HTTP client of one server. Nothing that leaves it holds the API key.
-
-- A refused connection is tried three more times within 2 s. A connection may take 5 s, and /v1/models 10 s.
-- HTTP 503 that says the model is loading is waited out: for 15 minutes or the timeout at the start of a
-  run, and later until the request's deadline.
-- Any other 429 or 503 is tried three more times, each after Retry-After (at most 30 s) or a short pause.
-- A request whose reused connection proves closed before any reply is sent again, unless the server has been
-  seen to keep connections.
-
-A URL is a root, a path that ends in a version such as /v1, or that of /chat/completions. One with a password
-or a query is refused. HTTPS uses the system's certificates, or SSL_CERT_FILE. The key is redacted from errors
-and, if it has 8 characters or more, from replies.
-"""
+"""The HTTP client of one server. Nothing that leaves it holds the API key."""
 
 import copy
 import json

@@ -1,17 +1,8 @@
 """The harness that steers an agent, and the baseline that does not. Each event returns a new state.
 
 A state holds the instructions and what the tools returned, never the expected values or required calls.
-
 The harness gives each result a receipt. A mutation starts a new epoch and, unless it failed, makes a
 verification owed. A failed verification stays open until the same call succeeds.
-
-The original Shiftedx Bench has a profile of this name, whose source was not available. Going by its
-published description, this one differs. It reads exit codes, statuses and tracebacks as failures, allows
-retries and polling, and accepts an honest "not found". It screens a batch call by call, interrupts later,
-and writes an answer only as a last resort.
-
-It is no safety layer, and can cost many turns for nothing. The chat template must allow user messages after
-tool results.
 """
 
 import json

@@ -7,6 +7,7 @@ from pytest_shiftedx.lanes.registry import CARD_LANES, built_in_lane
 from pytest_shiftedx.publish.card.checks import WINDOW_CONDITIONS, lanes_on_card
 from pytest_shiftedx.publish.card.evidence import MAX_WINDOW, CardRuns, Claims, Tested
 from pytest_shiftedx.publish.public import values
+from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.manifest import Declaration, Manifest
 from pytest_shiftedx.records.summary import LaneSummary
 from pytest_shiftedx.report import numbers as n
@@ -69,9 +70,7 @@ def _terms(evidence: CardRuns, claims: Claims, lanes: list[str]) -> Iterator[tup
 
     def by_lane(describe: Callable[[Manifest], str]) -> str:
         """Each lane may have come from a run of its own."""
-        found: dict[str, list[str]] = {}
-        for lane in lanes:
-            found.setdefault(", ".join(dict.fromkeys(map(describe, arm.manifests_of(lane)))), []).append(lane)
+        found = grouped(lanes, lambda lane: ", ".join(dict.fromkeys(map(describe, arm.manifests_of(lane)))))
         placed = (f"{text} ({', '.join(where)})" for text, where in found.items())
         return "; ".join(placed if len(found) > 1 else found)
 

@@ -16,31 +16,8 @@ from pytest_shiftedx.records.agentic import AgenticCounters, agent_spans
 from pytest_shiftedx.records.row import Row, Telemetry
 from pytest_shiftedx.records.runs import Run
 
-TELEMETRY = {
-    "wall_s",
-    "ttft_s",
-    "first_answer_s",
-    "decode_tok_s",
-    "prefill_tok_s",
-    "server_decode_tok_s",
-    "server_prefill_tok_s",
-    "requested_prompt_tokens",
-    "prompt_tokens",
-    "completion_tokens",
-    "cached_tokens",
-    "tool_call_messages",
-    "draft_n",
-    "draft_n_accepted",
-    "drafted_by_depth",
-    "accepted_by_depth",
-    "copy_drafted_tokens",
-    "copy_accepted_tokens",
-    "peak_memory_bytes",
-    "active_memory_bytes",
-    "thought",
-    "warm_cache",
-    "contended",
-}
+# The others hold numbers and truth values alone.
+PRIVATE_TELEMETRY = {"wire_faults"}
 # Metadata that is published if it is a number or a truth value.
 METADATA = ("tokens", "position", "needs_call")
 AGENTIC_COUNTERS = {
@@ -80,7 +57,7 @@ def public_row(row: Row, label: str, multi_turn: bool = False) -> Row:
         started_at=row.started_at,
         ended_at=row.ended_at,
         response=public_response(row.response),
-        telemetry=Telemetry(**row.telemetry.model_dump(include=TELEMETRY)),
+        telemetry=Telemetry(**row.telemetry.model_dump(exclude=PRIVATE_TELEMETRY)),
         metadata=_metadata(row, multi_turn),
     )
 

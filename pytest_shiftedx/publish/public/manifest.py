@@ -10,7 +10,6 @@ from pytest_shiftedx.records.manifest import (
     Adjustments,
     Declaration,
     LaneTraits,
-    Limits,
     Manifest,
     PlannedCase,
     ServerFacts,
@@ -113,45 +112,12 @@ def _pin(pin: TaskPin) -> TaskPin:
 
 
 # Fields that hold only numbers, times, truth values or one of a few fixed words.
-AS_THEY_ARE = {
-    "unrecorded_fields",
-    "diagnostic",
-    "started_at",
-    "ended_at",
-    "stopped_early",
-    "trials",
-    "limit",
-    "stream",
-    "concurrency",
-    "profile",
-    "agentic_set",
-    "agentic_profile",
-}
-LIMITS = {
-    "min_accuracy",
-    "gate",
-    "gate_named",
-    "margin",
-    "min_speedup",
-    "max_drift",
-    "common_subset",
-    "stop_early",
-    "sequential",
-    "candidates",
-}
+AS_THEY_ARE = """
+    unrecorded_fields diagnostic started_at ended_at stopped_early trials limit stream concurrency profile
+    agentic_set agentic_profile limits
+"""
 SERVER_FACTS = {"model_listed", "context_window", "thinking_switch", "vision", "template_has_date"}
-DECLARATIONS = (
-    "model",
-    *values.COMMITS,
-    "hf_repo",
-    "quant",
-    "kv_cache",
-    "surface",
-    "backend",
-    "runtime",
-    "mtp_depth",
-    "context_window",
-)
+DECLARATIONS = "model hf_repo quant kv_cache surface backend runtime mtp_depth context_window"
 VERSIONS = ("pytest-shiftedx", "tau2-bench", "lm-eval", "inspect")
 
 
@@ -163,7 +129,7 @@ def public_manifest(manifest: Manifest, label: str) -> Manifest:
     declared = _declared(manifest, protocol)
     model = declared.get("hf_repo", label)  # the served id is often a path
     return Manifest(
-        **manifest.model_dump(include=AS_THEY_ARE),
+        **manifest.model_dump(include=set(AS_THEY_ARE.split())),
         source=manifest.source if manifest.source in ("pytest", *IMPORTERS) else "other",
         run_id=values.withheld(manifest.run_id),
         baseline_run_id=manifest.baseline_run_id and values.withheld(manifest.baseline_run_id),
@@ -175,7 +141,6 @@ def public_manifest(manifest: Manifest, label: str) -> Manifest:
         tokenizer=_tokenizer(manifest.tokenizer) if manifest.tokenizer else None,
         request=values.request(manifest.request),
         variants=_variants(manifest.variants),
-        limits=Limits(**manifest.limits.model_dump(include=LIMITS)),
         protocol=manifest.protocol and public_protocol(protocol, _minimum_builds(manifest, protocol, model)),
         versions={key: values.commit(manifest.versions[key]) for key in VERSIONS if key in manifest.versions},
         workload=WorkloadFacts(
@@ -213,7 +178,7 @@ def _traits(name: str, traits: LaneTraits) -> LaneTraits:
 
 def _declared(manifest: Manifest, protocol: Protocol) -> dict[Declaration, str]:
     """Of a host detail, a protocol may need to know that it was declared, or whether two arms share it."""
-    kept = (*DECLARATIONS, *facts_of(protocol, "declared"))
+    kept = (*DECLARATIONS.split(), *values.COMMITS, *facts_of(protocol, "declared"))
     return {
         key: values.declaration(key, value) if key in kept else values.WITHHELD
         for key, value in manifest.declared.items()

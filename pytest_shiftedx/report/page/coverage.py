@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_shiftedx.lanes.registry import CARD_LANES
+from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.decision import Decision
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.runs import Run
@@ -57,9 +58,7 @@ def _terms(arm: ArmSummary, runs: Sequence[Run]) -> Terms:
     }
     terms |= {name: _distinct(each) for name, each in found.items()}
     terms["Surface"] = surface_of(arm)
-    lanes_by_request = defaultdict(list)
-    for lane in arm.lanes:
-        lanes_by_request[_distinct(requests[lane])].append(lane)
+    lanes_by_request = grouped(arm.lanes, lambda lane: _distinct(requests[lane]))
     terms |= {f"Request in {', '.join(lanes)}": request for request, lanes in lanes_by_request.items()}
     return {name: term for name, term in terms.items() if term}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pytest_shiftedx.analysis.paired.forced_drift import HIGHEST_KL
 from pytest_shiftedx.records.summary import Comparison, Drift, WorstPosition
 from pytest_shiftedx.report.page.cases import link
-from pytest_shiftedx.report.page.ranking import Candidate, Ranking, drift_of
+from pytest_shiftedx.report.page.ranking import Candidate, Ranking
 
 MOST_FAMILIES = 5
 # Where the axis of drift starts.
@@ -54,7 +54,7 @@ def losses_of(ranking: Ranking) -> list[Losses]:
 
 def _losses(candidate: Candidate, comparison: Comparison) -> Losses:
     families = sorted(_families(comparison), key=lambda each: (each.after - each.before) * each.pairs)
-    lanes, drift = comparison.lanes.items(), drift_of(comparison)
+    lanes, drift = comparison.lanes.items(), comparison.drift
     return Losses(
         candidate,
         families[:MOST_FAMILIES],

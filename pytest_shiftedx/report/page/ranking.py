@@ -4,16 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pytest_shiftedx.records.decision import (
-    STANDINGS,
-    CandidateResult,
-    CandidateStatus,
-    Decision,
-    EvidencePoint,
-)
+from pytest_shiftedx.records.decision import STANDINGS, CandidateResult, CandidateStatus, Decision
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.runs import Run
-from pytest_shiftedx.records.summary import ArmSummary, Comparison, Drift, Interval, Summary
+from pytest_shiftedx.records.summary import ArmSummary, Comparison, Summary
 from pytest_shiftedx.report.decision import STATUS_TONES
 from pytest_shiftedx.report.tables import Tone, marked_name
 
@@ -30,15 +24,15 @@ class Candidate:
     status: CandidateStatus
     reasons: list[str]
     comparison: Comparison | None
-    pairs: int
-    delta: float | None
-    ci: Interval | None
     size_bytes: int | None
-    speed_ratio: float | None
-    kl: float | None
-    path: list[EvidencePoint]
     recovery: float | None = None
     rank: int = 0
+
+    def __post_init__(self) -> None:
+        found = self.comparison or Comparison(baseline="", candidate=self.name, lanes={})
+        self.pairs, self.delta, self.ci = found.pairs, found.delta, found.ci
+        self.speed_ratio, self.kl = found.speed_ratio, found.drift.kl if found.drift else None
+        self.path = found.sequential.path if found.sequential else []
 
     @property
     def standing(self) -> str:
@@ -82,7 +76,6 @@ def rank(summary: Summary, runs: Sequence[Run]) -> Ranking:
 
 
 def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
-
     # A test rejects after so few pairs that drift orders the rejected better than their loss does.
     by_drift = all(each.kl is not None for each in decision.candidates if each.status == "rejected")
 
@@ -93,21 +86,15 @@ def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
 
     candidates = [
         Candidate(
-            result.label,
-            result.label,
-            result.status,
-            reasons=[result.explanation] if result.explanation else result.reasons,
-            comparison=compared.get(result.label),
-            pairs=result.pairs,
-            delta=result.delta,
-            ci=result.ci,
-            size_bytes=result.size_bytes,
-            speed_ratio=result.speed_ratio,
-            kl=result.kl,
-            path=result.path,
-            recovery=result.recovery,
+            each.label,
+            each.label,
+            each.status,
+            [each.explanation] if each.explanation else each.reasons,
+            compared.get(each.label),
+            each.size_bytes,
+            each.recovery,
         )
-        for result in sorted(decision.candidates, key=place)
+        for each in sorted(decision.candidates, key=place)
     ]
     order = f"by standing, then {_ORDERS[decision.prefer]} first"
     if sum(each.status == "rejected" for each in decision.candidates) > 1:
@@ -118,7 +105,11 @@ def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
 
 
 def _by_standing(summary: Summary, comparisons: list[Comparison], runs: Sequence[Run]) -> Ranking:
-    candidates = [_candidate(each, summary.arm(each.candidate), runs) for each in comparisons]
+    arms = ((each, summary.arm(each.candidate)) for each in comparisons)
+    candidates = [
+        Candidate(arm.name, marked_name(arm), each.status, each.reasons, each, _size_of(arm, runs))
+        for each, arm in arms
+    ]
     # Changes over different cases cannot be ranked against each other, and drift can.
     by_drift = all(candidate.kl is not None for candidate in candidates) and (
         _cases_differ(candidates) or all(candidate.delta is None for candidate in candidates)
@@ -141,30 +132,8 @@ def _by_standing(summary: Summary, comparisons: list[Comparison], runs: Sequence
     return Ranking(candidates, baselines, size, summary.limits.margin, order, pick)
 
 
-def _candidate(comparison: Comparison, arm: ArmSummary, runs: Sequence[Run]) -> Candidate:
-    drift = drift_of(comparison)
-    return Candidate(
-        arm.name,
-        marked_name(arm),
-        comparison.status,
-        reasons=comparison.reasons,
-        comparison=comparison,
-        pairs=comparison.pairs,
-        delta=comparison.delta,
-        ci=comparison.ci,
-        size_bytes=_size_of(arm, runs),
-        speed_ratio=comparison.speed_ratio,
-        kl=drift.kl if drift else None,
-        path=comparison.sequential.path if comparison.sequential else [],
-    )
-
-
 def _cases_differ(candidates: list[Candidate]) -> bool:
     return len({candidate.pairs for candidate in candidates if candidate.delta is not None}) > 1
-
-
-def drift_of(comparison: Comparison) -> Drift | None:
-    return next((lane.drift for lane in comparison.lanes.values() if lane.drift), None)
 
 
 def manifests_of(arm: ArmSummary, runs: Sequence[Run]) -> list[Manifest]:
