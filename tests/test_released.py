@@ -83,16 +83,20 @@ def test_real_quants_are_ordered_by_drift_and_the_broken_one_has_regressed(grani
     assert summary.arm("BF16").lanes["tools"].passed == 17
     assert summary.arm("Q2_K").lanes["tools"].accuracy is None
     [violation] = summary.violations
-    assert (violation.rule, "the model is the cause" in violation.message) == ("zero-tool-calls", True)
+    assert violation.rule == "zero-tool-calls"
+    assert "the model is the cause" in violation.message
     status, output = bench("summarize", granite / "drift-BF16", granite / "drift-Q2_K", "--max-drift=0.1")
-    assert (status, "KL 2.649 is above 0.1" in output) == (1, True)
+    assert status == 1
+    assert "KL 2.649 is above 0.1" in output
 
 
 def test_a_stored_run_shows_its_questions_and_is_regraded(granite, bench, folder):
     status, output = bench("show", granite / "acc-Q8_0", "tools-nested-05")
-    assert (status, "user: " in output) == (0, True)
+    assert status == 0
+    assert "user: " in output
     status, output = bench("regrade", granite / "acc-Q8_0", "--output", "again")
-    assert (status, "Regraded 82 rows" in output) == (0, True)
+    assert status == 0
+    assert "Regraded 82 rows" in output
     before, after = load_run(granite / "acc-Q8_0"), load_run(folder / "again")
     assert [row.response for row in before.rows] == [row.response for row in after.rows]
     assert ({row.grader_version for row in before.rows}, {row.grader_version for row in after.rows}) == (

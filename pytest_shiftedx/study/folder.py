@@ -18,8 +18,6 @@ from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.run.finish import write_results
 from pytest_shiftedx.run.manifest import joined
 from pytest_shiftedx.run.regrade import with_one_grader
-from pytest_shiftedx.study.decision import decide
-from pytest_shiftedx.study.loop import State, tests_of
 
 
 @dataclass(frozen=True)
@@ -83,6 +81,8 @@ class StudyFolder:
         return dict(zip(found, with_one_grader(list(found.values()), hooks), strict=True))
 
     def summary(self, study: Study, hooks: HookRelay) -> tuple[Summary, list[Run]]:
+        from pytest_shiftedx.study import decision, loop  # they need numpy
+
         by_label = self.runs(study, hooks)
         runs = list(by_label.values())
         baseline = study.baseline.label if len(runs) > 1 else None
@@ -91,8 +91,9 @@ class StudyFolder:
         summary.gates = []  # one cleared candidate is enough, so the decision takes their place
         first = runs[0].manifest if runs else None
         orders = orders_of(study, by_label, first.plan if first else [], (first and first.lanes) or {})
-        tests = tests_of(study, State(by_label, orders), hooks)
-        summary.decision = decide(study, summary, tests, by_label, self.pilot_rows(study.baseline.label))
+        tests = loop.tests_of(study, loop.State(by_label, orders), hooks)
+        pilot = self.pilot_rows(study.baseline.label)
+        summary.decision = decision.decide(study, summary, tests, by_label, pilot)
         return summary, runs
 
     def write_results(self, summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> None:

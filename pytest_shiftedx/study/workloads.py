@@ -28,7 +28,8 @@ def families_of(pool: Workload, hooks: HookRelay) -> dict[str, PoolFamily]:
 
 def smallest(pool: Workload) -> Workload:
     """Return the workload with one case of each of its pool's families, which shows its mistakes as well."""
-    return with_levels(pool, {name: levels[:1] for name, levels in pool_levels(pool).items()}, 1)
+    lowest = {name: levels[:1] for name, levels in pool_levels(pool).items()}
+    return with_levels(pool, lowest, 1).model_copy(update={"leave_out": {}})
 
 
 def round_workload(pool: Workload, step: PilotRound) -> Workload:

@@ -56,7 +56,8 @@ def test_calls_that_were_not_counted_miss_no_gate(bench, folder, counters, emitt
     save_run(Run(rows), folder / "run")
     for command in ("summarize", "summarize-agentic"):
         status, printed = bench(command, "run")
-        assert (status, "unknown" in printed) == (0, True)
+        assert status == 0
+        assert "unknown" in printed
         assert not any(words in printed for words in ("gate", "no calls", "0 emitted"))
 
 

@@ -89,7 +89,9 @@ def test_an_unfinished_case_is_a_miss_for_the_least_accuracy():
 def test_a_baseline_that_could_not_have_shown_a_loss_clears_nothing(before, after, way_out):
     runs = arms({"quality": before} | SAMPLED, {"quality": after} | SAMPLED)
     found = compared(*runs)
-    assert (found.verdict, found.promotable, way_out in found.reasons[0]) == ("non-inferior", None, True)
+    assert found.verdict == "non-inferior"
+    assert found.promotable is None
+    assert way_out in found.reasons[0]
     assert passed_gates(*runs) == ["significant"]
 
 
@@ -133,7 +135,8 @@ def test_losing_every_call_on_the_same_server_counts_against_the_model(build, ve
 def test_a_rerun_with_no_call_is_a_miss_and_a_cut_off_names_the_budget():
     assert summary_of(make_run(**never_calling("W", diagnostic=True))).violations == []
     [violation] = summary_of(make_run(**never_calling("TT"))).violations
-    assert ("output budget" in violation.message, "template" in violation.message) == (True, False)
+    assert "output budget" in violation.message
+    assert "template" not in violation.message
 
 
 @pytest.mark.parametrize(
@@ -176,7 +179,8 @@ def test_two_arms_that_are_one_deployment_clear_nothing(baseline, candidate, rea
 def test_runs_that_repeat_a_seed_are_not_further_trials():
     runs = [make_run(run_id=name, quality="PW", row={"request_hash": "h"}, **SAMPLED) for name in "ab"]
     summary = summary_of(*runs)
-    assert (summary.arms[0].lanes["quality"].trials, "repeat the seed" in summary.notes[0]) == (None, True)
+    assert summary.arms[0].lanes["quality"].trials is None
+    assert "repeat the seed" in summary.notes[0]
 
 
 def test_mended_errors_are_said():
@@ -188,7 +192,8 @@ def test_mended_errors_are_said():
 def test_a_ledger_that_lost_its_manifest_is_not_promotable():
     parent, candidate = arms({"quality": MANY}, {"quality": MANY, "row": {"replica": 0}})
     found = compared(parent, Run(candidate.rows))
-    assert (found.promotable, "lost its manifest" in found.reasons[0]) == (None, True)
+    assert found.promotable is None
+    assert "lost its manifest" in found.reasons[0]
 
 
 def test_a_run_with_its_own_older_copy_is_refused(bench, folder):
@@ -196,7 +201,8 @@ def test_a_run_with_its_own_older_copy_is_refused(bench, folder):
         save_run(make_run(quality=letters), folder / name)
     assert bench("summarize", "new", "same")[0] == 0
     status, output = bench("summarize", "new", "old")
-    assert (status, "unlike copies of one run" in output) == (4, True)
+    assert status == 4
+    assert "unlike copies of one run" in output
 
 
 def test_a_group_is_one_observation():
@@ -230,7 +236,8 @@ def speed_gate(*runs):
 )
 def test_faster_decoding_is_no_gain_if_answers_take_longer(candidate, fault):
     gate = speed_gate(*arms(timed(), candidate))
-    assert (gate.passed, (fault or "") in gate.message) == (not fault, True)
+    assert gate.passed == (not fault)
+    assert (fault or "") in gate.message
 
 
 def test_the_verdict_gives_the_cost_of_a_correct_answer():
@@ -247,7 +254,8 @@ def test_a_speed_up_needs_most_pairs_timed_and_an_interval_that_shows_it(speeds,
     for row, speed in zip(runs[1].rows, speeds, strict=True):
         row.telemetry.decode_tok_s = speed
     gate = speed_gate(*runs)
-    assert (gate.passed, fault in gate.message) == (False, True)
+    assert gate.passed is False
+    assert fault in gate.message
 
 
 def test_one_pause_does_not_move_the_speed():
@@ -269,7 +277,8 @@ def test_timings_under_other_numbers_of_workers_are_unlike(recorded_by):
 @pytest.mark.parametrize(("cached", "notes"), [(None, 2), (0, 1)])
 def test_the_verdict_says_what_a_speed_interval_does_not_cover(cached, notes):
     found = compared(*arms(timed(cached_tokens=cached), timed(cached_tokens=cached))).speed_notes
-    assert ("load" in found[0], len(found)) == (True, notes)
+    assert "load" in found[0]
+    assert len(found) == notes
 
 
 CASE = st.tuples(st.sampled_from(["PP"] * 8 + ["WW", "PW", "WP"]), st.sampled_from([20, 44, 60, 60, 90]))

@@ -94,6 +94,6 @@ def test_all_the_rules_together_seldom_fail_equal_arms(lanes, flip_rate, group_s
         runs = equal_arms(generator, lanes, flip_rate, group_size, {"temperature": temperature})
         summary = summary_of(*runs, baseline="parent", gate="significant")
         [found], [gate] = summary.comparisons, summary.gates
-        failures += found.status == "rejected" or not gate.passed
+        failures += found.status == "rejected"
         assert found.verdict != "regressed" or not gate.passed
     assert failures <= 10

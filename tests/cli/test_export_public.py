@@ -107,7 +107,8 @@ def test_an_export_that_would_hide_a_violation_is_refused(bench, folder):
     protocol = load_protocol().model_dump(mode="json") | {"required": {"row_fields": ["response"]}}
     save_run(make_run(quality="P", protocol=protocol), folder / "run")
     status, printed = bench("export-public-results", "run", "--output", "public")
-    assert (status, "other violations" in printed) == (4, True)
+    assert status == 4
+    assert "other violations" in printed
     assert not (folder / "public").exists()
 
 

@@ -26,5 +26,6 @@ def test_no_command_writes_over_a_run(bench, folder, monkeypatch, command, outpu
     (folder / "link.json").symlink_to(run / "agentic.jsonl")
     before = {path: path.read_bytes() for path in run.iterdir()}
     status, printed = bench(*command.split(), "--output", output)
-    assert (status, f"error: {output}: " in printed) == (4, True)
+    assert status == 4
+    assert f"error: {output}: " in printed
     assert {path: path.read_bytes() for path in run.iterdir()} == before

@@ -15,7 +15,8 @@ def test_shows_a_shipped_workload_from_any_folder(bench, folder):
 
 def test_a_workload_without_the_lane_is_explained(bench):
     status, printed = bench("plan-context", "--config", "verdict-v1")
-    assert (status, "has no context lane, only quality, tools" in printed) == (4, True)
+    assert status == 4
+    assert "has no context lane, only quality, tools" in printed
 
 
 def test_the_config_is_not_overwritten(bench, folder):

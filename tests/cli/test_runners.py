@@ -48,9 +48,9 @@ def test_the_journey_from_the_gate_to_the_model_card(serve, pytester):
     assert {name: lane["passed"] for name, lane in lanes.items()} == passed
 
     ledgers = " ".join(map(str, sorted(folder.glob("results/*/*.jsonl"))))
-    installed(f"summarize {ledgers} --baseline parent --output private.json")
+    installed(f"summarize {ledgers} --baseline parent --output private.json", status=1)
     installed("export-public-results results/parent results/candidate --output public")
-    installed("summarize public --baseline parent --output exported.json")
+    installed("summarize public --baseline parent --output exported.json", status=1)
     private, exported = (
         json.loads((folder / name).read_text()) for name in ("private.json", "exported.json")
     )
@@ -112,7 +112,7 @@ def test_a_chosen_lane_is_judged_alone_and_a_filtered_workload_is_partial(serve,
     (folder / "variants.json").write_text(json.dumps(TWO_VARIANTS))
     server, variants = serve(pupil()), "--shiftedx-variants=variants.json"
     [filtered] = run(server, variants, "-k", "custom", lanes=lanes).summary["comparisons"]
-    assert (filtered["verdict"], filtered["promotable"]) == ("non-inferior", False)
+    assert (filtered["verdict"], filtered["status"]) == ("non-inferior", "undecided")
 
     options = ["--config=workload.json", "--variants=variants.json", f"--base-url={server.url}"]
     bench("run-suite", "--suite=custom", *options, "--output=chosen")

@@ -31,8 +31,8 @@ def test_it_prints_the_scorecard_and_writes_each_file(bench, runs, folder):
     files = "--output", "out.json", "--html", "out.html", "--markdown", "out.md"
     status, output = bench("summarize", *runs, "--baseline", "parent", *files)
     (comparison,) = written(folder)["comparisons"]
-    expected = {"baseline": "parent", "candidate": "q4", "verdict": "inconclusive", "promotable": None}
-    assert status == 0
+    expected = {"baseline": "parent", "candidate": "q4", "verdict": "inconclusive", "status": "undecided"}
+    assert status == 1
     assert comparison.items() >= (expected | {"zero_regression_gate": False}).items()
     expected = {"pairs": 20, "delta": -0.05, "p_value": 1, "improvements": [], "regressions": ["q-0"]}
     assert comparison["lanes"]["quality"].items() >= (expected | {"speed_ratio": 1}).items()
@@ -76,8 +76,14 @@ def test_gates_decide_the_exit_status(bench, runs, options, expected):
 def test_other_workloads_are_a_violation_unless_the_subset_is_asked_for(bench, runs, folder):
     save_run(make_run("short", quality="PPP"), folder / "short")
     status, output = bench("summarize", "parent", "short", "--baseline", "parent")
-    assert (status, "unmatched-cases" in output) == (10, True)
-    assert bench("summarize", "parent", "short", "--baseline", "parent", "--common-subset")[0] == 0
+    assert status == 10
+    assert "unmatched-cases" in output
+    assert (
+        bench(
+            "summarize", "parent", "short", "--baseline", "parent", "--common-subset", "--gate=significant"
+        )[0]
+        == 0
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,15 +104,17 @@ def test_other_workloads_are_a_violation_unless_the_subset_is_asked_for(bench, r
 def test_bad_usage_is_explained_and_loses_nothing(bench, runs, folder, options, message):
     before = {path: path.read_bytes() for path in folder.rglob("*.json*")}
     status, output = bench("summarize", *runs, *options.split())
-    assert (status, message in output) == (4, True), output
+    assert status == 4, output
+    assert message in output
     assert {path: path.read_bytes() for path in folder.rglob("*.json*")} == before
 
 
 def test_a_speed_next_to_nothing_still_has_a_ratio(bench, folder):
     for label, speed in (("fast", 40), ("stuck", 5e-324)):
         save_run(make_run(label, quality="PP", row={"telemetry": {"decode_tok_s": speed}}), folder / label)
-    status, output = bench("summarize", "fast", "stuck", "--baseline", "fast")
-    assert (status, "0.00x" in output) == (0, True)
+    status, output = bench("summarize", "fast", "stuck", "--baseline", "fast", "--gate=significant")
+    assert status == 0
+    assert "0.00x" in output
 
 
 def test_a_power_log_gives_each_arm_and_lane_its_energy(bench, runs, folder):
@@ -124,7 +132,8 @@ def test_a_summary_without_a_comparison_needs_no_numpy(folder):
         "from pytest_shiftedx.cli.main import *; main(['summarize', 'run']); sys.exit('numpy' in sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
-    assert (done.returncode, "quality" in done.stdout) == (0, True)
+    assert done.returncode == 0
+    assert "quality" in done.stdout
 
 
 def test_the_manuals_ci_step_writes_the_job_page_when_the_gate_fails(folder):
@@ -136,4 +145,5 @@ def test_the_manuals_ci_step_writes_the_job_page_when_the_gate_fails(folder):
     done = subprocess.run(
         ["bash", "-ec", step], env=os.environ | {"PATH": path, "GITHUB_STEP_SUMMARY": "page.md"}
     )
-    assert (done.returncode, "May not ship" in (folder / "page.md").read_text()) == (1, True)
+    assert done.returncode == 1
+    assert "May not ship" in (folder / "page.md").read_text()

@@ -137,7 +137,12 @@ def test_lengths_are_exact_with_no_system_role(serve, run, folder, template):
 def test_a_change_to_the_requests_is_a_difference_between_arms_and_sessions(serve, run, bench):
     plain, folding = serve(), serve(refusing_system(http_error(400, "System role not supported")))
     run(plain, "--shiftedx-label=F16", "--shiftedx-declare=quant=F16", lanes=ONE_CASE, output="parent")
-    options = "--shiftedx-label=Q4", "--shiftedx-declare=quant=Q4", "--shiftedx-baseline=parent"
+    options = (
+        "--shiftedx-label=Q4",
+        "--shiftedx-declare=quant=Q4",
+        "--shiftedx-baseline=parent",
+        "--shiftedx-gate=significant",
+    )
     done = run(folding, *options, lanes=ONE_CASE)
     assert done.status == 10 and "for Q4 alone, the system message joins" in " ".join(done.output.split())
     refused = run(folding, "--shiftedx-label=F16", lanes=ONE_CASE, output="parent")
@@ -149,7 +154,7 @@ def test_a_baseline_that_left_a_penalty_on_still_serves_and_is_noted(serve, run)
         kind=LlamaServer, props={"default_generation_settings": {"params": {"presence_penalty": 1.5}}}
     )
     as_first_released(run(server, "--shiftedx-label=old", lanes=ONE_CASE, output="parent"))
-    done = run(server, "--shiftedx-baseline=parent", lanes=ONE_CASE)
+    done = run(server, "--shiftedx-baseline=parent", "--shiftedx-gate=significant", lanes=ONE_CASE)
     assert (done.status, server.case_requests[-1]["presence_penalty"]) == (0, 0)
     assert "sets presence_penalty 1.5" in notes(done)
     assert "undo the server's presence_penalty 1.5" in done.manifest["probes"]["sampler"]["evidence"]
@@ -193,7 +198,10 @@ def test_any_other_date_is_noted_when_the_days_differ(serve, run, template, note
     parent = run(server, "--shiftedx-label=old", lanes=ONE_CASE, output="parent")
     [row] = parent.rows
     (parent.path / "custom.jsonl").write_text(json.dumps(row | {"started_at": "2025-03-04T10:00:00Z"}) + "\n")
-    assert ("2025-03-04 for old" in notes(run(server, "--shiftedx-baseline=parent", lanes=ONE_CASE))) == noted
+    assert (
+        "2025-03-04 for old"
+        in notes(run(server, "--shiftedx-baseline=parent", "--shiftedx-gate=significant", lanes=ONE_CASE))
+    ) == noted
 
 
 SWITCHES = [

@@ -172,7 +172,7 @@ def test_runs_pair_by_task_and_not_by_position(imported, bench, folder):
     newer = results(in_turn([1, 1, 0, 1], tasks=[3, 2, 1, 0]))
     newer["tasks"][0]["user_scenario"]["added_later"] = None
     imported(newer, label="b")
-    assert bench("summarize", "a", "b", "--baseline", "a", "--output", "s.json")[0] == 0
+    assert bench("summarize", "a", "b", "--baseline", "a", "--gate=significant", "--output", "s.json")[0] == 0
     lane = read(folder / "s.json")["comparisons"][0]["lanes"]["agentic"]
     assert (lane["improvements"], lane["regressions"], lane["verdict"]) == (["2", "3"], ["1"], "inconclusive")
 
@@ -191,8 +191,9 @@ def test_the_shipped_series_anchors_a_new_build_on_its_pinned_tasks(imported, be
     assert imported(results(in_turn([1] * 9, tasks)), *declare, "runtime_commit=3653e6d")[0] == 0
     later = results(in_turn([1] * 8 + [0], tasks, at=600))
     status, output, _ = imported(later, *declare, "runtime_commit=abcdef1", label="b")
-    assert (status, "unanchored-build" in output) == (10, True)
-    status, output = bench("summarize", "a", "b", "--baseline", "a")
+    assert status == 10
+    assert "unanchored-build" in output
+    status, output = bench("summarize", "a", "b", "--baseline", "a", "--gate=significant")
     assert status == 0
     assert "accuracy delta -11.1 points over 9 cases" in output
 

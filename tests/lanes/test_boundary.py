@@ -126,7 +126,8 @@ def test_a_time_out_is_not_a_refusal(probe, server, folder):
 def test_an_unknown_window_has_a_way_out(probe, server, folder):
     silent = server(REFUSE, kind=FakeServer)
     status, printed = probe(silent)
-    assert (status, "--context-window=TOKENS" in printed) == (4, True)
+    assert status == 4
+    assert "--context-window=TOKENS" in printed
     assert not (folder / "results").exists()
     assert probe(silent, "--context-window", WINDOW)[0] == 0
 
@@ -138,5 +139,6 @@ def test_a_server_that_refuses_everything_does_not_pass(probe, server):
 def test_another_file_is_not_overwritten(probe, server, tokenizer):
     before = (tokenizer / "tokenizer.json").read_bytes()
     status, printed = probe(server(REFUSE), "--output", tokenizer / "tokenizer.json")
-    assert (status, "name another file" in printed) == (4, True)
+    assert status == 4
+    assert "name another file" in printed
     assert (tokenizer / "tokenizer.json").read_bytes() == before

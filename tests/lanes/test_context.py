@@ -101,7 +101,8 @@ def test_a_case_depends_on_the_seed_and_not_on_its_neighbours():
     single = {"family": "multi-key", "tokens": 4096}
     [alone], [reseeded] = made(cases=[single]), made(seed=2, cases=[single])
     assert alone.hash in [case.hash for case in made(grids=[{"lengths": [512, 4096]}])]
-    assert (alone.id, alone.hash == reseeded.hash) == (reseeded.id, False)
+    assert alone.id == reseeded.id
+    assert alone.hash != reseeded.hash
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,10 @@ def test_own_prompts_are_walked_and_not_stored(arm, folder):
     (folder / "own.csv").write_text("id,prompt,expected\na,Where is the secret door?,here\n")
     options = "--shiftedx-cases=own.csv", "-k", "drift"
     base = arm("base", *options)
-    assert set(drift(arm("q", BASELINE, *options, damage=1))["kinds"]) == {"chat", "own"}
+    assert set(drift(arm("q", BASELINE, "--shiftedx-gate=significant", *options, damage=1))["kinds"]) == {
+        "chat",
+        "own",
+    }
     assert "secret door" not in json.dumps([base.manifest, base.rows])
 
 
@@ -180,7 +183,8 @@ def test_thinking_is_off_and_the_sampler_is_greedy(arm):
 def test_tools_are_in_the_prompt_whatever_the_template(arm, template):
     base = arm("base", lanes=TWO, toy=ToyModel(template=template))
     prompt = next(body["prompt"] for path, body in reversed(base.server.raw) if path == "/completion")
-    assert (base.status, "place_order" in base.server.toy.text(prompt)) == (0, True)
+    assert base.status == 0
+    assert "place_order" in base.server.toy.text(prompt)
 
 
 @pytest.mark.parametrize(
@@ -279,7 +283,8 @@ def test_the_reports_show_it_and_an_export_keeps_the_figures_without_the_text(ar
 
     for label in ("base", "q"):
         status, printed = bench("export-public-results", label, "--output=public")
-        assert (status, "no drift figures" in printed) == (0, False), printed
+        assert status == 0, printed
+        assert "no drift figures" not in printed
     published = "".join(path.read_text() for path in (folder / "public").iterdir())
     salt = candidate.rows[0]["response"]["trace"]["salt"]
     assert not any(secret in published for secret in ('" door"', "The code", '"The"', salt, '"id":1'))

@@ -114,7 +114,9 @@ def test_ids_can_come_from_a_file_and_need_no_escapes(serve, run, folder):
 def test_looking_at_fixtures_asks_no_server(serve, run, arguments):
     server = serve(pupil())
     finished = run(server, *arguments, lanes=quiz(2))
-    assert (finished.status, server.requests, finished.path.exists()) == (0, [], False)
+    assert finished.status == 0
+    assert server.requests == []
+    assert not finished.path.exists()
     assert "shiftedx_endpoint" in finished.output
 
 

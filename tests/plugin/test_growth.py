@@ -35,7 +35,13 @@ def test_cases_added_to_the_file_resume_the_run(serve, run, folder):
 
 def test_a_limited_candidate_is_compared_on_its_cases(serve, run):
     run(serve(pupil()), "--shiftedx-label=a", lanes=quiz(9), output="a")
-    done = run(serve(pupil()), "--shiftedx-baseline=a", "--shiftedx-limit=4", lanes=quiz(9))
+    done = run(
+        serve(pupil()),
+        "--shiftedx-baseline=a",
+        "--shiftedx-limit=4",
+        "--shiftedx-gate=significant",
+        lanes=quiz(9),
+    )
     [found] = done.summary["comparisons"]
     assert (done.status, found["pairs"], found["partial"]) == (0, 4, False)
 
@@ -53,13 +59,19 @@ def test_a_selection_is_judged_on_what_was_selected(serve, run, bench, folder, w
 
 def test_runs_with_default_labels_are_summarised_as_the_second_compared_them(serve, run, bench, folder):
     run(serve(pupil()), lanes=quiz(8), output="a")
-    done = run(serve(pupil(wrong=range(8))), "--shiftedx-baseline=a", lanes=quiz(8), output="b")
+    done = run(
+        serve(pupil(wrong=range(8))),
+        "--shiftedx-baseline=a",
+        "--shiftedx-gate=significant",
+        lanes=quiz(8),
+        output="b",
+    )
     assert bench("summarize", "a", "b", "--output", "again.json")[0] == done.status == 1
     assert json.loads((folder / "again.json").read_text()) == done.summary
     assert summarize(load_run("a"), "b").model_dump(mode="json") == done.summary
 
 
-@pytest.mark.parametrize(("count", "status"), [(80, 0), (20, 1)])
+@pytest.mark.parametrize(("count", "status"), [(80, 0), (20, 4)])
 def test_the_promotable_gate(serve, run, count, status):
     run(serve(pupil()), lanes=quiz(count), output="a")
     done = run(serve(pupil()), "--shiftedx-baseline=a", "--shiftedx-gate=promotable", lanes=quiz(count))
@@ -73,7 +85,8 @@ def test_show_works_after_the_case_file_has_gone(serve, run, bench, folder):
     assert status == 0
     assert all(part in output for part in ("Question 1?", r"\x1b[31mred", "expected: a1"))
     status, output = bench("show", "run", "q11")
-    assert (status, "did you mean q1?" in output) == (4, True)
+    assert status == 4
+    assert "did you mean q1?" in output
 
 
 def as_graded_before(path, **fields):
@@ -102,10 +115,13 @@ def test_a_change_of_grader_is_not_taken_for_a_change_of_model(serve, run, bench
         run(serve(pupil()), f"--shiftedx-label={label}", lanes=quiz(8), output=label)
     as_graded_before(folder / "b" / "custom.jsonl")
     summary = summarize("a", "b", baseline="a")
-    assert (summary.comparisons[0].delta, "8 rows of b were graded again" in summary.notes[0]) == (0, True)
+    assert summary.comparisons[0].delta == 0
+    assert "8 rows of b were graded again" in summary.notes[0]
     as_graded_before(folder / "b" / "custom.jsonl", response=None)
     [found] = summarize("a", "b", baseline="a").comparisons
-    assert (found.pairs, found.promotable, "shiftedx-bench regrade" in found.reasons[0]) == (0, False, True)
+    assert found.pairs == 0
+    assert found.promotable is None
+    assert "shiftedx-bench regrade" in found.reasons[0]
 
 
 @pytest.mark.parametrize("workers", [(), ("-n2",)])
@@ -126,7 +142,8 @@ def test_a_users_own_file_is_never_overwritten(serve, run, folder, name):
     (folder / "run").mkdir()
     (folder / "run" / name).write_text('{"mine": true}')
     done = run(serve(pupil()), lanes=quiz(1))
-    assert (done.status, name in done.output) == (4, True)
+    assert done.status == 4
+    assert name in done.output
     assert [path.read_text() for path in done.path.iterdir()] == ['{"mine": true}']
 
 
@@ -144,7 +161,8 @@ def test_a_disk_that_is_already_full_leaves_the_run_incomplete(serve, run, monke
 
     monkeypatch.setattr("os.fsync", full)
     done = run(serve(pupil()), lanes=quiz(1))
-    assert (done.status, "No space left on device" in done.output) == (11, True)
+    assert done.status == 11
+    assert "No space left on device" in done.output
 
 
 def test_a_whole_number_may_be_written_with_a_point(serve, run):

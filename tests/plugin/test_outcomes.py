@@ -131,7 +131,12 @@ def test_an_endpoint_that_dies_stops_the_run(serve, run):
 
 def test_a_baseline_under_the_same_label_is_still_told_apart(serve, run):
     run(serve(pupil()), lanes=quiz(12), output="before")
-    finished = run(serve(pupil(wrong=range(10))), "--shiftedx-baseline=before", lanes=quiz(12))
+    finished = run(
+        serve(pupil(wrong=range(10))),
+        "--shiftedx-baseline=before",
+        "--shiftedx-gate=significant",
+        lanes=quiz(12),
+    )
     assert finished.status == 1
     [comparison] = finished.summary["comparisons"]
     assert (comparison["verdict"], comparison["candidate"]) == ("regressed", "fake-model")
@@ -142,10 +147,11 @@ def test_a_baseline_under_the_same_label_is_still_told_apart(serve, run):
 def test_an_unmatched_baseline_is_refused_before_any_request(serve, run):
     run(serve(pupil()), lanes=quiz(3), output="before")
     server = serve(pupil())
-    finished = run(server, "--shiftedx-baseline=before", lanes=quiz(4))
+    against = "--shiftedx-baseline=before", "--shiftedx-gate=significant"
+    finished = run(server, *against, lanes=quiz(4))
     assert (finished.status, server.requests) == (10, [])
     assert "unmatched-cases" in finished.output
-    assert run(server, "--shiftedx-baseline=before", "--shiftedx-common-subset", lanes=quiz(4)).status == 0
+    assert run(server, *against, "--shiftedx-common-subset", lanes=quiz(4)).status == 0
 
 
 @pytest.mark.parametrize("workers", [[], ["-n2"]])

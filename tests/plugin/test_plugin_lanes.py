@@ -64,7 +64,8 @@ def installed(pytester, folder, monkeypatch):
 def test_its_own_figures_reach_the_summary_and_the_page(installed, serve, bench, folder):
     arguments = ("--suite=echo", "--config=echo.json", f"--base-url={serve().url}", "--output=run")
     status, output = bench("run-suite", *arguments)
-    assert (status, "Letters <written>" in output) == (0, True), output
+    assert status == 0, output
+    assert "Letters <written>" in output
     [arm] = json.loads((folder / "run" / "summary.json").read_text())["arms"]
     assert (arm["lanes"]["echo"]["passed"], arm["lanes"]["echo"]["figures"]) == (
         12,
@@ -99,7 +100,12 @@ def test_a_lanes_name_has_no_effect(serve, run, pytester, lane):
     pytester.makepyfile(test_mine=OWN.format(lane=lane))
     good = run(serve(pupil()), "test_mine.py", "-k", lane, output="good")
     assert (good.status, good.summary["arms"][0]["lanes"][lane]["passed"]) == (0, 8)
-    bad = run(serve(pupil(wrong=range(8))), "test_mine.py", "--shiftedx-baseline=good")
+    bad = run(
+        serve(pupil(wrong=range(8))),
+        "test_mine.py",
+        "--shiftedx-baseline=good",
+        "--shiftedx-gate=significant",
+    )
     assert (bad.status, bad.summary["comparisons"][0]["verdict"]) == (1, "regressed")
 
 

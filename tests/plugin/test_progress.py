@@ -11,7 +11,7 @@ def test_time_left_counts_prefill_by_the_token_and_the_rest_by_the_case():
         {("context", name, "default", 1): n for name, n in lengths.items()}, lambda: next(clock)
     )
     timing = Telemetry(wall_s=100, ttft_s=40)
-    watcher.pytest_shiftedx_row(
+    watcher.add(
         Row(
             run_id="r",
             label="a",

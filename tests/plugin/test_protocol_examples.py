@@ -29,7 +29,9 @@ def test_the_steps_for_a_new_build(run, serve, folder, bench):
     server, new = serve(pupil()), [SERIES, "--shiftedx-label=new", *declare(runtime_commit="2222222")]
     assert run(server, SERIES, *declare(runtime_commit="1111111"), lanes=quiz(2), output="old").status == 0
     assert run(server, *new, lanes=quiz(2)).status == 10
-    anchor = run(server, *new, "--shiftedx-baseline=old", lanes=quiz(2), output="anchor")
+    anchor = run(
+        server, *new, "--shiftedx-baseline=old", "--shiftedx-gate=significant", lanes=quiz(2), output="anchor"
+    )
     assert anchor.status == 0
     (folder / "series.json").write_text(json.dumps(series | {"anchors": anchor.summary["anchors"]}))
     assert run(server, *new, lanes=quiz(3)).status == 0

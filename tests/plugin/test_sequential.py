@@ -53,7 +53,8 @@ def test_an_error_keeps_a_candidate_from_being_cleared_until_it_is_mended(agains
     done, found, _ = against(pupil(**{f"q{n}": http_error(400) for n in range(0, 150, 10)}))
     assert (done.status, found["promotable"], found["sequential"]["status"]) == (11, None, "undecided")
     done, found, _ = against(pupil())
-    assert (found["promotable"], found["pairs"] <= 91) == (True, True)
+    assert found["promotable"] is True
+    assert found["pairs"] <= 91
 
 
 def test_a_test_that_runs_out_of_cases_has_not_passed(against):
@@ -74,9 +75,14 @@ def test_own_cases_are_a_check_that_comes_first_and_can_reject(serve, run):
         return done.summary["comparisons"][0], asked(server), len(server.case_requests)
 
     found, numbers, requests = attempt("good", ())
-    assert (found["promotable"], numbers[0], len(numbers) in (200, 201)) == (True, 259, True)
+    assert found["promotable"] is True
+    assert numbers[0] == 259
+    assert len(numbers) in (200, 201)
     assert found["pairs"] <= requests - len(numbers)
     found, numbers, requests = attempt("critical", [259])
-    assert (found["promotable"], 259 in numbers, requests < 20) == (False, True, True)
+    assert found["promotable"] is False
+    assert 259 in numbers
+    assert requests < 20
     found, numbers, requests = attempt("worse", range(0, 259, 2))
-    assert (found["verdict"], requests < 60) == ("regressed", True)
+    assert found["verdict"] == "regressed"
+    assert requests < 60

@@ -43,7 +43,12 @@ def test_an_amendment_that_the_loader_takes_meets_the_schema(tmp_path, amendment
 
 def test_a_runs_files_meet_their_schemas(serve, run):
     run(serve(pupil()), lanes=quiz(3), output="before")
-    finished = run(serve(pupil(wrong={1}, q2=http_error())), "--shiftedx-baseline=before", lanes=quiz(3))
+    finished = run(
+        serve(pupil(wrong={1}, q2=http_error())),
+        "--shiftedx-baseline=before",
+        "--shiftedx-gate=significant",
+        lanes=quiz(3),
+    )
     check(finished.manifest, "manifest")
     check(finished.summary, "summary")
     for row in finished.rows:

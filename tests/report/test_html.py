@@ -108,7 +108,7 @@ def test_a_decision_gives_the_sentence_the_order_and_the_next_command():
         ("Q2", "may not ship"),
         ("BF16", "baseline"),
     ]
-    assert re.findall(r">(\d+) pairs</text>", page) == ["100", "40", "12"]
+    assert re.findall(r">(\d+) pairs</text>", page) == ["85", "40", "9"]
     assert "The pilot left out 1 of 2 families of cases. Not tested: F16." in text_of(page)
 
 
@@ -154,10 +154,9 @@ def test_a_real_loss_within_the_margin_is_not_called_hopeless():
             )
         )
 
-    assert re.search(
-        "although the change over all cases is within 5 points.*This command asks cases until", advice(8)
-    )
-    assert "Keep a: the verdict is regressed. " in advice(80)
+    assert "Ship b: " in advice(8)
+    assert re.search("may be past the margin of 5 points.*This command asks cases until", advice(16))
+    assert "Keep a: a loss is shown, and its estimate is past the margin" in advice(80)
     assert "More cases would not help." in advice(80)
 
 

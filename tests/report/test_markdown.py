@@ -17,7 +17,7 @@ def test_the_verdict_comes_first_and_the_tables_follow():
     headings = [line for line in text.splitlines() if line.startswith("### ")]
     assert headings[:3] == [
         "### May not ship: q4 against parent",
-        "### Gate failed: significant",
+        "### Gate failed: promotable",
         "### Scores",
     ]
     assert "| quality | q4 | 30/40 | 75.0% | 59.8 to 85.8% |" in text

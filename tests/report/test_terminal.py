@@ -3,6 +3,7 @@ import shlex
 
 import pytest
 
+from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.power_log import Meter, PowerLog
 from pytest_shiftedx.report.terminal import render_terminal
 from tests.support.records import START, make_run
@@ -54,7 +55,7 @@ def test_a_comparison_gives_its_verdict_what_was_varied_and_node_ids_to_paste():
     assert "MAY NOT SHIP q4 against parent (surface and backend undeclared)" in text
     assert "Varied: quant F16 to Q4_K_M" in text
     assert re.search(r"Undeclared: .*kv_cache", text)
-    assert "Promotable: no" in text
+    assert "Status: rejected" in text
     pasted = shlex.split(text.partition("6 regressions:")[2].partition("\n\n")[0])
     assert pasted == [f"cases/test_tools.py::test_tools[t-{number}]" for number in range(6)]
 
@@ -63,7 +64,7 @@ def test_an_inconclusive_verdict_says_how_many_cases_would_settle_it():
     runs = make_run("parent", quality="PPPPPPPPWW"), make_run("q4", quality="PPPPPPWWWW")
     text = words(shown(*runs, baseline="parent"))
     assert re.search(r"MAY NOT SHIP YET .* inconclusive.* About [\d,]+ cases would settle it", text)
-    assert "Promotable: not yet shown" in text
+    assert "Status: undecided" in text
 
 
 def test_a_void_lane_shows_no_score_and_the_way_out_comes_last():
@@ -130,7 +131,14 @@ def test_colour_adds_nothing_but_colour():
 
 
 def test_a_collapsed_bootstrap_is_not_shown_and_a_gate_does_not_repeat_the_verdict():
-    text = words(shown(make_run("a", quality="PPP"), make_run("b", quality="PPP"), baseline="a"))
+    text = words(
+        shown(
+            make_run("a", quality="PPP"),
+            make_run("b", quality="PPP"),
+            baseline="a",
+            limits=Limits(gate="significant"),
+        )
+    )
     assert "bootstrap" not in text
     assert text.count("would settle it") == 1
     assert text.endswith("GATE PASSED significant b against a: inconclusive, and it may not ship yet")

@@ -5,6 +5,7 @@ from pytest_shiftedx.analysis.paired.sequential import SequentialTest
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.decision import CandidateResult, Decision, DeploymentResult
 from pytest_shiftedx.records.manifest import Limits
+from pytest_shiftedx.records.summary import Drift
 from pytest_shiftedx.report.html import render_html
 from tests.support.records import make_rows, make_run, summary_of
 
@@ -20,15 +21,18 @@ def decided_page(prefix="", **decision):
     letters = {"BF16": "P" * 100, "Q2": "WWWP" * 3, "Q4": "PPPPPPPPPW" * 4, "Q8": "P" * 100}
     runs = [make_run(prefix + label, quality=each.ljust(100, ".")) for label, each in letters.items()]
 
+    summary = summary_of(*runs, baseline=f"{prefix}BF16")
+
     def result(label, status, size):
         before, after = make_rows(letters["BF16"]), make_rows(letters.get(label, ""))
         order = Order(checks=[], draws=[[key_of(row)] for row in before])
-        path = SequentialTest(order, Answers(before, 1), Answers(after, 1), Limits()).result().path
-        figures = path[-1].model_dump() | {"path": path} if path else {}
-        figures |= {"speed_ratio": 710 / size, "kl": 1 / size} if path else {}
-        return CandidateResult(label=prefix + label, status=status, size_bytes=size * 10**6, **figures)
+        test = SequentialTest(order, Answers(before, 1), Answers(after, 1), Limits()).result()
+        for each in summary.comparisons:
+            if each.candidate == prefix + label:
+                each.sequential, each.speed_ratio = test, 710 / size
+                each.lanes["quality"].drift = Drift(prompts=1, identical=0, identical_ci=(0, 1), kl=1 / size)
+        return CandidateResult(label=prefix + label, status=status, size_bytes=size * 10**6)
 
-    summary = summary_of(*runs, baseline=f"{prefix}BF16")
     wanted = [
         ("Q2", "rejected", 180),
         ("Q4", "undecided", 240),

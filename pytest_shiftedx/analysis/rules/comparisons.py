@@ -114,7 +114,9 @@ def _unmatched(baseline: Arm, candidate: Arm, lane: str) -> Iterator[str]:
     )
     if first == second or left_out or (in_part and _same_workload(baseline, candidate)):
         return
-    if (first < second or second < first) and _is_drawn_as_needed(baseline, candidate, lane):
+    # Only a pool may be smaller for the candidate: of the user's own cases, that would be a selection.
+    has_grown = first < second or (second < first and baseline.traits_of(lane).generated)
+    if has_grown and _is_drawn_as_needed(baseline, candidate, lane):
         return
     changed = {case for case, _ in first - second} & {case for case, _ in second - first}
     if changed:
@@ -131,12 +133,11 @@ def is_limited(baseline: Arm, candidate: Arm) -> bool:
 
 
 def _is_drawn_as_needed(baseline: Arm, candidate: Arm, lane: str) -> bool:
-    """Whether the lane is a study's, whose pool grows from one run to the next."""
+    """Whether the lane is a study's, whose cases grow from one run to the next."""
     is_drawn = any(
         case.lane == lane and case.draw is not None for run in baseline.manifests for case in run.plan
     )
-    is_sequential = any(run.limits.sequential for run in candidate.manifests)
-    return is_drawn and is_sequential and baseline.traits_of(lane).generated
+    return is_drawn and any(run.limits.sequential for run in candidate.manifests)
 
 
 def _same_workload(baseline: Arm, candidate: Arm) -> bool:

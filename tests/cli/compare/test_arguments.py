@@ -48,7 +48,8 @@ def test_a_mistake_is_refused_before_any_model_loads(bench, folder, arguments, m
         json.dumps([{"name": "c", "model": "b.gguf", "server_args": ["-ctk", "q8_0"]}])
     )
     status, output = bench("compare", *arguments)
-    assert (status, message in output) == (4, True), output
+    assert status == 4, output
+    assert message in output
     assert not (folder / "servers.log").exists() and not (folder / "results").exists()
 
 
@@ -56,10 +57,12 @@ def test_a_folder_is_not_mixed_with_another_study_or_another_file(bench, folder)
     models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
     bench("compare", *models, *OWN)
     status, output = bench("compare", *models, *OWN, "--margin=0.3")
-    assert (status, "margin: 0.2 against 0.3" in output) == (4, True)
+    assert status == 4
+    assert "margin: 0.2 against 0.3" in output
     write_model(folder / "b.gguf", wrong=0)
     status, output = bench("compare", *models, *OWN)
-    assert (status, "has changed" in output) == (4, True)
+    assert status == 4
+    assert "has changed" in output
 
 
 def test_a_config_that_was_edited_is_another_study(bench, serve, folder):
@@ -67,21 +70,25 @@ def test_a_config_that_was_edited_is_another_study(bench, serve, folder):
     assert bench(*command)[0] == 1
     (folder / "pool.json").write_text(json.dumps(POOL | {"seed": 4}))
     status, output = bench(*command)
-    assert (status, "hash of the config" in output) == (4, True), output
+    assert status == 4, output
+    assert "hash of the config" in output
 
 
 def test_a_decision_does_not_outlive_the_cases_that_it_was_made_on(bench, serve, folder):
     command = ("compare", f"a={serve(pupil()).url}", f"b={serve(pupil()).url}", *OWN)
     assert bench(*command)[0] == 0
     status, output = bench(*command)
-    assert (status, "Nothing was asked" in output) == (0, True)
+    assert status == 0
+    assert "Nothing was asked" in output
     (folder / "own.json").write_text(json.dumps([each | {"expected": "new"} for each in questions(60)]))
     status, output = bench(*command)
-    assert (status, "cases have changed" in output) == (4, True), output
+    assert status == 4, output
+    assert "cases have changed" in output
 
 
 def test_cases_that_a_plain_run_never_got_are_a_mistake_and_reject_nothing(bench, serve, run, folder):
     run(serve(pupil()), "--shiftedx-cases=own.json", "--shiftedx-label=old")
     (folder / "own.json").write_text(json.dumps(questions(61)))
     status, output = bench("compare", "run", f"new={serve(pupil()).url}", "--cases=own.json")
-    assert (status, "changed since old answered them: q60" in output) == (4, True), output
+    assert status == 4, output
+    assert "changed since old answered them: q60" in output

@@ -21,7 +21,8 @@ def test_the_smallest_that_clears_is_picked_with_one_server_at_a_time(bench, fol
     (folder / "README.md").write_bytes(b"# Mine\r\n")
     command = ("compare", "m-BF16.gguf", *sorted(path.name for path in folder.glob("m-*.gguf")), *QUICK)
     status, output = bench(*command, "--card=README.md")
-    assert (status, "Ship Q6_K" in output) == (0, True), output
+    assert status == 0, output
+    assert "Ship Q6_K" in output
     assert statuses(folder) == {"Q2_K": "rejected", "Q3_K_M": "failed", "Q6_K": "cleared", "Q8_0": "untested"}
     found = decision(folder)
     assert "unknown tensor type" in found["candidates"][1]["reasons"][0]
@@ -64,7 +65,9 @@ def test_a_critical_case_of_ones_own_rejects_before_the_test(bench, serve, folde
         bench("compare", f"a={serve(missing(0)).url}", f"b={broken.url}", *QUICK, "--cases=own.json")[0] == 1
     )
     [found] = decision(folder)["candidates"]
-    assert (found["status"], found["pairs"], "q7" in found["reasons"][0]) == ("rejected", 0, True)
+    assert found["status"] == "rejected"
+    assert found["pairs"] == 0
+    assert "q7" in found["reasons"][0]
 
 
 def test_deployments_that_differ_in_their_cache_get_a_check_on_long_prompts(bench, folder):
@@ -87,10 +90,8 @@ def test_variants_are_compared_with_their_parent(bench, serve, folder):
 
 def test_a_copy_of_the_baseline_is_not_cleared(bench, folder):
     assert bench("compare", write_model(folder / "a.gguf"), write_model(folder / "b.gguf"), *OWN)[0] == 1
-    assert (decision(folder)["next"], "a copy" in decision(folder)["candidates"][0]["explanation"]) == (
-        None,
-        True,
-    )
+    assert decision(folder)["next"] is None
+    assert "a copy" in decision(folder)["candidates"][0]["explanation"]
 
 
 def test_the_cases_that_would_settle_it_are_counted_as_cases_and_not_groups(bench, serve, folder):
@@ -104,12 +105,12 @@ def test_the_cases_that_would_settle_it_are_counted_as_cases_and_not_groups(benc
 def test_a_limit_that_cannot_be_measured_neither_clears_nor_rejects(bench, serve, folder, limit):
     servers = (f"{label}={serve(pupil()).url}" for label in "ab")
     status, output = bench("compare", *servers, *OWN, "--stream=off", limit)
-    assert (status, statuses(folder), "is not met" in output) == (1, {"b": "undecided"}, True), output
-    assert (decision(folder)["next"], "a limit is unchecked" in output, "Mend the" in output) == (
-        None,
-        True,
-        True,
-    )
+    assert status == 1, output
+    assert statuses(folder) == {"b": "undecided"}
+    assert "is not met" in output
+    assert decision(folder)["next"] is None
+    assert "a limit is unchecked" in output
+    assert "Mend the" in output
 
 
 def test_a_limit_that_cannot_be_measured_hides_none_that_is_missed(bench, serve, folder):

@@ -12,7 +12,9 @@ def test_when_the_cases_run_out_it_says_so_and_added_cases_go_on(bench, serve, f
     (folder / "own.json").write_text(json.dumps(questions(8)))
     command = ("compare", f"a={serve(pupil()).url}", f"b={serve(pupil()).url}", *OWN)
     status, output = bench(*command)
-    assert (status, decision(folder)["next"], "The cases ran out" in output) == (1, None, True)
+    assert status == 1
+    assert decision(folder)["next"] is None
+    assert "The cases ran out" in output
     (folder / "own.json").write_text(json.dumps(questions(60)))
     assert bench(*command)[0] == 0
 

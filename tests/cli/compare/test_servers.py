@@ -109,11 +109,13 @@ def test_a_probe_that_stalls_ends_the_probing_and_not_the_study(bench, serve, fo
 
     server = serve(stalls_at_images)
     status, output = bench("compare", f"a={serve(pupil()).url}", f"b={server.url}", *OWN, "--timeout=2")
-    assert (status, "b was not probed to the end: timed out" in output) == (0, True), output
+    assert status == 0, output
+    assert "b was not probed to the end: timed out" in output
     assert not any("twenty times" in str(body) for body in server.requests)  # a later probe
 
 
 def test_a_server_that_a_probe_brings_down_is_started_again(bench, folder):
     models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", dies_at="image_url")
     status, output = bench("compare", *models, *OWN)
-    assert (status, "b was not probed to the end" in output) == (0, True), output
+    assert status == 0, output
+    assert "b was not probed to the end" in output

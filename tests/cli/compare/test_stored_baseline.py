@@ -27,7 +27,8 @@ def test_a_study_of_files_is_a_later_baseline(bench, folder):
     status, output = bench(
         "compare", "out", write_model(folder / "c.gguf"), "--margin=0.2", "--trials=1", "--output=next"
     )
-    assert (status, "Ship c" in output) == (0, True), output
+    assert status == 0, output
+    assert "Ship c" in output
 
 
 def test_a_later_study_gets_a_folder_of_its_own_unless_it_names_the_first(bench, folder):
@@ -36,7 +37,9 @@ def test_a_later_study_gets_a_folder_of_its_own_unless_it_names_the_first(bench,
     assert bench("compare", *models, *options)[0] == 1
     [first] = folder.glob("results/*")
     later = ("compare", first, write_model(folder / "c.gguf"), "--margin=0.2")
-    assert bench(*later)[0] == bench(*later)[0] == 0
+    for _ in range(2):
+        status, output = bench(*later)
+        assert status == 0, output
     assert (len(list(folder.glob("results/*"))), statuses(folder, first)) == (2, {"b": "rejected"})
     assert (bench(*later, f"--output={first}")[0], statuses(folder, first)) == (0, {"c": "cleared"})
 
@@ -47,7 +50,8 @@ def test_another_stored_run_with_the_same_label_is_another_baseline(bench, serve
     rest = f"new={serve(pupil()).url}", "--margin=0.2", "--output=out"
     assert bench("compare", "one", *rest)[0] == 0
     status, output = bench("compare", "two", *rest)
-    assert (status, "has another run as its baseline" in output) == (4, True)
+    assert status == 4
+    assert "has another run as its baseline" in output
 
 
 def test_a_plain_run_is_a_baseline_that_is_not_asked_again(bench, serve, run, folder):
@@ -78,5 +82,8 @@ def test_asking_it_otherwise_is_refused_before_any_model_loads(bench, folder, op
     assert bench("compare", *models, *QUICK)[0] == 1
     before = events(folder)
     status, output = bench("compare", "out", write_model(folder / "c.gguf"), option, "--output=next")
-    assert (status, "out: was asked otherwise" in output, change in output) == (4, True, True), output
-    assert (events(folder), (folder / "next").exists()) == (before, False)
+    assert status == 4, output
+    assert "out: was asked otherwise" in output
+    assert change in output
+    assert events(folder) == before
+    assert not (folder / "next").exists()
