@@ -26,7 +26,7 @@ OPTIONS = {option.flag: option for option in options.OPTIONS}
 OTHERS_FLAGS = {
     *("--collect-only", "--deselect", "--ignore", "--lf", "--noconftest", "--sw", "--tx"),
     *("--enable-auto-tool-choice", "--jinja", "--max-logprobs", "--presence-penalty"),
-    *("--log_samples", "--strict"),
+    *("--format", "--log_samples", "--query-gpu", "--strict"),
 }
 # Made by the examples themselves, or the names of a format or a hash.
 NOT_CONFIGS = {"shiftedx-harness-v1", "shiftedx-holdout-v1", "thinking-v1"}

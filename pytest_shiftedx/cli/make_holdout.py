@@ -42,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--template", required=True, metavar="NAME_OR_PATH", help="the workload to give a new seed")
     add("--release-id", required=True, metavar="ID", help="a public name; each one gives other cases")
     add("--master-key-env", required=True, metavar="NAME", help="the environment variable that holds the key")
-    add("--output", required=True, type=Path, metavar="FILE", help="the config to write, for your eyes only")
+    add("--output", required=True, type=Path, metavar="FILE", help="the workload to write; keep it private")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -189,7 +189,7 @@ class Collection:
         if (unknown := selectors - used) and not config.getoption("lf", False):
             raise pytest.UsageError(
                 f"no such case in {self.plan.spec.workload.name}: {', '.join(sorted(unknown))}\n"
-                "Give the config, variants and trials that it came from; --collect-only -q lists the ids."
+                "Give the workload, variants and trials that it came from; --collect-only -q lists the ids."
             )
         items[:] = keep
         config.hook.pytest_deselected(items=drop)

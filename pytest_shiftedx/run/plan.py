@@ -143,7 +143,7 @@ def planned_case(lane: str, case: Case) -> PlannedCase:
 def read_spec(
     settings: Settings, with_lanes: bool, hooks: HookRelay, config: Workload | None = None
 ) -> PlanSpec:
-    """Without lanes, only the user's own test functions run, under the config's request fields.
+    """Without lanes, only the user's own test functions run, under the workload's request fields.
 
     `config` takes the place of the file that the settings name.
     """

@@ -310,8 +310,8 @@ def _fixed(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _terms(study: Study) -> dict[str, Any]:
-    own = {"baseline": study.baseline.label, "config": study.workload, "margin": study.margin}
-    own["hash of the config"] = study.config_sha256 and study.config_sha256[:12]
+    own = {"baseline": study.baseline.label, "workload": study.workload, "margin": study.margin}
+    own["hash of the workload"] = study.config_sha256 and study.config_sha256[:12]
     return own | _how_asked(study) | {key: study.options.get(key, "unset") for key in AGAINST_A_BASELINE}
 
 

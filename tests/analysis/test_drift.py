@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pytest_shiftedx.analysis.paired.drift import check_drift, divergence
+from pytest_shiftedx.analysis.paired.divergence import least_kl
+from pytest_shiftedx.analysis.paired.drift import check_drift
 from pytest_shiftedx.records.row import Response, TokenLogprobs
 from tests.support.records import make_row, run_of, summary_of
 
@@ -32,6 +33,10 @@ def drift_run(label, *prompts, logprobs=True):
 
 def drift_between(baseline, candidate):
     return summary_of(baseline, candidate, baseline="f16").comparisons[0].lanes["drift"].drift
+
+
+def divergence(baseline, candidate):
+    return least_kl(baseline.top, candidate.top)
 
 
 def test_a_token_that_the_candidate_does_not_list_has_at_most_its_smallest_probability():

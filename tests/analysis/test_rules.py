@@ -229,7 +229,7 @@ def test_a_build_that_the_servers_report_need_not_be_declared(build, is_undeclar
     runs = pair({"server": {"build": "b1"}}, {"server": {"build": build}})
     [comparison] = judged(*runs).comparisons
     assert ("runtime_build" in comparison.undeclared) == is_undeclared
-    assert [note for note in comparison.notes if "builds" in note] == notes
+    assert [note for note in comparison.notes if "another build" in note] == notes
 
 
 def test_variants_of_one_run_share_all_else():

@@ -5,6 +5,7 @@
 
 import math
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -161,11 +162,19 @@ LINES = [
     Candidate(0.6, -0.6),
 ]
 
+
+def table_line(candidate):
+    """The promise is about candidates at the margin, so those get the most rounds."""
+    share = candidate.share_of_families
+    where = f", in {share:.0%} of the families" if share < 1 else ""
+    cells = [f"{candidate.flips:.0%}", f"{candidate.change * 100:g}{where}"]
+    for count in (1, 4):
+        cleared, rejected, pairs, _ = simulate(candidate, count, 1000 if candidate.change == -MARGIN else 500)
+        cells += [f"{cleared:.1%}", f"{rejected:.1%}", f"{pairs:.0f}"]
+    return f"| {' | '.join(cells)} |"
+
+
 if __name__ == "__main__":
-    for line in LINES:
-        where = f", in {line.share_of_families:.0%} of the families" if line.share_of_families < 1 else ""
-        cells = [f"{line.flips:.0%}", f"{line.change * 100:g}{where}"]
-        for count in (1, 4):
-            cleared, rejected, pairs, _ = simulate(line, count, 1000)
-            cells += [f"{cleared:.1%}", f"{rejected:.1%}", f"{pairs:.0f}"]
-        print(f"| {' | '.join(cells)} |", flush=True)
+    with ProcessPoolExecutor() as processes:
+        for line in processes.map(table_line, LINES):
+            print(line, flush=True)

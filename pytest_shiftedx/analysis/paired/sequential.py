@@ -138,8 +138,8 @@ def _log_gains(differences: Floats, mean: ArrayLike) -> Floats:
     return gains
 
 
-def _mixed(log_wealth: Floats) -> Floats:
-    mixed: Floats = np.logaddexp.reduce(log_wealth + LOG_WEIGHTS, axis=-1)
+def _mixed(log_products: Floats) -> Floats:
+    mixed: Floats = np.logaddexp.reduce(log_products + LOG_WEIGHTS, axis=-1)
     return mixed
 
 

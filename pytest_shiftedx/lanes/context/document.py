@@ -117,7 +117,7 @@ def fit(
 def too_short(tokens: int, needed: int) -> InputError:
     return InputError(
         f"{tokens:,} tokens are too few: with this tokenizer and chat template, the question and its "
-        f"evidence need {needed:,}; use a config with longer cases"
+        f"evidence need {needed:,}; use a workload with longer cases"
     )
 
 

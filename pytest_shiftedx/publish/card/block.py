@@ -112,7 +112,7 @@ def _stated(tested: Tested, claims: Claims, key: Declaration) -> str:
 
 def _workload(manifest: Manifest) -> str:
     name = values.config_name(manifest.workload.name)
-    return f"{'own config' if values.is_withheld(name) else name}, hash {manifest.workload.sha256[:12]}"
+    return f"{'own workload' if values.is_withheld(name) else name}, hash {manifest.workload.sha256[:12]}"
 
 
 def sampler_of(request: dict[str, object]) -> str:

@@ -66,7 +66,7 @@ def render_comparison(study: Study, summary: Summary, runs: Sequence[Run]) -> st
 
 
 def _workload_name(name: str) -> str:
-    return name if name == "none" or not values.is_withheld(values.config_name(name)) else "an own config"
+    return name if name == "none" or not values.is_withheld(values.config_name(name)) else "an own workload"
 
 
 def _line(result: DeploymentResult, summary: Summary) -> Line:

@@ -71,7 +71,7 @@ def test_a_config_that_was_edited_is_another_study(bench, serve, folder):
     (folder / "pool.json").write_text(json.dumps(POOL | {"seed": 4}))
     status, output = bench(*command)
     assert status == 4, output
-    assert "hash of the config" in output
+    assert "hash of the workload" in output
 
 
 def test_a_decision_does_not_outlive_the_cases_that_it_was_made_on(bench, serve, folder):
