@@ -20,11 +20,12 @@ from pytest_shiftedx.run.baseline import DECIDING_WORKLOADS
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study.folder import StudyFolder
-from pytest_shiftedx.study.loop import State, next_step
-from pytest_shiftedx.study.loop import tests_of as candidate_tests
+from pytest_shiftedx.study.next_step import State, next_step
+from pytest_shiftedx.study.next_step import tests_of as candidate_tests
 from tests.support.expert import expert
 from tests.support.quiz import asked, pupil, questions, quiz
 from tests.support.records import make_run, save_run
+from tests.support.studies import OWN, POOL, statuses
 
 HOOKS, MARGIN = standalone_hooks(), 0.15
 STATUS_BY_WORDS = {"may ship": "cleared", "may not ship": "rejected", "may not ship yet": "undecided"}
@@ -58,7 +59,7 @@ def said_by_summarize(folder, *paths):
     summary = json.loads((folder / "out.output").read_text())
     [comparison] = summary["comparisons"]
     page = re.search(f'class="pill">{WORDS}<', (folder / "out.html").read_text())
-    statuses = [
+    said = [
         comparison["status"],
         {True: "cleared", False: "rejected", None: "undecided"}[comparison["promotable"]],
         STATUS_BY_WORDS[page[1]],
@@ -66,7 +67,7 @@ def said_by_summarize(folder, *paths):
         re.search("cleared|rejected|undecided", terminal.getvalue())[0],
         *(each["status"] for each in (summary["decision"] or {}).get("candidates", [])),
     ]
-    return statuses, [exit_status == 0, *(gate["passed"] for gate in summary["gates"])]
+    return said, [exit_status == 0, *(gate["passed"] for gate in summary["gates"])]
 
 
 @settings(max_examples=25)
@@ -99,15 +100,15 @@ def test_every_front_agrees_on_the_sequential_interval(tmp_path_factory, cases, 
 @example(["PW"] + ["PP"] * 59, True)
 @example(["PP"] * 10, False)
 def test_every_front_agrees_on_the_fixed_interval(tmp_path_factory, cases, has_critical):
-    folder, statuses, passes = tmp_path_factory.mktemp("runs"), set(), set()
+    folder, found, passes = tmp_path_factory.mktemp("runs"), set(), set()
     for name, given_as in {"run": {}, "import": {"source": "lm-eval"}, "early": {"stop_early": True}}.items():
         paths = stored(folder / name, cases, has_critical, **given_as)
         [comparison] = summarize(*paths).comparisons
         if not comparison.sequential:  # else the run would have stopped, on the other interval
             said = said_by_summarize(folder, *paths)
-            statuses |= {comparison.status, *said[0]}
+            found |= {comparison.status, *said[0]}
             passes |= set(said[1])
-    [status] = statuses
+    [status] = found
     assert passes == {status == "cleared"}
 
 
@@ -168,3 +169,64 @@ def test_a_gate_that_could_never_pass_is_refused_before_anything_is_asked(serve,
 @pytest.mark.parametrize(("name", "cases"), DECIDING_WORKLOADS.items())
 def test_the_workloads_that_the_refusal_names_are_large_enough(name, cases):
     assert Plan(read_spec(make_settings({"config": name}), True, HOOKS), HOOKS).observations(None) == cases
+
+
+@pytest.mark.parametrize(("margin", "status"), [(0.01, "undecided"), (0.15, "cleared"), (0.3, "cleared")])
+def test_another_margin_is_held_against_the_sequential_interval(bench, folder, margin, status):
+    paths = stored(folder, ["PP"] * 60, False, sequential=True)
+    assert bench("summarize", *paths, f"--margin={margin}", "--output=s.json")[0] == int(status != "cleared")
+    [found] = json.loads((folder / "s.json").read_text())["comparisons"]
+    assert found["status"] == status
+    assert (found["ci"][0] > -margin) == (status == "cleared")
+
+
+def test_a_later_candidate_changes_an_earlier_ones_status_everywhere(serve, bench, folder):
+    (folder / "own.json").write_text(json.dumps(questions(20)))
+    named = [
+        f"{label}={serve(pupil(wrong=wrong)).url}"
+        for label, wrong in (("a", ()), ("b", ()), ("c", range(20)))
+    ]
+    assert bench("compare", *named[:2], *OWN)[0] == 0
+    assert bench("compare", *named, *OWN)[0] == 1
+    assert statuses(folder)["b"] == "undecided"
+    assert json.loads((folder / "out/b/summary.json").read_text())["comparisons"][0]["status"] == "undecided"
+    assert bench("summarize", "out/a", "out/b")[0] == 1
+
+
+@pytest.mark.parametrize("part", ["--shiftedx-limit=15", "cases/test_quality.py"])
+def test_a_baseline_that_was_asked_a_part_is_compared_on_that_part(serve, run, bench, part):
+    run(serve(expert), "--shiftedx-label=parent", part, lanes=POOL["lanes"], output="parent")
+    against = "--shiftedx-baseline=parent", "--shiftedx-label=new", "--shiftedx-margin=0.2"
+    for name, options in {"fixed": [], "drawn": ["--shiftedx-sequential"]}.items():
+        done = run(serve(expert), *against, *options, output=name)
+        assert done.status == 0, done.output
+    status, output = bench("compare", "parent", f"new={serve(expert).url}", "--margin=0.2")
+    assert status == 0, output
+
+
+def test_only_the_cases_that_the_baseline_has_count_towards_a_gate(serve, run):
+    run(serve(pupil()), "--shiftedx-label=parent", "--shiftedx-limit=20", lanes=quiz(100), output="parent")
+    done = run(serve(pupil()), "--shiftedx-baseline=parent", lanes=quiz(100))
+    assert done.status == 4
+    assert "there are 20 independent cases" in done.output
+
+
+def test_a_run_that_did_not_inherit_its_workload_resumes_with_its_own(serve, run, folder):
+    (folder / "own.json").write_text(json.dumps(questions(80)))
+    server, own = serve(expert), "--shiftedx-cases=own.json"
+    run(server, "--shiftedx-label=parent", own, lanes={"tools": {"count": 2}}, output="parent")
+    run(server, own)
+    done = run(server, own, "--shiftedx-baseline=parent", "--shiftedx-common-subset")
+    assert done.status == 0, done.output
+
+
+def test_a_run_that_could_have_stopped_and_did_not_meets_the_same_gate(bench, folder):
+    for name, limits in {"plain": {}, "early": {"stop_early": True}}.items():
+        runs = make_run(quality="P" * 80), make_run("q4", quality="W" * 5 + "P" * 75, limits=limits)
+        for run in runs:
+            for row in run.rows[:5]:
+                row.family = "lost"
+        paths = [save_run(run, folder / name / run.manifest.label) for run in runs]
+        status, output = bench("summarize", *paths, "--baseline=parent", "--gate=significant", "--margin=0.2")
+        assert "Status: rejected" in output
+        assert status == 0

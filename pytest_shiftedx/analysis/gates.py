@@ -140,7 +140,8 @@ def _accuracy_checks(arms: Sequence[ArmSummary], least: float) -> list[Check]:
 def _status_check(comparison: Comparison, limits: Limits) -> Check:
     place, gate, lanes = _place(comparison), limits.gate, comparison.lanes.values()
     # A run that stops for a rejection never shows what a lesser gate would have found.
-    is_strict = gate == "promotable" or (limits.may_stop and comparison.status == "rejected")
+    has_stopped = limits.sequential or (limits.stop_early and comparison.partial)
+    is_strict = gate == "promotable" or (has_stopped and comparison.status == "rejected")
     reasons = [each.text for each in comparison.obstacles if is_strict or each.kind in _FAILING[gate]]
     if is_strict:
         passed = comparison.status == "cleared"

@@ -14,17 +14,14 @@ from pytest_shiftedx.records.command_results import ContextPlan, PlannedPrompt
 from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.workload import Workload, find_config
 from pytest_shiftedx.report.numbers import counted
+from pytest_shiftedx.run.plan import DEFAULT_CONFIG
 from pytest_shiftedx.text import printable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--config",
-        default="quant-gate-v1",
-        metavar="NAME_OR_PATH",
-        help="the workload (default: %(default)s)",
-    )
-    parser.add_argument("--output", type=Path, metavar="FILE", help="also write every case to this JSON file")
+    add = parser.add_argument
+    add("--config", default=DEFAULT_CONFIG, metavar="NAME_OR_PATH", help="a workload (default: %(default)s)")
+    add("--output", type=Path, metavar="FILE", help="also write every case to this JSON file")
 
 
 def run(args: argparse.Namespace) -> int:

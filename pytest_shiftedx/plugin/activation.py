@@ -9,7 +9,7 @@ import pytest
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.hooks import register_extensions
 from pytest_shiftedx.plugin.collection import Collection
-from pytest_shiftedx.plugin.command_line import read_settings, take_arguments, usage_errors
+from pytest_shiftedx.plugin.command_line import ROOT, read_settings, take_arguments, usage_errors
 from pytest_shiftedx.run.plan import Plan, read_spec
 
 if TYPE_CHECKING:
@@ -36,10 +36,14 @@ def _activate_controller(config: pytest.Config) -> None:
     arguments = take_arguments(config)
     baseline = workload = None
     if settings.baseline:
-        from pytest_shiftedx.run.baseline import load_baseline, workload_of
+        from pytest_shiftedx.run.baseline import inherits_workload, load_baseline, workload_of
 
         baseline = load_baseline(settings.baseline)
-        workload = None if settings.config else workload_of(baseline, config.hook)
+        workload = workload_of(baseline, config.hook) if inherits_workload(settings) else None
+        if workload and (asked := baseline.manifest):
+            settings.limit = settings.limit or asked.limit
+            if not (arguments.selectors or arguments.other_paths):
+                arguments.selectors.extend(f"{ROOT}/test_{lane}.py" for lane in asked.chosen_lanes or ())
     with_lanes = arguments.want_lanes or bool(settings.cases)
     plan = Plan(read_spec(settings, with_lanes, config.hook, workload), config.hook)
     if any(config.getoption(name, False) for name in _ONLY_LOOKING):

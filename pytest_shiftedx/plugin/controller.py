@@ -51,9 +51,9 @@ class Controller(Recorder):
         is_resumed = settings.output and RunFiles(self._invocation.folder / settings.output).manifest.exists()
         # Only collection will tell how many cases the user's own tests are.
         if not (is_resumed or arguments.other_paths or self._invocation.diagnostic):
-            require_passable_gate(
-                settings.limits, plan.spec.variants, bool(baseline), plan.observations(arguments.chosen_lanes)
-            )
+            paired = baseline.manifest.chosen_plan if baseline and baseline.manifest else []
+            cases = plan.observations(arguments.chosen_lanes, paired)
+            require_passable_gate(settings.limits, plan.spec.variants, bool(baseline), cases)
         self._cleanup = ExitStack()
         config.add_cleanup(self._cleanup.close)
         self._reports: list[RunReport] = []

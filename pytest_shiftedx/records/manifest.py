@@ -247,6 +247,10 @@ class Manifest(Record):
         return bool(request.get("temperature") != 0 and request.get("top_k") != 1)
 
     @property
+    def chosen_plan(self) -> list[PlannedCase]:
+        return [case for case in self.plan if case.lane in (self.chosen_lanes or [case.lane])]
+
+    @property
     def limits_of_a_variant(self) -> Limits:
         """The limits, with each variant as a candidate that shares the chance of error."""
         candidates = self.limits.candidates * len(self.variants.variants)

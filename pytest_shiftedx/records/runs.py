@@ -90,10 +90,8 @@ def load_runs(paths: Iterable[Path]) -> list[Run]:
     for path in dict.fromkeys(filter(None, map(_manifest_of, ledgers.values()))):
         manifest = load(Manifest, path)
         stem = path.name.removesuffix("manifest.json")
-        manifests[manifest.run_id] = (
-            manifest,
-            RunFiles(path.with_name(f"{stem}jsonl") if stem else path.parent),
-        )
+        place = path.with_name(f"{stem}jsonl") if stem else path.parent
+        manifests[manifest.run_id] = manifest, RunFiles(place)
     if not parts:
         raise InputError(f"{', '.join(map(str, ledgers.values()))}: holds no rows")
     runs = [Run(_joined(found), *manifests.get(run_id, ())) for run_id, found in parts.items()]

@@ -4,7 +4,7 @@ import re
 
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report import costs, differences, drift, scores, verdicts
-from pytest_shiftedx.report.decision import decision_notes, decision_table
+from pytest_shiftedx.report.decision_table import decision_notes, decision_table
 from pytest_shiftedx.report.tables import Table
 from pytest_shiftedx.report.verdicts import Statement
 from pytest_shiftedx.text import printable

@@ -12,7 +12,7 @@ from rich.text import Text
 from pytest_shiftedx.records.decision import Decision
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report import costs, differences, drift, scores, verdicts
-from pytest_shiftedx.report.decision import decision_notes, decision_table
+from pytest_shiftedx.report.decision_table import decision_notes, decision_table
 from pytest_shiftedx.report.tables import Cell, Table, Tone, labelled, split_by_arm
 from pytest_shiftedx.report.verdicts import Statement
 from pytest_shiftedx.text import printable

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pytest_shiftedx.records.summary import Comparison, Summary
 from pytest_shiftedx.report import numbers as n
-from pytest_shiftedx.report.decision import STATUS_TONES
+from pytest_shiftedx.report.decision_table import STATUS_TONES
 from pytest_shiftedx.report.differences import surfaces_of
 from pytest_shiftedx.report.tables import Tone, labelled, marked_name
 

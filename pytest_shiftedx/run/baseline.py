@@ -8,10 +8,11 @@ from pytest_shiftedx.analysis.paired import fixed
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.stored import likely_workload
 from pytest_shiftedx.records.files import load
-from pytest_shiftedx.records.manifest import Limits
-from pytest_shiftedx.records.runs import Run, load_run
+from pytest_shiftedx.records.manifest import Limits, Manifest
+from pytest_shiftedx.records.runs import Run, RunFiles, load_run
 from pytest_shiftedx.records.variants import VariantSet
 from pytest_shiftedx.records.workload import Workload
+from pytest_shiftedx.run.settings import Settings
 
 # The shipped workloads that are made to clear a candidate, and their numbers of cases.
 DECIDING_WORKLOADS = {"verdict-v1": 500, "verdict-v2": 2175}
@@ -22,6 +23,13 @@ def load_baseline(path: Path) -> Run:
     if run.manifest and run.manifest.diagnostic:
         raise InputError(f"{path}: is a diagnostic rerun, which cannot be a baseline")
     return run
+
+
+def inherits_workload(settings: Settings) -> bool:
+    """A run that began on the default workload goes on with it."""
+    if settings.output and (path := RunFiles(settings.output).manifest).exists() and not settings.config:
+        return any(each.startswith("--shiftedx-config=") for each in load(Manifest, path).rerun_options)
+    return not settings.config
 
 
 def workload_of(baseline: Run, hooks: HookRelay) -> Workload | None:
@@ -46,8 +54,8 @@ def require_passable_gate(limits: Limits, variants: VariantSet, has_baseline: bo
     larger = f"--shiftedx-config={name}" if name else f"a workload of {needed:,} cases or more"
     lesser = ", or give --shiftedx-gate=significant to fail only on a loss that is shown" if cases else ""
     raise InputError(
-        f"the gate {limits.gate} cannot pass: the workload has {cases:,} independent cases with right "
-        f"answers, and at a margin of {limits.margin * 100:g} points even a copy of the baseline needs "
+        f"the gate {limits.gate} cannot pass: there are {cases:,} independent cases with right answers "
+        f"to compare, and at a margin of {limits.margin * 100:g} points even a copy of the baseline needs "
         f"{needed:,}.\nRun both deployments with {larger}{lesser}."
     )
 

@@ -86,10 +86,8 @@ def diagnose(target: Target, ends_at: tuple[type[Ungraded], ...] = ()) -> Iterat
             raise
         except Ungraded as error:
             finding = unknown(f"the probe failed: {error}")
-        yield (
-            check,
-            Diagnosis(question=check.question, corrupts=check.corrupts, fix=check.fix, **dict(finding)),
-        )
+        advice = {"question": check.question, "corrupts": check.corrupts, "fix": check.fix}
+        yield check, Diagnosis(**advice, **dict(finding))
         if check.name == "model" and finding.answer == "no":
             return  # the rest would describe another model
 

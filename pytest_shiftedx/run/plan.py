@@ -1,12 +1,13 @@
 """What a run will ask: the workload with the options folded in, its variants and its trials."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
 from itertools import accumulate
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.analysis.paired.draws import shuffled
+from pytest_shiftedx.analysis.paired.draws import key_of, shuffled
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.case import Case
 from pytest_shiftedx.lanes.registry import (
@@ -99,15 +100,19 @@ class Plan:
     def needs_tokenizer(self) -> bool:
         return any(each.lane.needs_tokenizer for each in self.lanes.values())
 
-    def observations(self, chosen: list[str] | None) -> int:
+    def observations(self, chosen: list[str] | None, baseline: Iterable[PlannedCase] = ()) -> int:
         """Return how many cases or groups of the chosen lanes a test can rest on, whatever the limit."""
         lanes = [each for name, each in self._whole.items() if name in (chosen or [name])]
         lanes = [each for each in lanes if each.lane.in_verdict and each.lane.scored]
         if self.spec.in_draws:
             lanes = [each for each in lanes if each.lane.generated and not each.lane.is_check] or lanes
-        return sum(
-            len({(case.group is None, case.group or case.id) for case in each.cases}) for each in lanes
+        cases, known = (
+            [(each.lane.name, case) for each in lanes for case in each.cases],
+            set(map(key_of, baseline)),
         )
+        # Arms that share no case break a rule of the protocol, whose message says more.
+        shared = [(lane, case) for lane, case in cases if (lane, case.id, case.hash) in known] or cases
+        return len({(lane, case.group is None, case.group or case.id) for lane, case in shared})
 
     def planned_cases(self) -> list[PlannedCase]:
         return [planned_case(name, case) for name, lane in self.lanes.items() for case in lane.cases]

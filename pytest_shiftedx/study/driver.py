@@ -20,7 +20,7 @@ from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study import workloads
 from pytest_shiftedx.study.folder import StudyFolder, orders_of, stored_run
-from pytest_shiftedx.study.loop import Ask, Draw, State, next_step
+from pytest_shiftedx.study.next_step import Ask, Draw, State, next_step
 from pytest_shiftedx.study.pilot import FixWorkload, Pilot, PilotRound
 from pytest_shiftedx.study.serving import DeploymentFault, DeploymentRunner, Front, Job
 from pytest_shiftedx.text import excerpt, listed
@@ -160,6 +160,7 @@ class Driver:
         whole = with_draws(joined(earlier, cases), self._traits, like)
         # A stored baseline may have planned more than this command does, as under a higher --limit.
         draws = {(case.lane, case.case_id): case.draw for case in whole}
+        cases = [case for case in cases if case.lane in ((manifest and manifest.chosen_lanes) or [case.lane])]
         self._planned = [case.model_copy(update={"draw": draws[case.lane, case.case_id]}) for case in cases]
 
     def _ask(self, step: Ask) -> None:
@@ -169,10 +170,8 @@ class Driver:
         output = self.folder.run_folder(deployment.label)
         job = Job(deployment, f"{len(step.cases):,} cases", options, output, step.cases, self._planned)
         if deployment is not study.baseline:
-            job.doing, job.baseline = (
-                f"against {study.baseline.label}",
-                self.folder.run_folder(study.baseline.label),
-            )
+            job.doing = f"against {study.baseline.label}"
+            job.baseline = self.folder.run_folder(study.baseline.label)
             limits = {key: study.options[key] for key in AGAINST_A_BASELINE if key in study.options}
             job.limits = Limits(margin=study.margin, sequential=True, candidates=study.shares, **limits)
         self._tried.update((deployment.label, key) for key in step.cases)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.analysis.paired.draws import Order, with_draws
+from pytest_shiftedx.analysis.paired.draws import Order, key_of, with_draws
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.records.files import explained, load, write_record, write_text
-from pytest_shiftedx.records.manifest import LaneTraits, Limits, PlannedCase
+from pytest_shiftedx.records.manifest import LaneTraits, Limits, Manifest, PlannedCase
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run, RunFiles, load_run
 from pytest_shiftedx.records.study import STUDY_FILE, Study
@@ -81,7 +81,7 @@ class StudyFolder:
         return dict(zip(found, with_one_grader(list(found.values()), hooks), strict=True))
 
     def summary(self, study: Study, hooks: HookRelay) -> tuple[Summary, list[Run]]:
-        from pytest_shiftedx.study import decision, loop  # they need numpy
+        from pytest_shiftedx.study import next_step, pick  # they need numpy
 
         by_label = self.runs(study, hooks)
         runs = list(by_label.values())
@@ -90,10 +90,11 @@ class StudyFolder:
         summary.limits.margin = study.margin
         summary.gates = []  # one cleared candidate is enough, so the decision takes their place
         first = runs[0].manifest if runs else None
-        orders = orders_of(study, by_label, first.plan if first else [], (first and first.lanes) or {})
-        tests = loop.tests_of(study, loop.State(by_label, orders), hooks)
+        orders = orders_of(study, by_label, first.chosen_plan if first else [], (first and first.lanes) or {})
+        tried = {(label, key_of(row)) for label, run in by_label.items() for row in run.rows}
+        tests = next_step.tests_of(study, next_step.State(by_label, orders, tried=tried), hooks)
         pilot = self.pilot_rows(study.baseline.label)
-        summary.decision = decision.decide(study, summary, tests, by_label, pilot)
+        summary.decision = pick.decide(study, summary, tests, by_label, pilot)
         return summary, runs
 
     def write_results(self, summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> None:
@@ -103,6 +104,9 @@ class StudyFolder:
         )
         for run in runs:
             assert run.files and run.manifest
+            stored = load(Manifest, run.files.manifest)
+            if stored.limits.candidates != run.manifest.limits.candidates:  # so that its own status agrees
+                write_record(run.files.manifest, stored.model_copy(update={"limits": run.manifest.limits}))
             page, cited = run.files.report, run.manifest.baseline_run_id
             if not page.exists() or page.stat().st_mtime_ns <= run.files.manifest.stat().st_mtime_ns:
                 own = [runs[0], run] if cited else [run]

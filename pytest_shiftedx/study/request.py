@@ -97,13 +97,8 @@ class StudyRequest:
             self._require_long_prompts(self.pool)
             self._require_baselines_options()
         self._check_runs()
-        terms = [
-            _source_of(baseline),
-            self.study.workload,
-            margin,
-            _fixed(self.study.options),
-            settings.options.get("cases"),
-        ]
+        terms: list[object] = [_source_of(baseline), self.study.workload, margin, _fixed(self.study.options)]
+        terms.append(settings.options.get("cases"))
         identity = fingerprint([*terms, _run_id(self.stored)] if self.stored else terms)
         self.folder = StudyFolder(
             from_home(settings.output or f"results/compare-{baseline.label}-{identity[:8]}")
@@ -119,11 +114,8 @@ class StudyRequest:
 
     def _deployments(self, reader: DeploymentReader, options: dict[str, Any]) -> list[Deployment]:
         settings = self._settings
-        listed = (
-            {each.label: each for each in reader.listed(from_home(settings.listed))}
-            if settings.listed
-            else {}
-        )
+        entries = reader.listed(from_home(settings.listed)) if settings.listed else []
+        listed = {each.label: each for each in entries}
         typed = [
             listed.get(text) or (place == 0 and self._stored_baseline(text, options)) or reader.typed(text)
             for place, text in enumerate(settings.named)
@@ -162,6 +154,8 @@ class StudyRequest:
         if study and known:
             self._source = source
             options |= {key: value for key, value in study.options.items() if key not in options}
+        elif manifest.limit:
+            options.setdefault("limit", str(manifest.limit))
         deployment = known or Deployment(label=as_label(manifest.label), declared=manifest.declared)
         is_gone = not all(map(_is_unchanged, deployment.files))
         update = {"label": as_label(label) if label else deployment.label, "failure": None, "refusal": None}

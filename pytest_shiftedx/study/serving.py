@@ -118,11 +118,13 @@ class DeploymentRunner:
         if job.cases is not None:
             spec.in_draws, spec.only = True, {key[:2] for key in job.cases}
         plan = Plan(spec, self.hooks)
+        baseline = load_baseline(job.baseline) if job.baseline else None
+        chosen = baseline.manifest.chosen_lanes if baseline and baseline.manifest else None
         session = open_session(
             settings,
             plan,
-            Invocation(Path.cwd(), workers=self.front.workers),
-            baseline=load_baseline(job.baseline) if job.baseline else None,
+            Invocation(Path.cwd(), chosen_lanes=chosen, workers=self.front.workers),
+            baseline=baseline,
             wants_tokenizer=plan.needs_tokenizer,
             servers=Servers(settings, cleanup, say=lambda _: None, started=url),
             hooks=self.hooks,
@@ -144,9 +146,8 @@ class DeploymentRunner:
 
     def fault(self, deployment: Deployment, cause: str, refused: bool = False) -> NoReturn:
         self.stop_server()
-        setattr(
-            deployment, "refusal" if refused else "failure", self._key.redact(cause) or "it did not answer"
-        )
+        cause = self._key.redact(cause) or "it did not answer"
+        setattr(deployment, "refusal" if refused else "failure", cause)
         self.folder.save(self.study)
         raise DeploymentFault
 
@@ -157,10 +158,8 @@ class DeploymentRunner:
     def _options(self, deployment: Deployment) -> dict[str, Any]:
         """Return the options that tell a run which deployment it asks."""
         declared = [f"{key}={value}" for key, value in deployment.declared.items()]
-        options = {"label": deployment.label, "model": deployment.model, "declare": declared}
-        options |= (
-            {"serve": deployment.command} if deployment.command else {"endpoint": [str(deployment.url)]}
-        )
+        options: dict[str, Any] = {"label": deployment.label, "model": deployment.model, "declare": declared}
+        options |= {"serve": deployment.command, "endpoint": deployment.url and [deployment.url]}
         if deployment.variant:
             variants = self.folder.run_folder(deployment.label) / "variant.json"
             write_record(variants, deployment.variant)

@@ -16,7 +16,7 @@ from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.manifest import LaneTraits, Limits, PlannedCase
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
-from pytest_shiftedx.study import loop
+from pytest_shiftedx.study.next_step import Ask, Draw, State, next_step, tests_of
 from pytest_shiftedx.study.pilot import FixWorkload, Pilot, PilotRound, PoolFamily
 from tests.support.records import make_manifest, make_row
 
@@ -69,14 +69,14 @@ class SimulatedStudy:
         )
         abilities = generator.normal(generator.uniform(1.5, 6), 1, len(FAMILIES))
         self.abilities = dict(zip(FAMILIES, abilities, strict=True))
-        self.state = loop.State(pilot=Pilot(FAMILIES, [], most_tokens=256, may_cap=False))
+        self.state = State(pilot=Pilot(FAMILIES, [], most_tokens=256, may_cap=False))
         self.rows, self.plan, self.places = defaultdict(list), [], {}
 
     def run(self):
         """Return each candidate's test, as the study left it."""
-        while step := loop.next_step(self.study, self.state, HOOKS):
+        while step := next_step(self.study, self.state, HOOKS):
             self.take(step)
-        return loop.tests_of(self.study, self.state, HOOKS)
+        return tests_of(self.study, self.state, HOOKS)
 
     def take(self, step):
         match step:
@@ -86,9 +86,9 @@ class SimulatedStudy:
             case FixWorkload():
                 self.make_truth({part.family: part.level for part in step.mix if part.share})
                 self.draw(1)
-            case loop.Draw():
+            case Draw():
                 self.draw(step.draws)
-            case loop.Ask():
+            case Ask():
                 label = step.deployment.label
                 places = (self.places[key] for key in step.cases)
                 self.rows[label] += [row_of(label, *case, self.passes[label][n]) for n, case in places]
@@ -97,7 +97,7 @@ class SimulatedStudy:
             label: Run(rows, manifest_of(label, count).model_copy(update=plan))
             for label, rows in self.rows.items()
         }
-        self.state = loop.State(runs, {each.label: self.order for each in self.study.candidates})
+        self.state = State(runs, {each.label: self.order for each in self.study.candidates})
 
     def chance(self, family, level):
         return 1 / (1 + math.exp(1.5 * (level - self.abilities[family])))
@@ -108,7 +108,7 @@ class SimulatedStudy:
             for family, (level, indexes) in step.cases.items()
             for index in indexes
         ]
-        self.state = loop.State(pilot=replace(self.state.pilot, rounds=[*self.state.pilot.rounds, rows]))
+        self.state = State(pilot=replace(self.state.pilot, rounds=[*self.state.pilot.rounds, rows]))
 
     def make_truth(self, levels):
         """A candidate loses only cases that the baseline passes, and wins only those that it misses."""

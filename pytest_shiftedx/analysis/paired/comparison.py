@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from pytest_shiftedx.analysis.arms import in_lane_order
+from pytest_shiftedx.analysis.may_ship import Change, set_status, status_of, verdict_of
 from pytest_shiftedx.analysis.paired.draws import Answers, Key, Order, key_of
 from pytest_shiftedx.analysis.paired.fixed import FixedTest
 from pytest_shiftedx.analysis.paired.lane_comparison import PairedLane, missing_cases, pair_lane
@@ -22,7 +23,6 @@ from pytest_shiftedx.analysis.paired.speed import set_speeds, speed_notes
 from pytest_shiftedx.analysis.rules import varied
 from pytest_shiftedx.analysis.rules.comparisons import is_limited
 from pytest_shiftedx.analysis.statistics import bootstrap, mean_difference, paired_interval
-from pytest_shiftedx.analysis.status import Change, set_status, verdict_of
 from pytest_shiftedx.records.decision import SequentialResult
 from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.protocol import Protocol
@@ -49,7 +49,7 @@ def compare(
     differing = varied(matchup.baseline, matchup.candidate, protocol)
     names = _lanes_in_play(matchup)
     whole = matchup
-    sequential = _sequential_test(matchup, violations)
+    sequential = _sequential_test(matchup, violations, limits.margin)
     if sequential or limits.common_subset or is_limited(matchup.baseline, matchup.candidate):
         matchup = _narrowed(matchup, sequential.undrawn if sequential and limits.sequential else set())
     baseline, candidate = matchup.baseline, matchup.candidate
@@ -103,7 +103,7 @@ def compare(
     return comparison
 
 
-def _sequential_test(matchup: Matchup, violations: Sequence[Violation]) -> _Sequential | None:
+def _sequential_test(matchup: Matchup, violations: Sequence[Violation], margin: float) -> _Sequential | None:
     """Return the candidate's sequential test. One that stops only to reject counts only if it did."""
     baseline, candidate = matchup.baseline, matchup.candidate
     manifest = next((each for each in candidate.manifests if each.limits.may_stop), None)
@@ -127,7 +127,11 @@ def _sequential_test(matchup: Matchup, violations: Sequence[Violation]) -> _Sequ
         return None
     drawn = set(test.cases())
     undrawn = {key_of(case) for case in manifest.plan if case.draw is not None and not case.critical} - drawn
-    return _Sequential(test.result(), test.change, drawn, undrawn, {draw[0][0] for draw in order.draws})
+    result, change = test.result(), test.change
+    if result.ci and margin != manifest.limits.margin:  # the interval holds wherever the test stopped
+        change = replace(change, is_within_margin=result.ci[0] > -margin)
+        result.status, result.pairs_left = status_of(change, margin), None
+    return _Sequential(result, change, drawn, undrawn, {draw[0][0] for draw in order.draws})
 
 
 def _narrowed(matchup: Matchup, without: set[Key]) -> Matchup:

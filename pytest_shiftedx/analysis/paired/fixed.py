@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+from pytest_shiftedx.analysis.may_ship import Change
 from pytest_shiftedx.analysis.statistics import (
     Z_95,
     Differences,
@@ -13,7 +14,6 @@ from pytest_shiftedx.analysis.statistics import (
     score_z,
     sign_flip_tails,
 )
-from pytest_shiftedx.analysis.status import Change
 
 # The chance that equal arms show a loss over all pairs. The checks on lanes have as much again.
 POOLED_ALPHA = 0.025

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from pytest_shiftedx.analysis.arms import distinct_draws
+from pytest_shiftedx.analysis.may_ship import loses_too_much
 from pytest_shiftedx.analysis.paired.fixed import FixedTest
 from pytest_shiftedx.analysis.paired.pairs import Pair, by_family, differences_of, scores_of
 from pytest_shiftedx.analysis.statistics import collapse_chance, mean_difference, sign_flip_tails
-from pytest_shiftedx.analysis.status import loses_too_much
 from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.summary import Obstacle, ObstacleKind
 from pytest_shiftedx.text import excerpt, listed

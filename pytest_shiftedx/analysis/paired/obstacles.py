@@ -85,10 +85,7 @@ def _gaps(comparison: Comparison, findings: Findings) -> Found:
             "older run to `shiftedx-bench regrade`, and make it again if that cannot regrade them",
         )
     for manifest in findings.matchup.candidate.manifests if findings.limits.sequential else []:
-        drawn = (case for case in manifest.plan if case.draw is not None)
-        if any(
-            case.selected is False and case.lane in (manifest.chosen_lanes or [case.lane]) for case in drawn
-        ):
+        if any(case.draw is not None and case.selected is False for case in manifest.chosen_plan):
             yield "partial", "the evidence is partial: the test drew only from the cases that were selected"
     gaps: dict[ObstacleKind, list[str]] = {"missing": [], "partial": []}
     for name, selected in findings.lanes_not_run.items():

@@ -17,8 +17,8 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pytest_shiftedx.analysis.may_ship import Change, loses_too_much, status_of
 from pytest_shiftedx.analysis.paired.draws import Answers, Key, Order
-from pytest_shiftedx.analysis.status import Change, loses_too_much, status_of
 from pytest_shiftedx.records.decision import EvidencePoint, SequentialResult
 from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.row import Row

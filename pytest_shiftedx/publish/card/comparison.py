@@ -9,7 +9,7 @@ from pytest_shiftedx.records.decision import CandidateResult, Decision, Deployme
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Study
 from pytest_shiftedx.records.summary import Summary
-from pytest_shiftedx.report.decision import deployment_cells, mix_of
+from pytest_shiftedx.report.decision_table import deployment_cells, mix_of
 from pytest_shiftedx.report.markdown import escape, pipe_table
 from pytest_shiftedx.report.tables import Line, tabulate
 

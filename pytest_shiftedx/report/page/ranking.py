@@ -8,7 +8,7 @@ from pytest_shiftedx.records.decision import STANDINGS, CandidateResult, Candida
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import ArmSummary, Comparison, Summary
-from pytest_shiftedx.report.decision import STATUS_TONES
+from pytest_shiftedx.report.decision_table import STATUS_TONES
 from pytest_shiftedx.report.tables import Tone, marked_name
 
 _ORDERS = {"size": "the smallest", "speed": "the fastest", "order": "the one named"}

@@ -2,6 +2,7 @@
 
 import json
 
+from tests.support.expert import expert
 from tests.support.quiz import asked, http_error, pupil, questions
 from tests.support.served import missing
 from tests.support.server import is_probe
@@ -71,3 +72,18 @@ def test_an_error_in_the_pilot_gets_another_try_before_it_counts_as_a_miss(bench
     base = serve(lambda body: errors.pop() if errors and not is_probe(body) else missing(0)(body))
     bench("compare", f"a={base.url}", f"b={serve(missing(1)).url}", *QUICK)
     assert [part["pilot_passed"] for part in decision(folder)["mix"]] == [5, 5, 5]
+
+
+def test_a_candidate_that_skips_cases_is_not_told_to_go_on(bench, serve, folder):
+    variants = {"parent": "p", "variants": [{"name": "p"}, {"name": "q", "skip_lanes": {"tools": "no"}}]}
+    (folder / "v.json").write_text(json.dumps(variants))
+    assert bench("compare", serve(expert).url, "--variants=v.json", *QUICK)[0] == 1
+    assert decision(folder)["next"] is None
+
+
+def test_a_baselines_error_outside_the_plan_holds_nothing_up(bench, serve, folder):
+    erring = pupil(**{f"q{number}": http_error() for number in range(45, 60)})
+    command = "compare", f"a={serve(erring).url}", f"b={serve(pupil()).url}", *OWN
+    assert bench(*command)[0] == 11
+    status, output = bench(*command, "--limit=45")
+    assert status == 0, output

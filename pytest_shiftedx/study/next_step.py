@@ -1,6 +1,6 @@
-"""Chooses what a study asks next, as a pure function of the study and its rows.
+"""Chooses what a study asks next, as a pure function of the study and its `State`.
 
-`compare`, --shiftedx-sequential and --shiftedx-stop-early all follow `next_step`. Since it remembers nothing,
+`compare`, --shiftedx-sequential and --shiftedx-stop-early all follow `next_step`. Since it goes by the rows,
 a study that was killed goes on where it was.
 """
 
@@ -12,11 +12,11 @@ from statistics import median_high
 
 from pluggy import HookRelay
 
+from pytest_shiftedx.analysis.may_ship import status_of
 from pytest_shiftedx.analysis.paired.draws import Answers, Key, Order
 from pytest_shiftedx.analysis.paired.losses import GradedLane, losses
 from pytest_shiftedx.analysis.paired.pairs import Pair
 from pytest_shiftedx.analysis.paired.sequential import SequentialTest
-from pytest_shiftedx.analysis.status import status_of
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.records.decision import Status
 from pytest_shiftedx.records.manifest import Limits
@@ -109,7 +109,8 @@ class CandidateTest:
         if self.deployment.fault or self.deployment.is_copy_of(study.baseline) or self.is_rejected():
             return None
         can_answer = study.baseline.can_answer
-        if can_answer and (errors := _ending_as("error", self.baseline)):
+        erred = _ending_as("error", self.baseline) if can_answer else []
+        if erred and (errors := [key for key in self._order.cases() if key in erred]):
             return Ask(study.baseline, errors)
         # Swapping servers is dear, so the candidate first catches up with the baseline.
         has_checks = self.baseline.has_all(self._order.checks)

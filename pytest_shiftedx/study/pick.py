@@ -1,4 +1,4 @@
-"""Which deployment of a study to ship. Each candidate has its comparison's status."""
+"""Picks the most wanted of a study's cleared candidates, and puts the result in words."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from pytest_shiftedx.records.row import SETTLED, Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.records.summary import Comparison, Summary
-from pytest_shiftedx.study.loop import CandidateTest
+from pytest_shiftedx.study.next_step import CandidateTest
 from pytest_shiftedx.text import listed
 
 COPY = "it is a copy of the baseline's file, served in the same way"
