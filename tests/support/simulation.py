@@ -4,6 +4,7 @@
 """
 
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -118,9 +119,15 @@ TABLE = {
 
 ROUNDS = 1000
 
+
+def table_line(name):
+    shares, stops = simulate(TABLE[name], ROUNDS)
+    cells = [f"{shares[status]:.1%}" for status in ("cleared", "rejected", "undecided")]
+    early = f"{len(stops) / ROUNDS:.1%}, median {np.median(stops):.0f} cases" if stops else ""
+    return f"| {' | '.join([name, *cells, early])} |"
+
+
 if __name__ == "__main__":
-    for name, scenario in TABLE.items():
-        shares, stops = simulate(scenario, ROUNDS)
-        cells = [f"{shares[status]:.1%}" for status in ("cleared", "rejected", "undecided")]
-        early = f"{len(stops) / ROUNDS:.1%}, median {np.median(stops):.0f} cases" if stops else ""
-        print(f"| {' | '.join([name, *cells, early])} |", flush=True)
+    with ProcessPoolExecutor() as processes:
+        for line in processes.map(table_line, TABLE):
+            print(line, flush=True)

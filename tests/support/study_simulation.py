@@ -169,7 +169,9 @@ def table_line(candidate):
     where = f", in {share:.0%} of the families" if share < 1 else ""
     cells = [f"{candidate.flips:.0%}", f"{candidate.change * 100:g}{where}"]
     for count in (1, 4):
-        cleared, rejected, pairs, _ = simulate(candidate, count, 1000 if candidate.change == -MARGIN else 500)
+        rounds = 1000 if candidate.change == -MARGIN else 500
+        is_closest = (candidate, count) == (Candidate(0.05, -0.05), 1)
+        cleared, rejected, pairs, _ = simulate(candidate, count, 5000 if is_closest else rounds)
         cells += [f"{cleared:.1%}", f"{rejected:.1%}", f"{pairs:.0f}"]
     return f"| {' | '.join(cells)} |"
 
