@@ -39,13 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("file", type=Path, metavar="PATH", help=importer.path_help)
     add("--label", required=True, metavar="NAME", help="names the deployment that answered")
     add("--output", required=True, type=Path, metavar="DIR", help="the run folder, or one .jsonl file")
-    add(
-        "--declare",
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="what the file cannot tell, such as model, quant, surface, backend or runtime_commit",
-    )
+    add("--declare", action="append", default=[], metavar="KEY=VALUE", help="what the file cannot tell")
     for option in importer.options:
         add(f"--{option.name.replace('_', '-')}", type=option.parse, metavar=option.metavar, help=option.help)
     add("--protocol", default=DEFAULT_PROTOCOL, metavar="NAME_OR_PATH", help="the rules in force")

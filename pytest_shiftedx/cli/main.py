@@ -1,6 +1,8 @@
 """Parses the command line and hands over to one command's module."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import re
@@ -102,6 +104,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a label may not fit the locale
+    # Most objects live to the end, so garbage collections would go through them in vain.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     args = build_parser(arguments).parse_args(arguments)
     args.arguments = list(arguments)
     try:

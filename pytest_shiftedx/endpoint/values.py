@@ -7,12 +7,13 @@ from pytest_shiftedx.errors import EndpointError
 
 MAX_NESTING = 64
 MAX_COUNT = 10**9
+_DECODER = json.JSONDecoder(strict=False)
 
 
 def parse(source: str) -> Any:
     """Raise ValueError if `source` is not JSON, and EndpointError if it is nested past the limit."""
     try:
-        value = json.loads(source, strict=False)
+        value = _DECODER.decode(source)
         too_deep = source.count("{") + source.count("[") > MAX_NESTING and _is_too_deep(value)
     except RecursionError:
         too_deep = True

@@ -3,6 +3,8 @@
 PYTEST_DONT_REWRITE
 """
 
+import gc
+
 import pytest
 
 from pytest_shiftedx import hookspecs
@@ -39,6 +41,11 @@ def pytest_configure(config: pytest.Config) -> None:
     wanted = any(config.getoption(key) is not None or config.getini(key) for key in keys)
     # A remote worker does not see the controller's ini file.
     if (wanted or "shiftedx" in getattr(config, "workerinput", {})) and not config.option.help:
+        # Modules, cases and rows live to the end, so garbage collections would go through them in vain.
+        usual = gc.get_threshold()
+        config.add_cleanup(lambda: gc.set_threshold(*usual))
+        gc.set_threshold(50_000)
+        gc.unfreeze()  # what an earlier run in this process left
         from pytest_shiftedx.plugin.activation import activate
 
         activate(config)

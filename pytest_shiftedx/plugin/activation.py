@@ -1,7 +1,5 @@
 """Registers the parts of the plugin that this process needs: as the controller, a worker, or both."""
 
-import gc
-from functools import partial
 from typing import TYPE_CHECKING
 
 import pytest
@@ -20,9 +18,6 @@ _ONLY_LOOKING = ("collectonly", "setupplan", "showfixtures", "show_fixtures_per_
 
 
 def activate(config: pytest.Config) -> None:
-    # Cases and rows live to the end, so frequent garbage collections would look at them in vain.
-    config.add_cleanup(partial(gc.set_threshold, *gc.get_threshold()))
-    gc.set_threshold(50_000)
     register_extensions(config.pluginmanager)
     with usage_errors():
         if workerinput := getattr(config, "workerinput", None):

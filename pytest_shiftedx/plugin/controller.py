@@ -1,5 +1,6 @@
 """Makes a pytest run a benchmark run: opens it, shows its progress, and ends it with its gates and scores."""
 
+import gc
 from collections.abc import Generator
 from contextlib import ExitStack
 
@@ -143,6 +144,7 @@ class Controller(Recorder):
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         self._cleanup.close()
+        gc.freeze()  # or pytest and Python go through every row several times as they end
         if self._status is not None:
             session.exitstatus = self._status
 

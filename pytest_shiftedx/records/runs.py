@@ -192,9 +192,9 @@ class FolderLock:
 class RunWriter:
     def __init__(self, path: Path) -> None:
         self.files = RunFiles(path)
-        self._is_new = not path.exists()
+        self._is_new, self._is_single_file = not path.exists(), self.files.is_single_file
         self._saved = False
-        self._ledgers: dict[Path, Ledger] = {}
+        self._ledgers: dict[str, Ledger] = {}
         self._lock = FolderLock(path, self.files.is_single_file)
         try:
             self.earlier = load(Manifest, self.files.manifest) if self.files.manifest.exists() else None
@@ -236,10 +236,10 @@ class RunWriter:
         self._saved = True
 
     def append(self, row: Row) -> None:
-        path = self.files.ledger(row.lane)
-        if path not in self._ledgers:
-            self._ledgers[path] = Ledger(path)
-        self._ledgers[path].append(row)
+        name = "" if self._is_single_file else row.lane
+        if name not in self._ledgers:
+            self._ledgers[name] = Ledger(self.files.ledger(row.lane))
+        self._ledgers[name].append(row)
         self.rows.append(row)
 
     def close(self) -> None:

@@ -93,12 +93,8 @@ class DeploymentReader:
         else:
             is_gguf = path.suffix.lower() == ".gguf"
             if not (path.exists() if is_gguf else serve):
-                hint = (
-                    "no such file"
-                    if is_gguf
-                    else "is no .gguf file or http:// URL; say how to serve it with --serve"
-                )
-                raise InputError(f"{what}: {hint}")
+                unserved = "is no .gguf file or http:// URL; say how to serve it with --serve"
+                raise InputError(f"{what}: {'no such file' if is_gguf else unserved}")
             paths = gguf_files.parts_of(path.absolute()) if is_gguf else _weights_in(path.absolute())
             header = gguf_files.read_header(paths[0]) if is_gguf else None
             if header and not header.is_model:
@@ -114,11 +110,8 @@ class DeploymentReader:
             fields = {"command": command, "files": files, "model": self.model}
             facts = _server_facts(command, is_llama=not serve or "llama-server" in serve)
             if header:
-                facts |= {
-                    key: value
-                    for key, value in (("quant", header.quant), ("model", header.base_model))
-                    if value
-                }
+                told = {"quant": header.quant, "model": header.base_model}
+                facts |= {key: value for key, value in told.items() if value}
                 self._headers[command] = header
         if label and label != as_label(label):
             raise InputError(f"the label {label!r} names a folder: use up to 64 letters, digits and . _ + -")
@@ -149,12 +142,8 @@ class DeploymentReader:
             ("-np", "--parallel"): slots,
             ("-c", "--ctx-size"): str(window * (int(slots) if slots.isdecimal() else 1)),
         }
-        words += [
-            word
-            for flags, value in defaults.items()
-            if not _argument(words, *flags)
-            for word in (flags[0], value)
-        ]
+        for flags, value in defaults.items():
+            words += [] if _argument(words, *flags) else [flags[0], value]
         return (
             f"{shlex.join(['llama-server', '-m', model, '--jinja', *words])} --host 127.0.0.1 --port {{port}}"
         )

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 from pluggy import HookRelay
@@ -130,7 +131,16 @@ def orders_of(
 
 def stored_run(path: Path) -> Run | None:
     """Return the run in a folder, or None if it has no row yet."""
-    return load_run(path) if _has_rows(path) else None
+    files = RunFiles(path)
+    states = (each.stat() for each in (files.manifest, *files.ledgers()))
+    versions = ((each.st_ino, each.st_size, each.st_mtime_ns) for each in states)
+    return _read(path, *versions) if _has_rows(path) else None
+
+
+@lru_cache(maxsize=8)
+def _read(path: Path, *_versions: object) -> Run:
+    """Most runs of a study do not change from one step to the next."""
+    return load_run(path)
 
 
 def _has_rows(path: Path) -> bool:

@@ -21,13 +21,12 @@ from pytest_shiftedx.errors import DiskFull, EndpointError, InputError, Unreacha
 from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
 from pytest_shiftedx.records.study import Deployment, Study
-from pytest_shiftedx.run.baseline import load_baseline
 from pytest_shiftedx.run.doctor import Target, diagnose, new_report
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.servers import Servers
 from pytest_shiftedx.run.session import Invocation, ProtocolError, Session, open_session
 from pytest_shiftedx.run.settings import make_settings
-from pytest_shiftedx.study.folder import StudyFolder
+from pytest_shiftedx.study.folder import StudyFolder, stored_run
 from pytest_shiftedx.text import excerpt
 
 # A decision suffers if one of these fails. The others concern lanes that it lacks, or each run checks them.
@@ -118,7 +117,7 @@ class DeploymentRunner:
         if job.cases is not None:
             spec.in_draws, spec.only = True, {key[:2] for key in job.cases}
         plan = Plan(spec, self.hooks)
-        baseline = load_baseline(job.baseline) if job.baseline else None
+        baseline = stored_run(job.baseline) if job.baseline else None
         chosen = baseline.manifest.chosen_lanes if baseline and baseline.manifest else None
         session = open_session(
             settings,

@@ -23,6 +23,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import get_args
 
 from pytest_shiftedx.analysis.gates import exit_status, reports_of
 from pytest_shiftedx.cli.compare.progress import TerminalFront
@@ -36,7 +37,7 @@ from pytest_shiftedx.publish.card.block import marker_problem, with_block
 from pytest_shiftedx.publish.card.comparison import problems_after, problems_before, render_comparison
 from pytest_shiftedx.records.files import from_home, read_bytes, write_bytes, write_record
 from pytest_shiftedx.records.runs import FolderLock
-from pytest_shiftedx.records.study import Study
+from pytest_shiftedx.records.study import Preference, Study
 from pytest_shiftedx.study.driver import Driver
 from pytest_shiftedx.study.request import DEFAULT_POOL, StudyRequest, StudySettings
 from pytest_shiftedx.text import printable
@@ -64,12 +65,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--margin", metavar="X", help="the loss of score that you accept (default: 0.05)")
     add("--budget", type=_seconds, metavar="30m", help="end within this time, decided or not")
-    add(
-        "--prefer",
-        type=str.lower,
-        choices=("size", "speed", "order"),
-        help="what to try first (default: the smallest)",
-    )
+    add("--prefer", type=str.lower, choices=get_args(Preference), help="what to try first (default: size)")
     add("--all", action="store_true", help="test every candidate, and not only until one is cleared")
     add("--output", "--output-dir", metavar="DIR", help="the folder of the runs (default: under results/)")
     add("--card", type=from_home, metavar="README.md", help="write the table into this model card")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from textwrap import dedent
 from typing import TYPE_CHECKING, Any
 
@@ -85,6 +85,8 @@ class Exercise:
     example: tuple[Any, Any]
     checks: list[tuple[Any, Any]]
     """Hidden arguments, each with the value that `solve` must return."""
+    _passed: set[str] = field(default_factory=set, init=False, repr=False, compare=False)
+    """Programs that need not be run again, as when a candidate writes what its baseline wrote."""
 
     @property
     def key(self) -> Any:
@@ -100,7 +102,7 @@ class Exercise:
         if not 1 <= len(found.programs) <= MOST_ALTERNATIVES:
             count = "several definitions" if found.programs else "no definition"
             return unanswered(reply, goal, f"the reply holds {count} of solve")
-        misses = [self._miss(code, sandbox) for code in found.programs]
+        misses = [None if code in self._passed else self._miss(code, sandbox) for code in found.programs]
         if any(misses) and not all(misses):
             return unanswered(reply, goal, "the reply offers several definitions of solve, and one is wrong")
         reason, expected, got = misses[-1] or (None, goal, goal)
@@ -118,4 +120,5 @@ class Exercise:
                 fault = "returned another value" if result.error is None else "failed"
                 got = json.dumps(result.value) if result.error is None else result.error
                 return f"solve({json.dumps(argument)}) {fault}", excerpt(json.dumps(value)), excerpt(got)
+        self._passed.add(code)
         return None
