@@ -2,6 +2,7 @@
 
 InputError              bad usage or a bad file                        exit 4
     DiskFull            no room to write                               exit 11
+    OtherDeployment     the stored answers are another's
 Ungraded                a case ends without a grade
     Skipped             it cannot apply here
     Invalid             its premise did not hold                       exit 10
@@ -37,6 +38,15 @@ class DiskFull(InputError):
     """Nothing is wrong with the command: it can be given again once there is room."""
 
     exit_status = ExitStatus.INCOMPLETE
+
+
+class OtherDeployment(InputError):
+    """What answers now is not what gave a run's stored answers."""
+
+    def __init__(self, differences: list[str], run: object = "the output") -> None:
+        self.differences = differences
+        lines = [f"{run} holds a run that this one cannot resume:", *(f"  {each}" for each in differences)]
+        super().__init__("\n".join([*lines, "Name another output."]))
 
 
 class Ungraded(Exception):

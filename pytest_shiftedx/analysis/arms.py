@@ -10,7 +10,7 @@ from pytest_shiftedx.lanes.registry import LANES
 from pytest_shiftedx.lanes.stored import lane_traits
 from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.manifest import Declaration, LaneTraits, Manifest
-from pytest_shiftedx.records.row import SETTLED, Row
+from pytest_shiftedx.records.row import SETTLED, Row, standing
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.variants import Variant
 from pytest_shiftedx.text import excerpt
@@ -41,8 +41,7 @@ class Arm:
     selected: dict[str, Counter[CaseKey]] = field(default_factory=dict)
     """How many rows the runs set out to write for each case."""
     retries: Counter[str] = field(default_factory=Counter)
-    mended_errors: int = 0
-    """Rows that ended in an error, and that a later session replaced."""
+    repeats: list[Row] = field(default_factory=list)
     traits: dict[str, LaneTraits] = field(default_factory=dict)
     """Of each lane that a `Lane` made, and so not of the user's own test functions."""
 
@@ -116,6 +115,10 @@ class Arm:
             planned=Counter({lane: wanted.total() for lane, wanted in selected.items()}),
         )
 
+    def with_rows(self, rows: Iterable[Row]) -> "Arm":
+        """Return the arm with these in the place of its rows of their lanes."""
+        return replace(self, rows=self.rows | grouped(rows, lambda row: row.lane))
+
     def set_out_to_run(self, lane: str) -> bool:
         """A run that named its lanes does not miss the others."""
         chosen = [manifest.chosen_lanes for manifest in self.manifests]
@@ -164,6 +167,7 @@ def group_arms(runs: Sequence[Run], apart: str | None = None) -> list[Arm]:
             arm = arms.setdefault((label, profile, alone, variant), Arm(label, variant, profile, diagnostic))
             _add_traits(arm, traits, {row.lane for row in rows})
             _add(arm, run_id, run.manifest, rows)
+            arm.repeats += run.repeats
     _name(arms)
     for arm in arms.values():
         arm.rows = {lane: arm.rows[lane] for lane in in_lane_order(arm.rows)}
@@ -201,13 +205,11 @@ def _add_traits(arm: Arm, traits: dict[str, LaneTraits], with_rows: set[str]) ->
 
 
 def _add(arm: Arm, run_id: str, manifest: Manifest | None, written: list[Row]) -> None:
-    standing = {(row.lane, row.case_id, row.trial): row for row in written}.values()
+    last = standing(written)
     arm.run_ids.append(run_id)
-    if len(standing) < len(written):
-        arm.retries.update(Counter(row.lane for row in written) - Counter(row.lane for row in standing))
-        arm.mended_errors += sum(row.outcome == "error" for row in written)
-        arm.mended_errors -= sum(row.outcome == "error" for row in standing)
-    rows = grouped(standing, lambda row: row.lane)
+    if len(last) < len(written):
+        arm.retries.update(Counter(row.lane for row in written) - Counter(row.lane for row in last))
+    rows = grouped(last, lambda row: row.lane)
     plan = grouped(manifest.plan if manifest else [], lambda case: case.lane)
     trials = manifest.trials if manifest else 0
     if manifest:
@@ -220,13 +222,13 @@ def _add(arm: Arm, run_id: str, manifest: Manifest | None, written: list[Row]) -
             for case in cases:
                 key = case.case_id, case.case_hash
                 # A sequential test asks only as many of its draws as it needs.
-                if (key in selected or case.draw is None or case.critical) and case.selected is not False:
+                if (key in selected or case.is_always_asked) and case.selected is not False:
                     selected[key] = max(selected.get(key, 0), trials)
         arm.plan.setdefault(lane, set()).update(keys)
         arm.selected.setdefault(lane, Counter()).update(selected)
         if own:
             arm.rows.setdefault(lane, []).extend(own)
-            is_drawn = any(case.draw is not None for case in cases)
+            is_drawn = any(case.draw is not None or case.reserve for case in cases)
             arm.planned[lane] += selected.total() if is_drawn else max(len(own), len(keys) * trials)
 
 

@@ -28,7 +28,7 @@ from pytest_shiftedx.text import listed
 Check = tuple[bool | None, str]
 
 
-_EVERY_GATE: set[ObstacleKind] = {"regressed", "own-critical", "lane-at-zero"}
+_EVERY_GATE: set[ObstacleKind] = {"regressed", "own-critical", "own-cases", "faults", "lane-at-zero"}
 # The obstacles that fail each gate that asks for less than `promotable` does.
 _FAILING: dict[Gate, set[ObstacleKind]] = {
     "significant": _EVERY_GATE,

@@ -25,10 +25,12 @@ def declared_limits(runs: Sequence[Run], baseline: str | None) -> Limits:
         margin=min((each.margin for each in every), default=Limits().margin),
         min_speedup=max((each.min_speedup for each in paired if each.min_speedup), default=None),
         max_drift=min((each.max_drift for each in paired if each.max_drift is not None), default=None),
+        context=max((each.context for each in paired if each.context is not None), default=None),
         common_subset=any(each.common_subset for each in every),
         stop_early=any(each.stop_early for each in paired),
         sequential=any(each.sequential for each in paired),
         candidates=max((each.candidates for each in paired), default=1),
+        repeats=any(each.repeats for each in paired),
     )
 
 

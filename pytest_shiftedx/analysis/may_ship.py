@@ -3,6 +3,7 @@
 `compare`, the gates, the exit status and every report read the `status` that is set here.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,25 +42,27 @@ def verdict_of(change: Change, a_lane_regressed: bool = False) -> Verdict:
     return "non-inferior" if change.is_within_margin else "inconclusive"
 
 
-def set_status(comparison: Comparison, change: Change, obstacles: Sequence[Obstacle]) -> None:
-    """Set the status, its reasons with the gravest first, and the fields that follow from them."""
+def set_status(comparison: Comparison, change: Change, obstacles: Sequence[Obstacle], lost: str) -> None:
+    """Set the status, its reasons with the gravest first, and the fields that follow. `lost` tells a loss."""
     comparison.status = status_of(change, comparison.margin, obstacles)
     comparison.promotable = {"cleared": True, "rejected": False}.get(comparison.status)
     comparison.verdict = verdict_of(change, any(each.kind == "regressed" for each in obstacles))
-    score = [] if change.is_within_margin else [_score_obstacle(comparison, change)]
+    score = [] if change.is_within_margin else [_score_obstacle(comparison, change, lost)]
     found = [*score, *obstacles] if change.shows_loss else [*obstacles, *score]
     comparison.obstacles = sorted(found, key=lambda each: not each.rejects)
     comparison.reasons = [each.text for each in comparison.obstacles]
 
 
-def _score_obstacle(comparison: Comparison, change: Change) -> Obstacle:
+def _score_obstacle(comparison: Comparison, change: Change, lost: str) -> Obstacle:
     margin = f"{comparison.margin * 100:g} points"
     if status_of(change, comparison.margin) == "rejected":
-        text = f"a loss is shown, and its estimate is past the margin of {margin}"
+        least = math.floor(-comparison.ci[1] * 100) if comparison.ci else 0
+        shown = f"it is at least {least} points worse" if least > 1 else "a loss is shown"
+        text = f"{shown}, and its estimate is past the margin of {margin}: {lost}"
         return Obstacle(kind="regressed", text=text, rejects=True)
     if change.shows_loss:
         return Obstacle(kind="regressed", text=f"a loss is shown, which may be past the margin of {margin}")
-    if comparison.delta is not None:
+    if comparison.ci is not None:
         return Obstacle(kind="inconclusive", text=f"a loss of {margin} is not ruled out")
     text = "no score was compared"
     if not comparison.sequential and any(lane.drift for lane in comparison.lanes.values()):

@@ -6,23 +6,29 @@ import hashlib
 import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.confirmation import other_weights
+from pytest_shiftedx.endpoint.http.client import MODELS
+from pytest_shiftedx.endpoint.http.transport import DeadlinePassed
 from pytest_shiftedx.endpoint.lengths import MISMATCH, counts_match_tokenizer, length_fault
 from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply
 from pytest_shiftedx.endpoint.probes.features import images_reach_model, tools_reach_model
-from pytest_shiftedx.endpoint.requester import Requester
-from pytest_shiftedx.errors import EndpointError, Invalid, Skipped
+from pytest_shiftedx.endpoint.requester import Exchange, Request, Requester
+from pytest_shiftedx.errors import EndpointError, Invalid, Skipped, Unreachable
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from pytest_shiftedx.endpoint.discovery import ServedModel
+    from pytest_shiftedx.endpoint.http.assembly import Completion
     from pytest_shiftedx.endpoint.tokenizer import Tokenizer
     from pytest_shiftedx.records.manifest import Finding, Profile
     from pytest_shiftedx.records.variants import Variant
 
+# A prompt has no more tokens than bytes, and what its template adds.
+TEMPLATE_TOKENS = 256
 DEFAULT_SYSTEM = "You are a helpful assistant."
 # Mistral's templates take nine letters and digits, and nothing else. Kimi's ids name the function.
 _MODELS_OWN_ID = re.compile(r"[A-Za-z0-9]{9}|functions\.[\w.-]+:\d+")
@@ -46,11 +52,18 @@ class Endpoint:
         profile: Profile = "auto",
         findings: dict[str, Finding] | None = None,
         tracer: Callable[[Requester, Prompt], Reply] | None = None,
+        workers: int = 1,
+        is_broken: Callable[[Completion, Prompt], bool] = lambda *_: False,
+        check_count: Callable[[Requester, Prompt, int | None], Invalid | None] = lambda *_: None,
     ) -> None:
+        """`is_broken` ends a reply early, and `check_count` judges the first prompt's count of tokens."""
         self.replies: list[Reply] = []
+        self.exchanges: list[tuple[Prompt, Reply]] = []
+        """Each prompt that `chat` sent, with its reply."""
+        self._is_broken, self._check_count = is_broken, check_count
         self.request_hash: str | None = None
         """The SHA-256 of the first request's bytes."""
-        self._requester = Requester(deployment, request, variant, stream, timeout, seed)
+        self._requester = Requester(deployment, request, variant, stream, timeout, seed, workers=workers)
         self._profile = profile
         self._findings = {} if findings is None else findings
         self._tracer = tracer
@@ -85,12 +98,18 @@ class Endpoint:
                 why := deployment.refuses(name, value)
             ):
                 raise Skipped(f"the case sets {name}, but {why}")
-        request = self._requester.prepare(prompt)
+        request = self._requester.prepare(self._within_window(prompt))
         self.request_hash = self.request_hash or hashlib.sha256(request.body).hexdigest()
-        exchange = self._requester.send(request)
+        exchange = self._send(request)
         self.replies.append(exchange.reply)
+        self.exchanges.append((prompt, exchange.reply))
         self._reasoning_field = exchange.completion.reasoning_field or self._reasoning_field
-        if fault := exchange.fault or length_fault(self._requester, prompt, exchange.reply.telemetry):
+        telemetry = exchange.reply.telemetry
+        if fault := exchange.fault or length_fault(self._requester, prompt, telemetry):
+            raise fault
+        if len(self.replies) == 1 and (
+            fault := self._check_count(self._requester, prompt, telemetry.prompt_tokens)
+        ):
             raise fault
         if why := other_weights(deployment):
             raise Invalid("wrong-model", why)
@@ -98,6 +117,39 @@ class Endpoint:
         if variant.thinking is False and exchange.reply.reasoning and not facts.thinking_switch:
             raise Invalid("variant-not-applied", "asked for thinking off, but the reply holds reasoning")
         return exchange.reply
+
+    def _within_window(self, prompt: Prompt) -> Prompt:
+        """Cut the output budget to what the window leaves. Only a long prompt is worth a request to count."""
+        requester, window = self._requester, self.context_window
+        if not window or prompt.exact_tokens or requester.deployment.dialect.stops_at_window:
+            return prompt
+        budget = requester.fields(prompt.request)["max_tokens"]
+        tokens = len(json.dumps([prompt.messages, prompt.tools])) + TEMPLATE_TOKENS
+        if tokens + budget > window and tokens > window // 4 and budget > 1:
+            tokens = requester.count(replace(prompt, request=prompt.request | {"max_tokens": 1})) or tokens
+        room = window - tokens
+        return replace(prompt, request=prompt.request | {"max_tokens": room}) if 0 < room < budget else prompt
+
+    def _send(self, request: Request) -> Exchange:
+        # A reply that is given up has no usage, which a prompt of an exact length needs.
+        prompt, client = request.prompt, self._requester.deployment.client
+        try:
+            return self._requester.send(
+                request, lambda so_far: not prompt.exact_tokens and self._is_broken(so_far, prompt)
+            )
+        except EndpointError as error:
+            if error.status or isinstance(error, DeadlinePassed | Unreachable):
+                raise
+            # A crash belongs to this case, and not to the next. A dying server may connect once more.
+            for _ in range(2):
+                try:
+                    client.page(MODELS)
+                    break
+                except Unreachable as gone:
+                    raise Unreachable(f"{error}; then {gone}") from None
+                except EndpointError:
+                    continue
+            raise
 
     def trace(self, prompt: Prompt) -> Reply:
         """Return the logprobs along the baseline's reply to the prompt, or along a new one if this is it."""
@@ -146,7 +198,7 @@ class Endpoint:
     def _require_tools(self) -> None:
         finding = self._find("tools", tools_reach_model)
         if finding.answer == "no":
-            advice = "serve the model with a chat template that supports tools"
+            advice = self._requester.deployment.dialect.tools_advice
             raise Invalid("tools-dropped", f"tools do not reach the model: {finding.evidence}; {advice}")
 
     def _require_images(self) -> None:

@@ -53,6 +53,9 @@ class Dialect:
     """Whether naming an unknown model makes the server go and fetch it."""
     started_model: ClassVar[str | None] = None
     """The name for the model as the server was started, where its own name loads it anew."""
+    stops_at_window: ClassVar[bool] = False
+    """Whether an output budget past the window is harmless. Others refuse it, or forget the prompt."""
+    tools_advice: ClassVar[str] = "serve the model with a chat template that supports tools"
     takes_template_settings: ClassVar[bool] = False
     """Whether `chat_template_kwargs` is known to reach the chat template."""
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.confirmation import other_model, unapplied_setting
+from pytest_shiftedx.endpoint.http.client import Patience
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.endpoint.reasoning import has_thinking_markup, has_unmarked_thought, split_thinking
 from pytest_shiftedx.endpoint.templates import for_template, system_in_user_turn
@@ -30,6 +32,11 @@ START_SECONDS = 300
 IMAGE_SECONDS = 300
 SLOWEST_PREFILL_TOK_S = 10
 SLOWEST_DECODE_TOK_S = 1
+# A server has stalled once it is silent for this long, and for what its last reply's pace explains: reading
+# the prompt, and writing whatever it may hold back, such as a whole tool call.
+STALL_SECONDS = 90
+PACE_ALLOWANCE = 4
+HELD_BACK_TOKENS = 1024
 # Speculation can carry a reply a few tokens past its budget.
 BUDGET_OVERSHOOT = 8
 
@@ -39,6 +46,7 @@ class Request:
     prompt: Prompt
     fields: Fields
     body: bytes = field(repr=False)
+    is_streamed: bool
 
 
 @dataclass(frozen=True)
@@ -69,6 +77,8 @@ class Requester:
     timeout: float | None = None
     seed: int | None = None
     avoid_cache: bool = True
+    workers: int = 1
+    """How many share the server, and so may keep this request waiting."""
 
     def fields(self, own: Fields) -> Fields:
         """Return the request fields of a prompt that brings its `own`. Later sources win."""
@@ -105,17 +115,20 @@ class Requester:
         body["stream"] = self.stream and (dialect.streams_logprobs or not body.get("logprobs"))
         if body["stream"]:
             body["stream_options"] = {"include_usage": True}
-        return Request(prompt, fields, json.dumps(body, separators=(",", ":")).encode())
+        return Request(prompt, fields, json.dumps(body, separators=(",", ":")).encode(), body["stream"])
 
-    def send(self, request: Request) -> Exchange:
+    def send(self, request: Request, is_broken: Callable[[Completion], bool] = lambda _: False) -> Exchange:
         client, dialect = self.deployment.client, self.deployment.dialect
         headers = dialect.headers | (
             dialect.cache_bypass_headers if self._avoids_cache(request.prompt) else {}
         )
-        completion = client.complete(request.body, headers, self.timeout or default_deadline(request))
+        patience = Patience(self.timeout or default_deadline(request), self._silence(request), is_broken)
+        completion = client.complete(request.body, headers, patience)
         if _has_gaps_in_logprobs(completion):
             whole = replace(self, stream=False).prepare(request.prompt)
-            completion = client.complete(whole.body, headers, self.timeout or default_deadline(request))
+            completion = client.complete(whole.body, headers, Patience(patience.seconds))
+        written = count(at(completion.extras, "usage", "completion_tokens")) or len(completion.arrivals)
+        client.seconds_per_token = completion.seconds / max(written, 1)
         fault = None
         if why := other_model(self.deployment, completion):
             fault = Invalid("wrong-model", excerpt(client.redact(why), 500))
@@ -132,6 +145,16 @@ class Requester:
     def count(self, prompt: Prompt) -> int | None:
         """Return the prompt's length as the server reports it."""
         return self.ask(prompt).telemetry.prompt_tokens
+
+    def _silence(self, request: Request) -> float:
+        pace = self.deployment.client.seconds_per_token
+        if self.timeout or pace is None:  # the first request may load the model
+            return self.timeout or default_deadline(request)
+        budget = request.fields["max_tokens"]
+        held_back = min(budget, HELD_BACK_TOKENS) if request.is_streamed else budget
+        reading = _prompt_tokens(request) * min(1 / SLOWEST_PREFILL_TOK_S, pace * PACE_ALLOWANCE)
+        waiting = reading + request.prompt.images * IMAGE_SECONDS + held_back * pace * PACE_ALLOWANCE
+        return float(round(STALL_SECONDS + waiting * self.workers))
 
     def _avoids_cache(self, prompt: Prompt) -> bool:
         return self.avoid_cache and not prompt.shares_prefix
@@ -157,7 +180,7 @@ class Requester:
         has_markup = (
             start or has_thinking_markup(completion.content) or completion.reasoning or completion.tool_calls
         )
-        if must_think and truncated and not has_markup:
+        if must_think and truncated and not has_markup and not completion.is_given_up:
             # The template opened the thought, and the budget ran out before the model closed it.
             thinking, answer, telemetry.first_answer_s = answer, "", None
         if self.variant.thinking and has_unmarked_thought(answer):
@@ -197,7 +220,10 @@ def _has_gaps_in_logprobs(completion: Completion) -> bool:
     return completion.streamed and 0 < listed < written - (completion.finish_reason != "length")
 
 
+def _prompt_tokens(request: Request) -> int:
+    return request.prompt.exact_tokens or len(request.body) // 3
+
+
 def default_deadline(request: Request) -> float:
-    prompt_tokens = request.prompt.exact_tokens or len(request.body) // 3
-    reading = prompt_tokens / SLOWEST_PREFILL_TOK_S + request.prompt.images * IMAGE_SECONDS
+    reading = _prompt_tokens(request) / SLOWEST_PREFILL_TOK_S + request.prompt.images * IMAGE_SECONDS
     return float(round(START_SECONDS + reading + request.fields["max_tokens"] / SLOWEST_DECODE_TOK_S))

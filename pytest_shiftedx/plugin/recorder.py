@@ -102,6 +102,8 @@ class Recorder:
         if has_more and self._watch and (reason := self._watch.stop_reason()):
             self.run.manifest.stopped_early = self.run.manifest.limits.stop_early
             self._stop(reason)
+        if has_more and message.row and self.run.keeps_failing:
+            self._stop(f"the server keeps failing; resume with --shiftedx-output={self.run.shown_path}")
         if message.unreachable and not self.on_unreachable(report):
             report.longrepr = printable_lines(self.run.servers.with_log(report.longreprtext))
             self._stop(f"the server is down; resume with --shiftedx-output={self.run.shown_path}")

@@ -11,18 +11,19 @@ from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.discovery import ServedModel, find_dialect
 from pytest_shiftedx.endpoint.forcing.tracer import Tracer
 from pytest_shiftedx.endpoint.http.client import Client
+from pytest_shiftedx.endpoint.probes.whole_prompts import PromptCheck
 from pytest_shiftedx.endpoint.templates import for_template
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import EndpointError, InputError, Skipped, Ungraded, Unreachable
+from pytest_shiftedx.grading.reply_faults import is_broken
 from pytest_shiftedx.plugin.collection import CASE
 from pytest_shiftedx.plugin.command_line import usage_errors
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.manifest import Finding
 from pytest_shiftedx.records.row import GRADED, SETTLED, Outcome
 from pytest_shiftedx.records.variants import Variant
-from pytest_shiftedx.run.attempt import Attempt, CaseItem, FunctionCase
+from pytest_shiftedx.run.attempt import Attempt, CaseItem, FunctionCase, sampling_seed
 from pytest_shiftedx.run.baseline import require_passable_gate
-from pytest_shiftedx.run.manifest import joined
 from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, Assignment, CaseMessage, Result, Selection
 from pytest_shiftedx.run.plan import planned_case
 from pytest_shiftedx.run.prefill import tokens_with_reuse
@@ -51,6 +52,7 @@ class CaseRunner:
         self._findings: dict[str, Finding] = {}
         has_baseline = manifest.baseline_run_id is not None
         self._tracer = Tracer(assignment.references, has_baseline, self._find_tokenizer, self._findings)
+        self._prompts = PromptCheck(assignment.prompt_counts)
         self._attempt: Attempt | None = None
         self._message: dict[str, Any] = {}
         self._server_is_down = False
@@ -69,7 +71,7 @@ class CaseRunner:
         request = dict(manifest.request)
         self._attempt.endpoint = Endpoint(
             self.deployment,
-            seed=sampling_seed(each, request.pop("seed", 0)),
+            seed=sampling_seed(each.case.id, each.repeat.trial, request.pop("seed", 0)),
             request=request,
             variant=self.variant(),
             stream=bool(manifest.stream),
@@ -77,6 +79,10 @@ class CaseRunner:
             profile=manifest.profile,
             findings=self._findings,
             tracer=lambda *asked: self._tracer.trace(self._parent(each), each.case.hash, *asked),
+            workers=self.assignment.workers,
+            is_broken=lambda *so_far: each.is_scored and is_broken(*so_far),
+            # A row of several turns has only their total.
+            check_count=lambda *sent: None if each.has_turns else self._prompts.fault(each.case.hash, *sent),
         )
         return self._attempt.endpoint
 
@@ -146,11 +152,16 @@ class CaseRunner:
         assert draws
         selected = {each.key[:2]: planned_case(each.lane, each.case) for each in cases}
         traits = draws.traits | {each.lane: each.definition.traits for each in cases if each.definition}
-        plan = with_draws(joined(draws.plan, list(selected.values())), traits)
+        known = {(case.lane, case.case_id) for case in draws.plan}
+        plan = with_draws(
+            [*draws.plan, *(case for key, case in selected.items() if key not in known)], traits
+        )
         chosen = [
             case.model_copy(update={"selected": (case.lane, case.case_id) in selected}) for case in plan
         ]
-        places = {key[:2]: place for place, key in enumerate(Order.of(chosen, traits).cases(draws.most))}
+        order = Order.of(chosen, traits)
+        cases_in_turn = dict.fromkeys([*order.checks, *order.reserve, *order.cases(draws.most)])
+        places = {key[:2]: place for place, key in enumerate(cases_in_turn)}
         waiting = {each.key[:2] for each in cases} - places.keys()
         keys = {item: item.stash[CASE].key[:2] for item in session.items if CASE in item.stash}
         session.config.hook.pytest_deselected(items=[item for item, key in keys.items() if key in waiting])
@@ -300,8 +311,3 @@ def _cut_in(error: BaseException) -> bool:
 
 def needs_tokenizer(items: list[pytest.Item]) -> bool:
     return any("shiftedx_tokenizer" in getattr(item, "fixturenames", ()) for item in items)
-
-
-def sampling_seed(each: CaseItem, salt: int) -> int:
-    """The same in every arm, so that a pair differs by the deployment and not by the draw."""
-    return int(fingerprint([each.case.id, each.repeat.trial, salt])[:7], 16)

@@ -48,6 +48,18 @@ class SequentialResult(Record):
     """How the evidence grew, thinned to a few dozen points. The last is the result."""
 
 
+class OwnScore(Record):
+    """The user's own cases that both arms answered, and how many each passed."""
+
+    cases: int
+    baseline: float
+    candidate: float
+    repeated: int = 0
+    """The cases that flipped and were asked again."""
+    lost: list[str] = []
+    """Those of them that the candidate firmly loses. The others are borderline, or gained."""
+
+
 class Tokens(Record):
     """What a deployment's rows cost, the pilot's and retried ones included."""
 
@@ -79,12 +91,16 @@ class CandidateResult(DeploymentResult):
     pairs: int = 0
     """Those that the sequential test used. The figures down to `path` are made of them."""
     delta: float | None = None
+    """Null over few pairs, and where the test stopped for a loss, which overstates it."""
     ci: tuple[float, float] | None = None
     """Valid whenever the test stops. Each end is wrong at most 5% of the time."""
     recovery: float | None = None
     """Its score over the baseline's, on the same cases."""
     path: list[EvidencePoint] = []
+    own: OwnScore | None = None
     speed_ratio: float | None = None
+    wall_ratio: float | None = None
+    """The baseline's time to an answer over its own."""
     kl: float | None = None
     top1_agreement: float | None = None
 

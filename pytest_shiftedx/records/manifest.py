@@ -39,11 +39,18 @@ class PlannedCase(Record):
     case_id: str
     case_hash: str
     critical: bool = False
+    family: str | None = None
     group: str | None = None
+    reserve: bool = False
+    """Whether a sequential test asks it only if its family's floor needs it."""
     selected: bool | None = None
     """False if no session of the run set out to ask it, as with -k. Null where that was not recorded."""
     draw: NonNegativeInt | None = None
     """Its group's place in the order of a sequential test. Null if the test does not draw it."""
+
+    @property
+    def is_always_asked(self) -> bool:
+        return self.critical or (self.draw is None and not self.reserve)
 
 
 class LaneTraits(Record):
@@ -131,6 +138,8 @@ class ServerFacts(Record):
     default_effort: str | None = None
     vision: bool | None = None
     kv_cache: str | None = None
+    gpu_share: Share | None = None
+    """How much of the model lies on a GPU."""
     adjustments: Adjustments | None = None
     """Null in runs that did not record them, and so made none."""
 
@@ -173,16 +182,24 @@ class Limits(Record):
     margin: float = Field(default=0.05, gt=0, lt=1)
     min_speedup: PositiveFloat | None = None
     max_drift: NonNegativeFloat | None = None
+    context: NonNegativeInt | None = None
+    """The window that the user needs, in tokens. Null is the baseline's."""
     common_subset: bool = False
     stop_early: bool = False
     sequential: bool = False
     candidates: int = Field(default=1, ge=1, le=1000)
     """How many candidates share the 5% chance that a sequential test clears a bad one."""
+    repeats: bool = False
+    """Whether both arms can be asked a case again, to settle a flip."""
 
     @property
     def may_stop(self) -> bool:
         """Whether a run under these limits ends once it has asked enough."""
         return self.sequential or self.stop_early
+
+    def decides(self, has_baseline: bool) -> bool:
+        """Whether a run under these limits passes or fails as a whole."""
+        return has_baseline or self.gate_named or bool(self.min_accuracy)
 
 
 class Manifest(Record):
@@ -199,6 +216,8 @@ class Manifest(Record):
     ended_at: Timestamp | None = None
     """Null while the run is going, and after it was killed."""
     stopped_early: bool = False
+    commands: list[Timestamp] = []
+    """When each `compare` command that asked this run began. No timings are paired across one."""
 
     model: str
     dialect: str | None = None
@@ -245,6 +264,12 @@ class Manifest(Record):
     def is_sampled(self, variant: Variant) -> bool:
         request = self.request | variant.request
         return bool(request.get("temperature") != 0 and request.get("top_k") != 1)
+
+    @property
+    def start_command(self) -> str | None:
+        """The option that started the server, if the run did."""
+        starts = ("--shiftedx-serve=", "--shiftedx-local=")
+        return next((each for each in self.rerun_options if each.startswith(starts)), None)
 
     @property
     def chosen_plan(self) -> list[PlannedCase]:

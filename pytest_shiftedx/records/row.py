@@ -1,5 +1,6 @@
 """A row: one attempt at one case."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
@@ -11,6 +12,34 @@ Outcome = Literal["pass", "wrong", "unparsed", "truncated", "measured", "skipped
 GRADED: frozenset[Outcome] = frozenset({"pass", "wrong", "unparsed", "truncated"})
 # A resumed run replays these and asks the others again.
 SETTLED: frozenset[Outcome] = GRADED | {"measured"}
+
+Fault = Literal[
+    "no-stop",
+    "loop",
+    "garbage",
+    "template-token",
+    "call-as-text",
+    "call-off-schema",
+    "error",
+    "refused",
+    "stall",
+    "crash",
+]
+# What each fault says of a reply.
+FAULTS: dict[Fault, str] = {
+    "no-stop": "does not stop",
+    "loop": "loops",
+    "garbage": "holds garbage or broken characters",
+    "template-token": "leaks a token of the chat template",
+    "call-as-text": "writes a tool call as text",
+    "call-off-schema": "makes a call that fits no tool's schema",
+    "error": "ends in a server error",
+    "refused": "is refused by the server",
+    "stall": "stalls",
+    "crash": "takes the server down",
+}
+SERVER_FAULTS: frozenset[Fault] = frozenset({"error", "refused", "stall", "crash"})
+CALL_FAULTS: frozenset[Fault] = frozenset({"call-as-text", "call-off-schema"})
 
 # Far above any measurement, and low enough for sums and ratios to stay finite.
 Amount = Annotated[float, Field(ge=0, le=1e18)]
@@ -103,6 +132,8 @@ class Row(OpenRecord):
     outcome: Outcome
     passed: bool | None = None
     reason: str | None = None
+    faults: list[Fault] | None = None
+    """What was broken in the replies, whatever the key says. Null where they were not read for faults."""
     violation: str | None = None
     """The protocol rule that made the row invalid."""
     expected: str | None = None
@@ -133,3 +164,24 @@ class Row(OpenRecord):
     @property
     def key(self) -> RowKey:
         return self.lane, self.case_id, self.variant, self.trial
+
+
+def standing(rows: Iterable[Row]) -> list[Row]:
+    """Return the last row for each key, with the server's faults from the attempts before it.
+
+    A request that was refused and later answered met another set-up, so that refusal does not count.
+    """
+    last: dict[RowKey, Row] = {}
+    for row in rows:
+        key = row.lane, row.case_id, row.variant, row.trial
+        if (earlier := last.get(key)) and earlier.outcome == "error":
+            faults = _errors_of(earlier)
+            kept = [each for each in faults if each != "refused" or row.outcome == "error"]
+            own = _errors_of(row) if row.outcome == "error" else row.faults or []
+            row = row.model_copy(update={"faults": [*kept, *own]}) if kept else row
+        last[key] = row
+    return list(last.values())
+
+
+def _errors_of(row: Row) -> list[Fault]:
+    return ["error"] if row.faults is None else row.faults

@@ -8,9 +8,10 @@ import fcntl
 import itertools
 import os
 import re
+import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -20,7 +21,7 @@ from pytest_shiftedx.records.files import explained, load, write_record
 from pytest_shiftedx.records.ledger import Ledger, read_rows
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.migrate import migrate
-from pytest_shiftedx.records.row import Row, RowKey
+from pytest_shiftedx.records.row import Row, RowKey, standing
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,16 @@ class RunFiles:
     def workload(self) -> Path:
         return self._beside("stored-workload.json")
 
+    @property
+    def repeats(self) -> "RunFiles":
+        """The run in which cases that flipped are asked again."""
+        return RunFiles(self._beside("repeats"))
+
+    @property
+    def earlier(self) -> Path:
+        """The folder of the runs that another deployment answered here."""
+        return self._beside("earlier")
+
     def ledger(self, lane: str) -> Path:
         return self.path if self.is_single_file else self.path / f"{lane}.jsonl"
 
@@ -74,9 +85,11 @@ class Run:
     """Where it was read from, if it has a manifest."""
     regraded: int = 0
     """How many of its rows were graded again after they were read."""
+    repeats: list[Row] = field(default_factory=list)
+    """The sampled answers to cases that flipped. They are in no score."""
 
     def standing_rows(self) -> list[Row]:
-        return list({row.key: row for row in self.rows}.values())
+        return standing(self.rows)
 
 
 def load_runs(paths: Iterable[Path]) -> list[Run]:
@@ -97,7 +110,11 @@ def load_runs(paths: Iterable[Path]) -> list[Run]:
     runs = [Run(_joined(found), *manifests.get(run_id, ())) for run_id, found in parts.items()]
     for run in runs:
         migrate(run.manifest, run.rows)
-    return runs
+    return [replace(run, repeats=repeats_of(run.files)) if run.files else run for run in runs]
+
+
+def repeats_of(files: RunFiles) -> list[Row]:
+    return standing(row for ledger in files.repeats.ledgers() for row in read_rows(ledger))
 
 
 def load_manifest(path: Path, rows: list[Row]) -> Manifest:
@@ -189,6 +206,19 @@ class FolderLock:
         os.close(self._descriptor)
 
 
+def dated_folder(parent: Path, name: str, suffix: str = "") -> Path:
+    """Make a folder, or with `suffix` a file, under a name that no other has, even of the same second."""
+    stem = f"{re.sub(r'[^A-Za-z0-9_.+-]+', '-', name).strip('.-')[:80]}-{now():%Y%m%d-%H%M%S}".lstrip("-")
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    with explained(parent, "written"):
+        parent.mkdir(parents=True, exist_ok=True)
+        while True:
+            path = parent / (next(names) + suffix)
+            with suppress(FileExistsError):
+                path.touch(exist_ok=False) if suffix else path.mkdir()
+                return path
+
+
 class RunWriter:
     def __init__(self, path: Path) -> None:
         self.files = RunFiles(path)
@@ -206,17 +236,7 @@ class RunWriter:
 
     @classmethod
     def in_new_place(cls, parent: Path, name: str, suffix: str = "") -> Self:
-        """Start a run under a name that no other has, even one that starts in the same second."""
-        stem = f"{re.sub(r'[^A-Za-z0-9_.+-]+', '-', name).strip('.-')[:80]}-{now():%Y%m%d-%H%M%S}".lstrip("-")
-        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        with explained(parent, "written"):
-            parent.mkdir(parents=True, exist_ok=True)
-            while True:
-                path = parent / (next(names) + suffix)
-                with suppress(FileExistsError):
-                    path.touch(exist_ok=False) if suffix else path.mkdir()
-                    break
-        writer = cls(path)
+        writer = cls(dated_folder(parent, name, suffix))
         writer._is_new = True
         return writer
 
@@ -230,6 +250,19 @@ class RunWriter:
             raise InputError(
                 f"{taken}: is no file of this run, and would be overwritten; name another output"
             )
+
+    def set_aside(self) -> Path:
+        """Move the run's files out of the way, and begin a new run in their place."""
+        files = self.files
+        others = files.summary, files.report, files.workload, files.repeats.path
+        place = dated_folder(files.earlier, "")
+        with explained(place, "written"):
+            for path in filter(Path.exists, (*files.ledgers(), *others, files.manifest)):
+                shutil.copy(path, place) if path == files.path else path.rename(place / path.name)
+            if self._is_single_file:
+                files.path.write_bytes(b"")  # it holds the lock, so it stays
+        self.earlier, self.rows = None, []
+        return place
 
     def save(self, manifest: Manifest) -> None:
         write_record(self.files.manifest, manifest)

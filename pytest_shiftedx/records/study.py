@@ -1,18 +1,18 @@
 """What a `compare` folder holds beside its runs: the deployments, and what was settled about the cases."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
 
 from pydantic import NonNegativeInt
 
-from pytest_shiftedx.records.base import Name, Record
+from pytest_shiftedx.records.base import Name, Record, Timestamp
 from pytest_shiftedx.records.decision import MixPart
 from pytest_shiftedx.records.manifest import Declaration
 from pytest_shiftedx.records.variants import VariantSet
 
 STUDY_FILE = "compare.json"
 # The options that judge a candidate, and change nothing in how a deployment is asked.
-AGAINST_A_BASELINE = ("min_speedup", "max_drift", "min_accuracy")
+AGAINST_A_BASELINE = ("min_speedup", "max_drift", "min_accuracy", "context")
 Preference = Literal["size", "speed", "order"]
 
 
@@ -22,6 +22,10 @@ class WeightsFile(Record):
     modified_ns: int
     sha256: str | None = None
     """Null until the deployment is first served."""
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        return cls(path=path, size=path.stat().st_size, modified_ns=path.stat().st_mtime_ns)
 
 
 class Deployment(Record):
@@ -37,6 +41,11 @@ class Deployment(Record):
     """Its one variant, if it is a variant of a server."""
     declared: dict[Declaration, str] = {}
     files: list[WeightsFile] = []
+    inherited: dict[str, str] = {}
+    programs: list[WeightsFile] | None = None
+    """The other files that its command reads. Null until it is first served."""
+    unchecked: bool = False
+    """Whether it has stored answers that this command has yet to find to be its own."""
     failure: str | None = None
     """Why it would not start or answer, the last time that it was tried."""
     refusal: str | None = None
@@ -77,6 +86,8 @@ class Study(Record):
     """The most wanted first."""
     earlier: list[Deployment] = []
     """Candidates of earlier commands in this folder. They still count towards the 5%."""
+    baseline_is_stored: bool = False
+    """Whether the baseline was named as a folder. Its answers then stand, whatever is served today."""
     margin: float
     prefer: Preference = "order"
     try_all: bool = False
@@ -91,6 +102,8 @@ class Study(Record):
     """How many more cases of each family the pool can add to the folder's workload."""
     command: str = ""
     """The command line that goes on."""
+    started_at: Timestamp | None = None
+    """When the last command began."""
     notes: list[str] = []
 
     def note(self, text: str) -> None:
@@ -104,3 +117,13 @@ class Study(Record):
     @property
     def shares(self) -> int:
         return len(self.candidates) + len(self.earlier)
+
+    @property
+    def open_limits(self) -> dict[str, Any]:
+        """The limits that may change from one command to the next."""
+        context = self.options.get("context")
+        return {
+            "candidates": self.shares,
+            "context": int(str(context)) if context else None,
+            "repeats": self.baseline.can_answer,
+        }

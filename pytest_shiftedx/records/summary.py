@@ -6,7 +6,7 @@ from pydantic import Field
 
 from pytest_shiftedx.records.agentic import AgenticFigures
 from pytest_shiftedx.records.base import Record
-from pytest_shiftedx.records.decision import STANDINGS, Decision, SequentialResult, Status
+from pytest_shiftedx.records.decision import STANDINGS, Decision, OwnScore, SequentialResult, Status
 from pytest_shiftedx.records.manifest import Declaration, LaneTraits, Limits
 from pytest_shiftedx.records.power_log import Energy
 from pytest_shiftedx.records.protocol import Anchor
@@ -16,6 +16,11 @@ Verdict = Literal["regressed", "non-inferior", "inconclusive"]
 ObstacleKind = Literal[
     "regressed",  # a loss is shown, over all pairs or in one lane
     "own-critical",  # a case that the user marked critical regressed
+    "own-cases",  # a loss on the user's cases that repeats bear out
+    "unrepeated",  # one that has had no repeats
+    "faults",  # more broken replies or server errors than the baseline has
+    "floor",  # a family is not shown to keep its share of the score
+    "window",  # the context window is smaller than is needed
     "lane-at-zero",
     "collapse",  # of a lane or a family
     "critical",  # a built-in critical case regressed
@@ -300,7 +305,7 @@ class Paired(Record):
     marked_timings: int = 0
     """Cases in the ratios that both arms timed with a warm cache, or both under contention."""
     unlike_timings: int = 0
-    """Cases left out of the ratios because the arms differed in cache or in number of workers."""
+    """Cases left out of the ratios because the arms differed in cache, workers, placement or time."""
     partial: bool = False
 
 
@@ -384,6 +389,9 @@ class Comparison(Paired):
     min_speedup: float | None = None
     sequential: SequentialResult | None = None
     """Set if the cases were drawn by a sequential test, whose `delta` and `ci` are then the comparison's."""
+    own: OwnScore | None = None
+    without_floor: list[str] = []
+    """The families of which the baseline passes too little for a floor."""
     lanes: dict[str, LaneComparison]
 
     @property

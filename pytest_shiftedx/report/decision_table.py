@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 
-from pytest_shiftedx.records.decision import CandidateResult, CandidateStatus, Decision, DeploymentResult
+from pytest_shiftedx.records.decision import (
+    CandidateResult,
+    CandidateStatus,
+    Decision,
+    DeploymentResult,
+    OwnScore,
+)
 from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.report.tables import Cell, Line, Table, Tone, labelled, tabulate
-from pytest_shiftedx.text import excerpt
+from pytest_shiftedx.text import excerpt, listed
 
 STATUS_TONES: dict[CandidateStatus, Tone] = {
     "cleared": "good",
@@ -31,21 +37,31 @@ def deployment_cells(result: DeploymentResult) -> dict[str, Cell | str]:
         "Status": Cell(tested.status, STATUS_TONES[tested.status]) if tested else "baseline",
         "Size": n.size(result.size_bytes),
         "tok/s": n.amount(result.decode_tok_s),
+        "Speed": n.ratio(tested.wall_ratio) if tested else "",
         "Drift KL": n.amount(tested.kl) if tested else "",
         "Change": n.points(tested.delta) if tested else "",
         "Interval": n.span(tested.ci, n.points) if tested else "",
         "Recovery": f"{tested.recovery:.0%}" if tested and tested.recovery is not None else "",
+        "Your cases": _own_score(tested.own) if tested and tested.own else "",
         "Pairs": n.count(tested.pairs or None) if tested else "",
         "Cases": n.count(result.cases or None),
     }
 
 
+def _own_score(own: OwnScore) -> str:
+    return f"{own.baseline:.4g} to {own.candidate:.4g} of {own.cases:,}"
+
+
 def decision_notes(decision: Decision) -> Iterator[str]:
     if any(each.ci for each in decision.candidates):
         yield (
-            f"Change is in points against {decision.baseline}, over the test's pairs, with an interval "
-            f"that is valid after stopping. The margin refers to {mix_of(decision)}."
+            f"Speed is to a whole answer. Change is in points against {decision.baseline}, over the test's "
+            f"pairs, with an interval that is valid after stopping. The margin refers to {mix_of(decision)}."
         )
+    for each in decision.candidates:
+        if each.own and each.own.repeated:
+            lost = f"firmly loses {listed(each.own.lost)}" if each.own.lost else "firmly loses none"
+            yield f"{each.own.repeated:,} of your cases flipped for {each.label}. Asked again, it {lost}."
     yield from decision.notes
 
 

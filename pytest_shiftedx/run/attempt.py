@@ -6,12 +6,15 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from pytest_shiftedx.endpoint.chat import Endpoint
+from pytest_shiftedx.endpoint.http.transport import DeadlinePassed
 from pytest_shiftedx.endpoint.timing import total
-from pytest_shiftedx.errors import InputError, Invalid, Skipped, Ungraded
+from pytest_shiftedx.errors import EndpointError, InputError, Invalid, Skipped, Ungraded, Unreachable
 from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.grading.reply_faults import faults_of, scored
 from pytest_shiftedx.lanes.case import Case, Lane, grades_of
-from pytest_shiftedx.records.base import now
-from pytest_shiftedx.records.row import Response, Row, RowKey, Telemetry
+from pytest_shiftedx.records.base import fingerprint, now
+from pytest_shiftedx.records.manifest import Manifest
+from pytest_shiftedx.records.row import CALL_FAULTS, GRADED, Fault, Response, Row, RowKey, Telemetry
 from pytest_shiftedx.run.messages import Assignment
 
 MAX_REASON = 2000
@@ -43,6 +46,14 @@ class CaseItem:
         return self.lane, self.case.id, self.repeat.variant, self.repeat.trial
 
     @property
+    def is_scored(self) -> bool:
+        return not self.definition or (self.definition.scored and self.definition.in_verdict)
+
+    @property
+    def has_turns(self) -> bool:
+        return bool(self.definition and self.definition.multi_turn)
+
+    @property
     def observation(self) -> tuple[str, bool, str]:
         """The same for all tests of a group, or else of a case."""
         return self.lane, self.case.group is None, self.case.group or self.case.id
@@ -72,13 +83,20 @@ class Attempt:
     def row(self, nodeid: str, error: BaseException | None, assignment: Assignment) -> Row:
         """`error` is what ended the test. An AssertionError is a miss."""
         manifest, case = assignment.manifest, self.item.case
-        grade = self._final_grade(error)
+        grade, faults = self._final_grade(error), _server_faults(error, manifest)
+        if grade.outcome in GRADED and self.item.is_scored and self.endpoint:
+            found = (each for prompt, reply in self.endpoint.exchanges for each in faults_of(reply, prompt))
+            faults = list(dict.fromkeys(found))
+            # An agent is told of a broken call, and its task is graded by whether it recovers.
+            grade = scored(
+                grade, [each for each in faults if not (self.item.has_turns and each in CALL_FAULTS)]
+            )
         replies = self.endpoint.replies if self.endpoint else []
         telemetry = total([reply.telemetry for reply in replies]) if replies else Telemetry()
         if grade.outcome == "truncated" and self.endpoint and replies:
             grade = replace(grade, reason=f"{grade.reason}; {self.endpoint.truncation_advice()}")
         metadata = {**case.metadata, **grade.metadata}
-        if self.item.definition and self.item.definition.multi_turn:
+        if self.item.has_turns:
             metadata["agentic_control_profile"] = manifest.agentic_profile
         telemetry.contended = assignment.workers > 1
         telemetry.workers = assignment.workers if telemetry.contended else None
@@ -94,6 +112,7 @@ class Attempt:
             group=case.group,
             critical=case.critical,
             grader_version=self.item.definition.grader_version if self.item.definition else 1,
+            faults=faults,
             violation=error.rule if isinstance(error, Invalid) else None,
             **graded_fields(grade),
             case_hash=case.hash,
@@ -132,6 +151,20 @@ class Attempt:
         if error is None:
             return Grade("pass")
         return Grade("truncated" if replies[-1].truncated else "wrong", str(error) or "assertion failed")
+
+
+def sampling_seed(case_id: str, trial: int, salt: int) -> int:
+    """The same in every arm, so that a pair differs by the deployment and not by the draw."""
+    return int(fingerprint([case_id, trial, salt])[:7], 16)
+
+
+def _server_faults(error: BaseException | None, manifest: Manifest) -> list[Fault]:
+    """A server that we did not start may have been stopped by its user, which is no crash."""
+    if not isinstance(error, EndpointError):
+        return []
+    if isinstance(error, Unreachable) and manifest.start_command:
+        return ["crash"]
+    return ["stall"] if isinstance(error, DeadlinePassed) else ["refused" if error.is_refusal else "error"]
 
 
 def graded_fields(grade: Grade) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 from pytest_shiftedx import __version__
 from pytest_shiftedx.endpoint.discovery import ServedModel
 from pytest_shiftedx.endpoint.probes.preflight import REQUEST_FORMAT
-from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.errors import InputError, OtherDeployment
 from pytest_shiftedx.records.base import fingerprint, now
 from pytest_shiftedx.records.manifest import Adjustments, Manifest, PlannedCase, ServerFacts, same_path
 from pytest_shiftedx.run.plan import Plan
@@ -138,6 +138,7 @@ def resumed(earlier: Manifest, current: Manifest, plan: Plan, path: Path) -> Man
                 | {"candidates": max(earlier.limits.candidates, current.limits.candidates)}
             ),
             "probes": current.probes | earlier.probes | answered,
+            "commands": earlier.commands,
             "sandbox": earlier.sandbox,
             "versions": earlier.versions | current.versions,
             "chosen_lanes": earlier.chosen_lanes
@@ -149,15 +150,29 @@ def resumed(earlier: Manifest, current: Manifest, plan: Plan, path: Path) -> Man
     known = carried.model_copy(
         update={"server": earlier.server, "tokenizer": earlier.tokenizer, "probes": earlier.probes}
     )
-    before = _evidence(known) | _terms(earlier)
-    after = _terms(carried) | {key: value for key, value in _evidence(carried).items() if key in before}
-    found = list(_differences(before, after))
+    before = _evidence(known) | {"model": earlier.model, "dialect": earlier.dialect}
+    after = _evidence(carried) | {"dialect": carried.dialect}
+    served = list(_differences(before, {key: after.get(key) for key in before}))
+    found = served + list(_differences(_terms(earlier), _terms(carried)))
     found += [f"  workload: {fault}" for fault in islice(_workload_changes(earlier, current, plan), 3)]
+    if served and earlier.label == current.label:
+        raise OtherDeployment([each.strip() for each in found], path)
     if found:
         raise InputError(
             "\n".join([f"{path} holds a run that this one cannot resume:", *found, "Name another output."])
         )
     return carried
+
+
+def serving_changes(earlier: Manifest, current: Manifest) -> list[str]:
+    """Return what differs in how the model is served. A run may go on across that, but no verdict may."""
+    windows = earlier.server.context_window, current.server.context_window
+    found = [f"the context window: {windows[0]} against {windows[1]}"] if len({*windows} - {None}) > 1 else []
+    if earlier.start_command != current.start_command:
+        found.append("the command that starts the server")
+    elif not (current.start_command or set(earlier.endpoints) & set(current.endpoints)):
+        found.append(f"the URL: {listed(earlier.endpoints)} against {listed(current.endpoints)}")
+    return found
 
 
 def joined(earlier: list[PlannedCase], later: list[PlannedCase]) -> list[PlannedCase]:
@@ -210,9 +225,7 @@ def _filled_in(facts: ServerFacts, earlier: ServerFacts) -> ServerFacts:
 def _terms(manifest: Manifest) -> dict[str, Any]:
     """A larger context window is no new deployment: it is how a run's overflow errors get mended."""
     return {
-        "model": manifest.model,
         "label": manifest.label,
-        "dialect": manifest.dialect,
         "sequential": manifest.limits.sequential,
         "the trials of a sequential test": manifest.trials if manifest.limits.sequential else None,
         "variants": [variant.name for variant in manifest.variants.variants],

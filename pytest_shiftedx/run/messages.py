@@ -51,6 +51,8 @@ class Assignment(Record):
     settled: list[tuple[RowKey, Result]]
     references: dict[str, Trace] = {}
     """The tokens that forced cases are walked along, by case hash."""
+    prompt_counts: dict[str, int] = {}
+    """The baseline's, by case hash."""
     draws: Draws | None = None
 
 

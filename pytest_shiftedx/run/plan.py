@@ -1,9 +1,9 @@
 """What a run will ask: the workload with the options folded in, its variants and its trials."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from difflib import get_close_matches
-from itertools import accumulate
 
 from pluggy import HookRelay
 
@@ -30,6 +30,8 @@ DEFAULT_CONFIG = "quant-gate-v1"
 DEFAULT_EFFORT = "medium"
 # Beside a sequential test on generated cases, so many of the user's own are asked, and every critical one.
 MOST_OWN_CHECKS = 200
+# Beyond those, each family has a reserve for its floor, up to so many cases in all.
+MOST_OF_A_FAMILY = 40
 
 
 class PlanSpec(Record):
@@ -56,6 +58,7 @@ class Plan:
     def __init__(self, spec: PlanSpec, hooks: HookRelay) -> None:
         self.spec = spec.model_copy(deep=True)
         self._hooks = hooks
+        self._reserve: set[tuple[str, str]] = set()
         self._whole = {
             name: plan_lane(spec.workload, name, spec.source, hooks) for name in spec.workload.lanes
         }
@@ -81,14 +84,15 @@ class Plan:
         cases = whole.cases[: self.spec.limit]
         has_pool = any(each.lane.generated and each.lane.traits.can_be_drawn for each in self._whole.values())
         if self.spec.in_draws and has_pool and not whole.lane.generated:
-            groups = shuffled(planned_case(name, case) for case in cases)
-            before = accumulate(map(len, groups), initial=0)
-            kept = {
-                case.case_id
-                for group, count in zip(groups, before, strict=False)
-                for case in group
-                if count < MOST_OWN_CHECKS
-            }
+            kept, families = set[str](), Counter[str | None]()
+            for group in shuffled(planned_case(name, case) for case in cases):
+                is_check = len(kept) < MOST_OWN_CHECKS
+                if is_check or any(families[case.family] < MOST_OF_A_FAMILY for case in group):
+                    kept.update(case.case_id for case in group)
+                    families.update(case.family for case in group)
+                    self._reserve.update(
+                        (name, case.case_id) for case in group if not (is_check or case.critical)
+                    )
             cases = [case for case in cases if case.critical or case.id in kept]
         return replace(whole, cases=cases)
 
@@ -115,7 +119,8 @@ class Plan:
         return len({(lane, case.group is None, case.group or case.id) for lane, case in shared})
 
     def planned_cases(self) -> list[PlannedCase]:
-        return [planned_case(name, case) for name, lane in self.lanes.items() for case in lane.cases]
+        cases = ((name, case) for name, lane in self.lanes.items() for case in lane.cases)
+        return [planned_case(name, case, (name, case.id) in self._reserve) for name, case in cases]
 
     def hashes(self) -> dict[tuple[str, str], str]:
         """Return the hash of every case of the workload by its lane and id, whatever the limit."""
@@ -134,13 +139,15 @@ class Plan:
         )
 
 
-def planned_case(lane: str, case: Case) -> PlannedCase:
+def planned_case(lane: str, case: Case, reserve: bool = False) -> PlannedCase:
     return PlannedCase(
         lane=lane,
         case_id=case.id,
         case_hash=case.hash,
         critical=case.critical,
+        family=case.family,
         group=case.group,
+        reserve=reserve,
         selected=False,
     )
 

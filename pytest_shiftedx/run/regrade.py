@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.endpoint.messages import Reply
+from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.errors import InputError, Ungraded
+from pytest_shiftedx.grading.grade import Grade
+from pytest_shiftedx.grading.reply_faults import faults_of, scored
 from pytest_shiftedx.lanes.case import Case
 from pytest_shiftedx.lanes.registry import LanePlan
 from pytest_shiftedx.lanes.stored import lane_traits, stored_cases
-from pytest_shiftedx.records.row import GRADED, Row
+from pytest_shiftedx.records.row import GRADED, Fault, Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.workload import Workload
 from pytest_shiftedx.run.attempt import graded_fields
@@ -57,7 +59,13 @@ def regrade(
             try:
                 if (grade := case.regrade(_reply_of(row), row, sandbox)) is not None:
                     version = hooks.pytest_shiftedx_lane(name=row.lane).grader_version
-                    fields = graded_fields(grade) | {"passed": None, "grader_version": version}
+                    faults = _faults(row, case) if row.faults is None else row.faults
+                    grade = scored(grade, faults)
+                    fields = graded_fields(grade) | {
+                        "passed": None,
+                        "grader_version": version,
+                        "faults": faults,
+                    }
                     new[place] = Row(**dict(row) | fields | {"metadata": row.metadata | dict(grade.metadata)})
                     result.changes[row.lane, row.outcome, grade.outcome] += 1
                     continue
@@ -75,15 +83,36 @@ def _reply_of(row: Row) -> Reply:
     return Reply(**fields, truncated=truncated, telemetry=row.telemetry)
 
 
+def _faults(row: Row, case: Case) -> list[Fault]:
+    prompt = getattr(case, "prompt", None)
+    return faults_of(_reply_of(row), prompt if isinstance(prompt, Prompt) else Prompt([]))
+
+
+def _with_faults_read(run: Run, hooks: HookRelay) -> Run:
+    """A reply that was stored unread for faults would pass where the same reply scores zero today."""
+    is_ours = run.manifest and run.manifest.source == "pytest"
+    unread = [row for row in run.rows if is_ours and row.faults is None and row.response]
+    lanes = {name for name, each in lane_traits(run).items() if each.in_verdict} if unread else set()
+    unread = [row for row in unread if row.lane in lanes and row.outcome in GRADED]
+    cases = stored_cases(run, hooks, {row.lane for row in unread}) if unread else {}
+    new = {}
+    for row in (row for row in unread if row.key[:2] in cases):
+        faults = _faults(row, cases[row.key[:2]])
+        grade = scored(Grade(row.outcome, row.reason, row.expected, row.got, row.confidence), faults)
+        new[id(row)] = Row(**dict(row) | graded_fields(grade) | {"passed": None, "faults": faults})
+    return replace(run, rows=[new.get(id(row), row) for row in run.rows]) if new else run
+
+
 def regrade_older(run: Run, lanes: Mapping[str, LanePlan], hooks: HookRelay, allow_unisolated: bool) -> Run:
     """Return the run with the rows regraded that an older grader of these lanes graded."""
     versions = {name: each.lane.grader_version for name, each in lanes.items()}
     cases = {(name, case.id): case for name, each in lanes.items() for case in each.cases}
-    return _brought_up(run, versions, cases, hooks, allow_unisolated)
+    return _brought_up(_with_faults_read(run, hooks), versions, cases, hooks, allow_unisolated)
 
 
 def with_one_grader(runs: Sequence[Run], hooks: HookRelay, allow_unisolated: bool = False) -> list[Run]:
     """Return the runs, with each lane that has grades of several versions regraded as far as it can be."""
+    runs = [_with_faults_read(run, hooks) for run in runs]
     found: dict[str, set[int]] = {}
     for row in (row for run in runs for row in run.rows if row.outcome in GRADED):
         found.setdefault(row.lane, set()).add(row.grader_version)

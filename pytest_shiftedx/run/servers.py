@@ -41,7 +41,7 @@ class Servers:
     def connect(self, hooks: HookRelay, dialect: str | None = None) -> list[ServedModel]:
         """`dialect` takes the place of detection, unless the settings name one."""
         settings = self._settings
-        for url in settings.endpoint or [self._started or self._launch()]:
+        for url in [] if self._clients else settings.endpoint or [self._started or self._launch()]:
             client = Client(url, settings.api_key_env, timeout=settings.timeout, say=self.say)
             self._cleanup.callback(client.close)
             if any(client.url == other.url for other in self._clients):

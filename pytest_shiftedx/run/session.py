@@ -13,19 +13,23 @@ from pytest_shiftedx.analysis.paired.draws import with_draws
 from pytest_shiftedx.analysis.paired.matchups import as_baseline
 from pytest_shiftedx.analysis.rules import check_before_run
 from pytest_shiftedx.analysis.summary import summarize
+from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.dialect import Dialect
 from pytest_shiftedx.endpoint.discovery import ServedModel
 from pytest_shiftedx.endpoint.forcing.tracer import references_of
 from pytest_shiftedx.endpoint.probes.preflight import run_preflight, with_tokenizer
+from pytest_shiftedx.endpoint.templates import for_template
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.errors import InputError, OtherDeployment
+from pytest_shiftedx.grading.reply_faults import is_broken
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.manifest import Manifest, PlannedCase
 from pytest_shiftedx.records.protocol import Protocol, load_protocol
-from pytest_shiftedx.records.row import SETTLED, Row
-from pytest_shiftedx.records.runs import Run, RunFiles, RunWriter
+from pytest_shiftedx.records.row import SETTLED, Row, standing
+from pytest_shiftedx.records.runs import Run, RunFiles, RunWriter, repeats_of
 from pytest_shiftedx.records.summary import Summary, Violation
+from pytest_shiftedx.run.attempt import sampling_seed
 from pytest_shiftedx.run.manifest import (
     adjustments_so_far,
     build_manifest,
@@ -33,6 +37,7 @@ from pytest_shiftedx.run.manifest import (
     model_digest,
     require_expected_model,
     resumed,
+    serving_changes,
     tokenizer_versions,
 )
 from pytest_shiftedx.run.messages import Assignment, CaseMessage, Draws, Result, Selection
@@ -41,7 +46,11 @@ from pytest_shiftedx.run.prefill import probe_reuse
 from pytest_shiftedx.run.regrade import regrade_older, with_one_grader
 from pytest_shiftedx.run.servers import Servers, tokenizer_of
 from pytest_shiftedx.run.settings import SWITCH_STATE, Settings
+from pytest_shiftedx.run.stored_answers import require_same_answers, to_ask_again
 from pytest_shiftedx.text import printable
+
+# So many in a row end a session.
+MOST_STALLS, MOST_ERRORS = 2, 5
 
 
 class ProtocolError(Exception):
@@ -62,6 +71,9 @@ class Invocation:
     chosen_lanes: list[str] | None = None
     workers: int = 1
     has_own_tests: bool = False
+    in_study: bool = False
+    checks_answers: bool = False
+    """Whether a study wants stored answers checked, as it does once a command."""
 
     @property
     def diagnostic(self) -> bool:
@@ -110,7 +122,8 @@ class Session:
 
     def runs(self) -> list[Run]:
         """Return the baseline and this run, as one grader grades them."""
-        runs = [*filter(None, [self.baseline]), Run(self.writer.rows, self.manifest, self.writer.files)]
+        own = Run(self.writer.rows, self.manifest, self.writer.files, repeats=repeats_of(self.writer.files))
+        runs = [*filter(None, [self.baseline]), own]
         return with_one_grader(runs, self.hooks, self.settings.allow_unisolated)
 
     def summary(self, runs: list[Run] | None = None) -> Summary:
@@ -167,6 +180,15 @@ class Session:
         skipped_again = last.outcome == row.outcome == "skipped" and last.reason == row.reason
         return not (last.outcome in SETTLED or skipped_again)
 
+    @property
+    def keeps_failing(self) -> bool:
+        """Outside a study, errors are results, and under a deadline of the user's a case may just be long."""
+        in_study = self.invocation.in_study
+        stalls = sum(row.faults == ["stall"] for row in self.tried[-MOST_STALLS:])
+        errors = sum(row.outcome == "error" for row in self.tried[-MOST_ERRORS:])
+        has_stalled = stalls == MOST_STALLS and (in_study or not self.settings.timeout)
+        return has_stalled or (in_study and errors == MOST_ERRORS)
+
     def settled_rows(self) -> Iterator[Row]:
         return (row for row in self._standing.values() if row.outcome in SETTLED)
 
@@ -190,6 +212,11 @@ class Session:
             references=references_of(
                 self.baseline.standing_rows() if self.baseline else self._standing.values()
             ),
+            prompt_counts={
+                row.case_hash: count
+                for row in (self.baseline.rows if self.baseline else ())
+                if (count := row.telemetry.prompt_tokens) and row.passed is not None
+            },
             settled=[(row.key, Result.of(row)) for row in self.settled_rows()],
         )
 
@@ -212,6 +239,46 @@ def open_session(
     baseline = baseline and regrade_older(baseline, plan.lanes, hooks, settings.allow_unisolated)
     wants_tokenizer |= bool(settings.tokenizer and invocation.workers > 1)
     writer = _open_output(settings.output, invocation, cleanup) if settings.output else None
+    given = (
+        settings,
+        plan,
+        invocation,
+        protocol,
+        baseline,
+        wants_tokenizer,
+        writer,
+        servers,
+        hooks,
+        cleanup,
+        order,
+    )
+    try:
+        return _open(*given)
+    except OtherDeployment as error:
+        assert writer and writer.earlier
+        was_gate = writer.earlier.limits.decides(bool(writer.earlier.baseline_run_id))
+        if invocation.in_study or not (was_gate and settings.limits.decides(bool(baseline))):
+            raise OtherDeployment(error.differences, writer.files.path) from None
+        servers.say(
+            printable(f"another deployment answers now ({error.differences[0]}), so it is asked anew")
+        )
+        servers.say(printable(f"the earlier rows are in {writer.set_aside()}"))
+        return _open(*given)
+
+
+def _open(
+    settings: Settings,
+    plan: Plan,
+    invocation: Invocation,
+    protocol: Protocol,
+    baseline: Run | None,
+    wants_tokenizer: bool,
+    writer: RunWriter | None,
+    servers: Servers,
+    hooks: HookRelay,
+    cleanup: ExitStack,
+    order: Sequence[PlannedCase],
+) -> Session:
     earlier = writer.earlier if writer else None
     if baseline and earlier and baseline.rows[0].run_id == earlier.run_id:
         raise InputError(f"{settings.baseline}: this run is both the baseline and the output")
@@ -264,7 +331,14 @@ def open_session(
         writer = RunWriter.in_new_place(invocation.folder / "results", name)
         cleanup.callback(writer.close)
     if earlier:
+        changes = serving_changes(earlier, manifest)
         manifest = resumed(earlier, manifest, plan, writer.files.path)
+        is_gate = settings.limits.decides(bool(baseline)) and not invocation.in_study
+        # A study compares the rest by itself, since it knows which parts of a command are its own.
+        if binding := [each for each in changes if is_gate or (invocation.in_study and "window" in each)]:
+            raise OtherDeployment(binding)
+        if is_gate or invocation.checks_answers or (changes and not invocation.in_study):
+            _check_answers(manifest, writer.rows, plan, replicas[0], settings, is_gate)
     if order:
         manifest.plan = [case.model_copy(update={"selected": True}) for case in manifest.plan]
     if plan.spec.in_draws:
@@ -290,6 +364,41 @@ def open_session(
         plan,
         hooks,
     )
+
+
+def _check_answers(
+    manifest: Manifest, rows: list[Row], plan: Plan, replica: ServedModel, settings: Settings, is_gate: bool
+) -> None:
+    variants = {
+        each.name: for_template(each, manifest.request, manifest.server)
+        for each in manifest.variants.variants
+    }
+    findings = dict(manifest.probes)
+
+    def endpoint(row: Row) -> Endpoint:
+        request = dict(manifest.request)
+        return Endpoint(
+            replace(replica, facts=manifest.server),
+            seed=sampling_seed(row.case_id, row.trial, request.pop("seed", 0)),
+            request=request,
+            variant=variants[row.variant],
+            stream=bool(manifest.stream),
+            timeout=settings.timeout,
+            findings=findings,
+            is_broken=is_broken,
+        )
+
+    cases = {(name, case.id): case for name, lane in plan.lanes.items() for case in lane.cases}
+    graded = [row for row in standing(rows) if row.passed is not None]
+    if stored := to_ask_again(graded, cases):
+        require_same_answers(stored, endpoint, settings.allow_unisolated)
+    elif is_gate and graded and not (manifest.server.weights or manifest.server.weights_path):
+        asked = {row.key[:2] for row in graded}
+        # A run of long cases that was cut off goes on, since its remaining cases test what answers now.
+        if all((case.lane, case.case_id) in asked for case in manifest.plan if case.selected):
+            raise OtherDeployment(
+                ["the server does not name its weights, and no stored case can be asked alone"]
+            )
 
 
 def _open_output(path: Path, invocation: Invocation, cleanup: ExitStack) -> RunWriter:

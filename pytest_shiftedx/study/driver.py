@@ -1,31 +1,34 @@
 """Carries out the steps that the loop chooses, and keeps their results in the study's folder."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.paired.draws import Key, with_draws
-from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.analysis.paired.own_cases import REPEATS
+from pytest_shiftedx.errors import InputError, OtherDeployment
 from pytest_shiftedx.lanes.pool import is_pool, pool_levels
 from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.manifest import LaneTraits, Limits, PlannedCase
-from pytest_shiftedx.records.runs import Run, load_run
-from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Study
+from pytest_shiftedx.records.runs import Run, RunFiles, load_run
+from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Deployment, Study
 from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload
 from pytest_shiftedx.run.manifest import changed_cases, joined
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study import workloads
 from pytest_shiftedx.study.folder import StudyFolder, orders_of, stored_run
-from pytest_shiftedx.study.next_step import Ask, Draw, State, next_step
+from pytest_shiftedx.study.next_step import Ask, Draw, Repeat, State, Step, Verify, next_step
 from pytest_shiftedx.study.pilot import FixWorkload, Pilot, PilotRound
 from pytest_shiftedx.study.serving import DeploymentFault, DeploymentRunner, Front, Job
 from pytest_shiftedx.text import excerpt, listed
 
 _NOT_IN_A_PILOT = ("cases", "match", "column", "limit", "trials")
+# How a case is asked again, unless the run samples by itself.
+_SAMPLER = {"temperature": 0.7, "top_p": 0.95}
 
 
 class Driver:
@@ -41,9 +44,10 @@ class Driver:
         self._planned: list[PlannedCase] = []
         """The workload's cases so far, in the baseline's order."""
         self._traits: dict[str, LaneTraits] = {}
-        self._tried: set[tuple[str, Key]] = set()
+        self._replaced: set[str] = set()
+        """The labels whose answers this command has set aside."""
         self._erred: str | None = None
-        """The deployment that the last step left with an error."""
+        """The deployment that the last step got nowhere with."""
 
     def run(self) -> None:
         """Go on until a candidate is cleared, or none can be."""
@@ -52,17 +56,65 @@ class Driver:
                 self._begin()
             while step := next_step(self.study, self._state(), self.hooks):
                 with suppress(DeploymentFault):  # the loop reads it from the deployment
-                    match step:
-                        case PilotRound():
-                            self._ask_pilot(step)
-                        case FixWorkload():
-                            self._end_pilot(step)
-                        case Draw():
-                            self._draw(step.draws)
-                        case Ask():
-                            self._ask(step)
+                    try:
+                        self._take(step)
+                    except OtherDeployment as error:
+                        self._start_anew(
+                            getattr(step, "deployment", self.study.baseline), error.differences[0]
+                        )
         finally:
             self._runner.stop_server()
+            self.folder.save(self.study)
+
+    def _take(self, step: Step) -> None:
+        match step:
+            case PilotRound():
+                self._ask_pilot(step)
+            case FixWorkload():
+                self._end_pilot(step)
+            case Draw():
+                self._draw(step.draws)
+            case Ask():
+                self._try(self._runner.run, self._job(step.deployment, step.cases))
+            case Repeat():
+                self._try(self._runner.run, self._repeats(step))
+            case Verify():
+                job = self._job(step.deployment, [])
+                job.doing, job.checks_answers = "checking that the stored answers are its own", True
+                self._try(self._runner.verify, job)
+
+    def _start_anew(self, deployment: Deployment, why: str) -> None:
+        """Set aside the answers that another deployment gave. All the others' depend on the baseline's."""
+        study, folder, label = self.study, self.folder, deployment.label
+        if label in self._replaced:
+            self._runner.fault(deployment, f"it keeps changing: {why}")
+        self._replaced.add(label)
+        if deployment is study.baseline and study.baseline_is_stored:
+            deployment.url = deployment.command = None
+            deployment.unchecked = False
+            study.note(f"{label} cannot be asked more, since it is no longer served as it was: {why}.")
+            return
+        everyone = (
+            [study.baseline, *study.candidates, *study.earlier]
+            if deployment is study.baseline
+            else [deployment]
+        )
+        paths = [folder.run_folder(each.label) for each in everyone]
+        self._runner.stop_server()
+        place = folder.set_aside([folder.workload_file, *reversed(paths)] if paths[1:] else paths, label)
+        for each in everyone:
+            each.unchecked = False
+        # Another deployment is another candidate, and takes its own share of the 5%.
+        study.earlier = (
+            []
+            if paths[1:]
+            else [*study.earlier, deployment.model_copy(update={"label": place.name[-64:].lstrip("_.+-")})]
+        )
+        study.note(f"{label} was asked anew, since {why}. Its earlier answers are in earlier/{place.name}.")
+        folder.save(study)
+        self._runner.tried.clear()
+        if paths[1:]:
+            self._begin()
 
     def _begin(self) -> None:
         if self.folder.workload_file.exists():
@@ -74,7 +126,7 @@ class Driver:
         if not self.folder.workload_file.exists():
             return State(pilot=self._pilot())
         runs = self.folder.runs(self.study, self.hooks)
-        return State(runs, orders_of(self.study, runs, self._planned, self._traits), tried=self._tried)
+        return State(runs, orders_of(self.study, runs, self._planned, self._traits), tried=self._runner.tried)
 
     def _pilot(self) -> Pilot:
         rounds: list[Run] = []
@@ -84,8 +136,8 @@ class Driver:
         return Pilot(
             workloads.families_of(self.pool, self.hooks),
             [run.standing_rows() for run in rounds],
-            most_tokens=(DEFAULT_REQUEST | self.pool.request)["max_tokens"],
-            may_cap="max_tokens" not in make_settings(self._options).request,
+            max_tokens=(DEFAULT_REQUEST | self.pool.request)["max_tokens"],
+            may_raise="max_tokens" not in make_settings(self._options).request,
         )
 
     def _ask_pilot(self, step: PilotRound) -> None:
@@ -97,7 +149,13 @@ class Driver:
         options["config"] = str(place.with_suffix(".json"))
         job = Job(baseline, f"pilot, round {step.number}", options, place)
         # An error counts as a miss, so it first gets one more try.
-        trouble = self._runner.run(job) and self._runner.run(job)
+        trouble = self._runner.run(job)
+        if (
+            trouble
+            or _pilot_fault(run := stored_run(place))
+            or (run and any(row.outcome == "error" for row in run.rows))
+        ):
+            trouble = self._runner.run(job)
         if fault := _pilot_fault(stored_run(place)):
             self._runner.fault(baseline, fault[0] if stored_run(place) else trouble or fault[0], fault[1])
         rows = load_run(place).standing_rows()
@@ -112,8 +170,7 @@ class Driver:
             cause = "it passed no case of the pilot, so no loss could show"
             self._runner.fault(study.baseline, cause, refused=True)
         workload, study.undrawn = workloads.first_workload(self.pool, step)
-        # The pilot says nothing of how long the answers to the user's own cases are.
-        if step.max_tokens and "cases" not in study.options:
+        if step.max_tokens:
             workload.request = workload.request | {"max_tokens": step.max_tokens}
         if "limit" in study.options or not workloads.draws_only_from_pools(workload, self.hooks):
             workload, study.undrawn = workloads.grown(workload, study.undrawn, self.hooks)[0], 0
@@ -148,7 +205,11 @@ class Driver:
         changed = changed_cases(manifest, plan) if manifest else []
         if manifest and not (baseline.can_answer or manifest.limit):
             # A pool may have grown just before its study ended.
-            fixed = {case.case_id for case in cases if not is_pool(spec.workload.lanes[case.lane])}
+            fixed = {
+                case.case_id
+                for case in cases
+                if not (case.reserve or is_pool(spec.workload.lanes[case.lane]))
+            }
             changed += sorted(fixed - {case.case_id for case in earlier})
         if changed:
             raise InputError(
@@ -163,22 +224,43 @@ class Driver:
         cases = [case for case in cases if case.lane in ((manifest and manifest.chosen_lanes) or [case.lane])]
         self._planned = [case.model_copy(update={"draw": draws[case.lane, case.case_id]}) for case in cases]
 
-    def _ask(self, step: Ask) -> None:
-        """Cases that end in an error get one more try, on a fresh server."""
-        study, deployment = self.study, step.deployment
+    def _job(self, deployment: Deployment, cases: list[Key]) -> Job:
+        study = self.study
         options: Mapping[str, Any] = self._options | {"config": str(self.folder.workload_file)}
         output = self.folder.run_folder(deployment.label)
-        job = Job(deployment, f"{len(step.cases):,} cases", options, output, step.cases, self._planned)
+        job = Job(deployment, f"{len(cases):,} cases", options, output, cases, self._planned)
         if deployment is not study.baseline:
             job.doing = f"against {study.baseline.label}"
             job.baseline = self.folder.run_folder(study.baseline.label)
             limits = {key: study.options[key] for key in AGAINST_A_BASELINE if key in study.options}
-            job.limits = Limits(margin=study.margin, sequential=True, candidates=study.shares, **limits)
-        self._tried.update((deployment.label, key) for key in step.cases)
-        trouble = self._runner.run(job)
-        if trouble and self._erred == deployment.label:
-            self._runner.fault(deployment, trouble)
-        self._erred = deployment.label if trouble else None
+            job.limits = Limits(margin=study.margin, sequential=True, **limits | study.open_limits)
+        return job
+
+    def _repeats(self, step: Repeat) -> Job:
+        job, run = self._job(step.deployment, step.cases), self.folder.run(step.deployment.label)
+        assert run and run.manifest
+        manifest, [variant] = run.manifest, run.manifest.variants.variants
+        # Another seed, so that the first repeat is not the answer that flipped.
+        fields = ({} if manifest.is_sampled(variant) else _SAMPLER) | {
+            "seed": manifest.request.get("seed", 0) + 1
+        }
+        fixed = variant.request | manifest.server.adjusted.fixed_fields
+        request = [
+            *job.options.get("request", []),
+            *(f"{key}={fields[key]}" for key in fields if key not in fixed),
+        ]
+        options = {**job.options, "request": request, "trials": str(REPEATS)}
+        doing = f"repeating {len(step.cases):,} of your cases"
+        return Job(
+            step.deployment, doing, options, RunFiles(job.output).repeats.path, step.cases, self._planned
+        )
+
+    def _try(self, run: Callable[[Job], str | None], job: Job) -> None:
+        """A session that gets nowhere is tried once more, on a fresh server."""
+        trouble = run(job)
+        if trouble and self._erred == job.deployment.label:
+            self._runner.fault(job.deployment, trouble)
+        self._erred = job.deployment.label if trouble else None
 
 
 def _pilot_fault(run: Run | None) -> tuple[str, bool] | None:

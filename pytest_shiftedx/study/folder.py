@@ -13,12 +13,15 @@ from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.records.files import explained, load, write_record, write_text
 from pytest_shiftedx.records.manifest import LaneTraits, Limits, Manifest, PlannedCase
 from pytest_shiftedx.records.row import Row
-from pytest_shiftedx.records.runs import Run, RunFiles, load_run
-from pytest_shiftedx.records.study import STUDY_FILE, Study
+from pytest_shiftedx.records.runs import Run, RunFiles, dated_folder, load_run
+from pytest_shiftedx.records.study import STUDY_FILE, Deployment, Study
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.run.finish import write_results
 from pytest_shiftedx.run.manifest import joined
 from pytest_shiftedx.run.regrade import with_one_grader
+
+# What the folder holds beside the deployments' own folders.
+OWN_FILES = (STUDY_FILE, "workload.json", "summary.json", "report.html", "earlier")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,21 @@ class StudyFolder:
 
     def pilot_folder(self, label: str) -> Path:
         return self.path / label / "pilot"
+
+    def identity_file(self, label: str) -> Path:
+        return self.path / label / "deployment.json"
+
+    def answered_by(self, label: str) -> Deployment | None:
+        """Return the deployment that gave the answers under a label."""
+        return load(Deployment, path) if (path := self.identity_file(label)).exists() else None
+
+    def set_aside(self, paths: Sequence[Path], name: str) -> Path:
+        """Move these out of the study, for whoever wants to look at them."""
+        place = dated_folder(self.path / "earlier", name)
+        with explained(place, "written"):
+            for path in filter(Path.exists, paths):
+                path.rename(place / path.name)
+        return place
 
     def study(self) -> Study | None:
         return load(Study, self.study_file) if self.study_file.is_file() else None
@@ -66,15 +84,15 @@ class StudyFolder:
         with explained(files.path, "written"):
             if run.files.workload.exists():
                 shutil.copy(run.files.workload, files.workload)
-            if (pilot := run.files.path / "pilot").is_dir():
-                shutil.copytree(pilot, self.pilot_folder(label), dirs_exist_ok=True)
+            for part in filter(Path.is_dir, (run.files.path / "pilot", run.files.repeats.path)):
+                shutil.copytree(part, files.path / part.name, dirs_exist_ok=True)
         own = {"label": label, "limits": Limits(), "baseline_run_id": None}
         write_record(files.manifest, run.manifest.model_copy(update=own))
 
     def runs(self, study: Study, hooks: HookRelay) -> dict[str, Run]:
         """Return the runs by their labels, with the baseline's first. Without that one, there are none."""
         labels = [each.label for each in (study.baseline, *study.candidates)]
-        found = {label: _sharing(run, study.shares) for label in labels if (run := self.run(label))}
+        found = {label: _under_todays_limits(run, study) for label in labels if (run := self.run(label))}
         if labels[0] not in found:
             return {}
         if study.baseline.can_answer:
@@ -92,7 +110,12 @@ class StudyFolder:
         summary.gates = []  # one cleared candidate is enough, so the decision takes their place
         first = runs[0].manifest if runs else None
         orders = orders_of(study, by_label, first.chosen_plan if first else [], (first and first.lanes) or {})
-        tried = {(label, key_of(row)) for label, run in by_label.items() for row in run.rows}
+        tried = {
+            (label, key_of(row))
+            for label, run in by_label.items()
+            for row in run.rows
+            if row.outcome != "error"
+        }
         tests = next_step.tests_of(study, next_step.State(by_label, orders, tried=tried), hooks)
         pilot = self.pilot_rows(study.baseline.label)
         summary.decision = pick.decide(study, summary, tests, by_label, pilot)
@@ -106,7 +129,7 @@ class StudyFolder:
         for run in runs:
             assert run.files and run.manifest
             stored = load(Manifest, run.files.manifest)
-            if stored.limits.candidates != run.manifest.limits.candidates:  # so that its own status agrees
+            if stored.limits != run.manifest.limits:  # so that its own status agrees
                 write_record(run.files.manifest, stored.model_copy(update={"limits": run.manifest.limits}))
             page, cited = run.files.report, run.manifest.baseline_run_id
             if not page.exists() or page.stat().st_mtime_ns <= run.files.manifest.stat().st_mtime_ns:
@@ -132,7 +155,7 @@ def orders_of(
 def stored_run(path: Path) -> Run | None:
     """Return the run in a folder, or None if it has no row yet."""
     files = RunFiles(path)
-    states = (each.stat() for each in (files.manifest, *files.ledgers()))
+    states = (each.stat() for each in (files.manifest, *files.ledgers(), *files.repeats.ledgers()))
     versions = ((each.st_ino, each.st_size, each.st_mtime_ns) for each in states)
     return _read(path, *versions) if _has_rows(path) else None
 
@@ -148,11 +171,11 @@ def _has_rows(path: Path) -> bool:
     return files.manifest.is_file() and any(ledger.stat().st_size for ledger in files.ledgers())
 
 
-def _sharing(run: Run, shares: int) -> Run:
+def _under_todays_limits(run: Run, study: Study) -> Run:
     """A candidate that was added later takes its share of the 5% from the earlier ones too."""
     if not (run.manifest and run.manifest.limits.sequential):
         return run
-    limits = run.manifest.limits.model_copy(update={"candidates": shares})
+    limits = run.manifest.limits.model_copy(update=study.open_limits)
     return replace(run, manifest=run.manifest.model_copy(update={"limits": limits}))
 
 

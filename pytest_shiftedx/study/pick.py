@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_shiftedx.analysis.paired.obstacles import is_lasting
-from pytest_shiftedx.analysis.paired.remarks import weak_lanes
-from pytest_shiftedx.analysis.paired.speed import check_speed
+from pytest_shiftedx.analysis.paired.remarks import weak_lanes, without_floor
+from pytest_shiftedx.analysis.paired.speed import WALL_TOLERANCE
 from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS
 from pytest_shiftedx.records.decision import (
     CandidateResult,
@@ -22,6 +22,7 @@ from pytest_shiftedx.study.next_step import CandidateTest
 from pytest_shiftedx.text import listed
 
 COPY = "it is a copy of the baseline's file, served in the same way"
+UNCHECKED = "the stored answers are not yet shown to be of what is served now"
 
 
 def decide(
@@ -34,7 +35,7 @@ def decide(
     """`runs` has each deployment's run by its label, and `pilot` the baseline's other rows."""
     comparisons = {summary.arm(each.candidate).label: each for each in summary.comparisons}
     results = [
-        _candidate(each.deployment, study.baseline, comparisons.get(each.deployment.label), summary, runs)
+        _candidate(each.deployment, study, comparisons.get(each.deployment.label), summary, runs)
         for each in tests
     ]
     pick = next((each for each in results if each.status == "cleared"), None)
@@ -52,6 +53,8 @@ def decide(
         mix=study.mix,
         notes=[*study.notes, *weak_lanes(summary.comparisons)],
     )
+    if pick and (families := comparisons[pick.label].without_floor):
+        decision.notes.append(without_floor(families))
     wanted = results if study.try_all or not pick else results[: results.index(pick)]
     unfinished = [each for each, test in zip(wanted, tests, strict=False) if _can_go_on(each, test)]
     for each in results:
@@ -110,12 +113,16 @@ def _written_tokens(row: Row) -> int:
 
 def _candidate(
     deployment: Deployment,
-    baseline: Deployment,
+    study: Study,
     comparison: Comparison | None,
     summary: Summary,
     runs: Mapping[str, Run],
 ) -> CandidateResult:
-    status, reasons = _status(deployment, baseline, comparison, summary)
+    status, reasons = _status(deployment, study.baseline, comparison, summary)
+    if status == "cleared" and (
+        deployment.unchecked or (study.baseline.unchecked and not study.baseline_is_stored)
+    ):
+        status, reasons = "failed" if deployment.failure else "undecided", [deployment.failure or UNCHECKED]
     explanation = reasons[0].partition("\n")[0] if reasons else ""
     if status == "cleared":
         explanation = f"any loss is within {summary.limits.margin * 100:g} points"
@@ -128,10 +135,11 @@ def _candidate(
     if comparison and (test := comparison.sequential):
         if drift := comparison.drift:
             result.kl, result.top1_agreement = drift.kl, drift.top1_agreement
-        result.speed_ratio, result.path = comparison.speed_ratio, test.path
+        result.speed_ratio, result.wall_ratio = comparison.speed_ratio, comparison.wall_ratio
+        result.own, result.path = comparison.own, test.path
         result.pairs, result.delta, result.ci = comparison.pairs, comparison.delta, comparison.ci
         is_void = any(lane.void for lane in comparison.lanes.values())
-        if test.baseline_score and test.candidate_score is not None and not is_void:
+        if test.baseline_score and test.candidate_score is not None and not (is_void or result.delta is None):
             result.recovery = test.candidate_score / test.baseline_score
     return result
 
@@ -173,12 +181,13 @@ def _answer(
         if size and whole and size != whole:
             gains.append(f"at {size / whole:.0%} of its size")
         if _speed_differs(comparisons[pick.label]):
-            gains.append(f"at {pick.speed_ratio:.2f}x its decode speed")
+            gains.append(f"at {pick.wall_ratio:.2f}x its speed to an answer")
         preferred = decision.candidates[: decision.candidates.index(pick)]
         ahead = [each.label for each in preferred if each in unfinished]
         more = f"; {listed(ahead)} could still be cleared" if ahead else ""
         gained = f", {' and '.join(gains)}" if gains else ""
-        return f"Ship {pick.label}: it is no more than {margin} worse than {baseline}{gained}{more}."
+        answer = f"Ship {pick.label}: it is no more than {margin} worse than {baseline}{gained}{more}."
+        return " ".join([answer, *_scope(decision, pick)])
     if decision.baseline_fault:
         return f"Nothing is decided, since the baseline {baseline} is at fault."
     if all(each.status == "rejected" for each in decision.candidates):
@@ -188,6 +197,16 @@ def _answer(
     return f"Keep {baseline} for now: no candidate is shown to be within {margin} of it."
 
 
+def _scope(decision: Decision, pick: CandidateResult) -> Iterator[str]:
+    """Say how the pick did on the user's cases, and what could not be tested."""
+    if own := pick.own:
+        passes = f"it passes {own.candidate:.4g}, and {decision.baseline} {own.baseline:.4g}"
+        yield f"Of your {own.cases:,} cases {passes}."
+    tested = {part.lane for part in decision.mix if not part.left_out}
+    if left := [part.family if part.lane in tested else part.lane for part in decision.mix if part.left_out]:
+        yield f"Not covered: {listed(left)}."
+
+
 def _is_held_up(result: CandidateResult, comparisons: Mapping[str, Comparison]) -> bool:
     """Whether a candidate's test has cleared it, and only a limit that could not be checked has not."""
     obstacles = comparisons[result.label].obstacles if result.label in comparisons else []
@@ -195,9 +214,9 @@ def _is_held_up(result: CandidateResult, comparisons: Mapping[str, Comparison]) 
 
 
 def _speed_differs(comparison: Comparison) -> bool:
-    """Whether the candidate is shown to be slower or faster."""
-    low, high = comparison.speed_ci or (0, math.inf)
-    return high < 1 or (low > 1 and bool(check_speed(comparison, 1)[0]))
+    """Whether the candidate is shown to answer slower or faster, by more than a machine's own drift."""
+    low, high = comparison.wall_ci or (0, math.inf)
+    return high < 1 - WALL_TOLERANCE or (low > 1 + WALL_TOLERANCE and not comparison.empty_replies)
 
 
 def _advice(
@@ -213,7 +232,8 @@ def _advice(
             yield f"Mend the cause given for {each.label}, or leave that limit out, with a new --output."
         test = comparisons[each.label].sequential if each.label in comparisons else None
         is_stuck = each.status == "undecided" and each not in unfinished and each.explanation != COPY
-        if is_stuck and test and test.status == "undecided":
+        kinds = {found.kind for found in comparisons[each.label].obstacles} if test else set()
+        if is_stuck and test and (test.status == "undecided" or "floor" in kinds):
             yield (
                 f"The cases ran out before {each.label} was decided. "
                 "Add cases, or choose a wider --margin with a new --output."

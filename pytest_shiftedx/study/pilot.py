@@ -7,6 +7,7 @@ Families borrow from each other, since a handful of cases says little about one 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -20,10 +21,11 @@ TARGET = 0.7
 # The change in log-odds from one level to the next, and how far families spread around the model's ability.
 SLOPE, SPREAD = 1.5, 1.0
 ABILITIES = np.linspace(-3, 9, 61)
-# A broken model writes until it is stopped, so the budget is a multiple of the baseline's longest reply.
-LEAST_BUDGET, BUDGET_MULTIPLE = 256, 3
-# With more of a round cut off than this, the budget was too small, and those cases say nothing.
-MOST_CUT_OFF = 0.25
+# A family is left out after so many misses at its lowest level. One that is passed 30% of the time has a
+# chance of 0.7% of that.
+MOST_MISSES, MISSES_A_ROUND = 14, 5
+# The output budget is at least this multiple of the baseline's longest reply, or of a thought that it cut.
+BUDGET_MULTIPLE, LARGEST_BUDGET = 3, 65536
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class FixWorkload:
 
     mix: list[MixPart]
     used: int
-    """The most cases that the pilot took from a family of the mix, at its level."""
+    """The most cases that the pilot's usual rounds took from a family of the mix, at its level."""
     max_tokens: int | None
     """None if the output budget is the user's."""
 
@@ -63,39 +65,52 @@ class Pilot:
     families: Mapping[str, PoolFamily]
     rounds: Sequence[Sequence[Row]]
     """The standing rows of each round so far."""
-    most_tokens: int
-    may_cap: bool
+    max_tokens: int
+    may_raise: bool
+    """False if the output budget is the user's."""
 
     def next_step(self) -> PilotRound | FixWorkload:
-        budget = min(LEAST_BUDGET, self.most_tokens) if self.may_cap else self.most_tokens
-        counts, longest = list(ROUNDS), 0
+        budget, counts = self.max_tokens, list(ROUNDS)
         results: dict[str, list[tuple[int, bool]]] = {}
         used = Counter[tuple[str | None, int | None]]()
         for rows in self.rounds:
             used.update((row.family, row.metadata["level"]) for row in rows)
-            finished = (
-                row.telemetry.completion_tokens or 0 for row in rows if row.outcome in ("pass", "wrong")
-            )
-            longest = max([longest, *finished])
-            cut_off = sum(row.outcome == "truncated" for row in rows) > MOST_CUT_OFF * len(rows)
-            if cut_off and budget < self.most_tokens:
-                budget = self.most_tokens
-                continue
-            budget = min(max(budget, BUDGET_MULTIPLE * longest), self.most_tokens)
+            wanted = BUDGET_MULTIPLE * max(map(_room_for, rows), default=0)
+            before, budget = budget, max(budget, min(wanted, LARGEST_BUDGET)) if self.may_raise else budget
             counts = counts[1:]
             for row in rows:
                 # An error at a high level, such as a prompt past the window, rules that level out too.
-                if row.outcome not in ("skipped", "invalid"):
+                is_our_doing = budget > before and row.outcome == "truncated"
+                if row.outcome not in ("skipped", "invalid") and not is_our_doing:
                     results.setdefault(str(row.family), []).append((row.metadata["level"], bool(row.passed)))
-        if not counts:
+        wanted_cases = (
+            {name: (level, counts[0]) for name, level in best_levels(self.families, results).items()}
+            if counts
+            else self._never_passed(results, used)
+        )
+        if not wanted_cases:
             mix = choose_mix(self.families, results)
             most = max((used[part.family, part.level] for part in mix if not part.left_out), default=0)
-            return FixWorkload(mix, most, budget if self.may_cap else None)
+            return FixWorkload(mix, min(most, sum(ROUNDS)), budget if self.may_raise else None)
         cases = {
-            name: (level, range(used[name, level] + 1, used[name, level] + 1 + counts[0]))
-            for name, level in best_levels(self.families, results).items()
+            name: (level, range(used[name, level] + 1, used[name, level] + 1 + count))
+            for name, (level, count) in wanted_cases.items()
         }
         return PilotRound(len(self.rounds) + 1, cases, budget)
+
+    def _never_passed(self, results: Results, used: Counter[Any]) -> dict[str, tuple[int, int]]:
+        """Return the level and the number of further cases for each family that the baseline may yet pass."""
+        missed = [name for name, found in results.items() if not any(passed for _, passed in found)]
+        lowest = {name: min(self.families[name].levels) for name in missed if len(missed) < len(results)}
+        left = {name: MOST_MISSES - used[name, level] for name, level in lowest.items()}
+        return {name: (lowest[name], min(count, MISSES_A_ROUND)) for name, count in left.items() if count > 0}
+
+
+def _room_for(row: Row) -> int:
+    """Return the length of a reply that deserves room: one that ended, or a thought that did not loop."""
+    was_thinking = row.response and row.response.reasoning and not row.response.content
+    deserves = not row.faults or (row.faults == ["no-stop"] and was_thinking)
+    return (row.telemetry.completion_tokens or 0) if deserves else 0
 
 
 def best_levels(families: Mapping[str, PoolFamily], results: Results) -> dict[str, int]:
@@ -116,7 +131,7 @@ def best_levels(families: Mapping[str, PoolFamily], results: Results) -> dict[st
 
 
 def choose_mix(families: Mapping[str, PoolFamily], results: Results) -> list[MixPart]:
-    """Return each family with its level, or with why it is left out. Every skill that was seen stays."""
+    """Return each family with its level, or with why it is left out."""
     levels, parts = best_levels(families, results), []
     for name, family in families.items():
         asked = results.get(name, ())
@@ -127,12 +142,7 @@ def choose_mix(families: Mapping[str, PoolFamily], results: Results) -> list[Mix
         part.pilot_passed, part.pilot_asked = len(passes), len(asked)
         if not passes:
             part.left_out = "the baseline passed none" if asked else "it could not be asked"
-        elif len(passes) == len(asked) and passes.count(max(family.levels)) > 1:
-            part.left_out = "the baseline passed all, at the top level too"
         parts.append(part)
-    for part in parts:
-        if part.pilot_passed and all(each.left_out for each in parts if each.skill == part.skill):
-            part.left_out = None
     kept = [part for part in parts if not part.left_out]
     for part in kept:
         part.share = 1 / len(kept)

@@ -13,8 +13,8 @@ from pytest_shiftedx.endpoint.discovery import find_dialect
 from pytest_shiftedx.endpoint.http.client import Key
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.registry import OWN_LANE, long_prompt_check
-from pytest_shiftedx.records.base import fingerprint
-from pytest_shiftedx.records.files import from_home, load, validate
+from pytest_shiftedx.records.base import fingerprint, now
+from pytest_shiftedx.records.files import from_home, load, validate, write_record
 from pytest_shiftedx.records.manifest import Limits, Manifest, WorkloadFacts
 from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.runs import Run, load_run
@@ -25,13 +25,13 @@ from pytest_shiftedx.run.baseline import workload_of
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study.deployments import DeploymentReader, as_label, as_variants, distinct
-from pytest_shiftedx.study.folder import StudyFolder
-from pytest_shiftedx.study.serving import file_hash
+from pytest_shiftedx.study.folder import OWN_FILES, StudyFolder
+from pytest_shiftedx.study.identity import hash_of
 from pytest_shiftedx.study.workloads import smallest, with_checks
 
 DEFAULT_POOL = "verdict-v2"
 # Options that a later command in the same folder may change.
-_FREE = ("timeout", "api_key_env", "allow_unisolated", "limit", "tokenizer", "cases")
+_FREE = ("timeout", "api_key_env", "allow_unisolated", "limit", "tokenizer", "cases", "context")
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,7 @@ class StudyRequest:
         self.stored: Run | None = None
         """The run that stands in as the baseline, if a folder was named."""
         self._source: StudyFolder | None = None
+        self._answered_by: Deployment | None = None
         options = self._options()
         declared = make_settings({"declare": settings.declare}).declare
         key = Key(options.get("api_key_env"))
@@ -71,6 +72,8 @@ class StudyRequest:
             settings.serve, settings.server_args, settings.workers, settings.model, declared, key
         )
         baseline, *candidates = self._deployments(reader, options)
+        if taken := next((each for each in (baseline, *candidates) if each.label.lower() in OWN_FILES), None):
+            raise InputError(f"the label {taken.label} names one of the study's own files; choose another")
         if not self.stored and reader.is_unreadable(baseline):
             raise InputError(f"{baseline.files[0].path}: is not a GGUF file, or its header is damaged")
         reader.align_names(baseline, candidates)
@@ -85,6 +88,8 @@ class StudyRequest:
         self.study = Study(
             baseline=baseline,
             candidates=candidates,
+            baseline_is_stored=bool(self.stored),
+            started_at=now(),
             margin=margin,
             prefer=prefer,
             try_all=settings.try_all,
@@ -158,7 +163,13 @@ class StudyRequest:
             options.setdefault("limit", str(manifest.limit))
         deployment = known or Deployment(label=as_label(manifest.label), declared=manifest.declared)
         is_gone = not all(map(_is_unchanged, deployment.files))
-        update = {"label": as_label(label) if label else deployment.label, "failure": None, "refusal": None}
+        self._answered_by = source.answered_by(manifest.label) or deployment
+        update: dict[str, Any] = {
+            "label": as_label(label) if label else deployment.label,
+            "failure": None,
+            "refusal": None,
+        }
+        update |= {"programs": None, "unchecked": deployment.can_answer and not is_gone}
         return deployment.model_copy(update=update | ({"command": None} if is_gone else {}))
 
     def _pool(self) -> Workload:
@@ -217,7 +228,19 @@ class StudyRequest:
         if found := [each for each in found if each.rule != "unpinned-tasks"]:
             raise InputError("\n".join(f"{each.rule}: {each.message}" for each in found))
 
-    def join(self) -> None:
+    def begin(self) -> None:
+        """Write the study into its folder, which the caller has locked."""
+        study, folder = self.study, self.folder
+        self._join()
+        folder.save(study)
+        if self.stored and not folder.run(study.baseline.label):
+            assert self._answered_by
+            write_record(folder.identity_file(study.baseline.label), self._answered_by)
+            folder.adopt(self.stored, study.baseline.label)
+        if self.stored and not folder.workload_file.exists():
+            write_record(folder.workload_file, self.pool)
+
+    def _join(self) -> None:
         """Carry over what the folder's study has learnt, and refuse a change that would mix two studies."""
         study, folder = self.study, self.folder
         earlier = folder.study()
@@ -243,7 +266,9 @@ class StudyRequest:
         known = {each.label: each for each in (earlier.baseline, *earlier.candidates, *earlier.earlier)}
         for each in (study.baseline, *study.candidates):
             if (old := known.pop(each.label, None)) and folder.has_answers(each.label):
-                self._carry_over(old, each)
+                each.unchecked = each.can_answer
+                if not folder.identity_file(each.label).exists():
+                    write_record(folder.identity_file(each.label), old)
         study.earlier = list(known.values())
 
     def _require_long_prompts(self, workload: Workload) -> None:
@@ -261,26 +286,10 @@ class StudyRequest:
             heading = f"{self._settings.named[0]}: was asked otherwise; name the baseline's model instead"
             raise InputError("\n  ".join([heading, *changed]))
 
-    def _carry_over(self, old: Deployment, new: Deployment) -> None:
-        place = self.folder.run_folder(new.label)
-        if (_source_of(old), old.variant) != (_source_of(new), new.variant):
-            raise InputError(
-                f"{place} is of another deployment: {old.url or old.command}. Give this one another label"
-            )
-        for was, now in zip(old.files, new.files, strict=False):
-            is_untouched = (was.size, was.modified_ns) == (now.size, now.modified_ns)
-            now.sha256 = was.sha256 if is_untouched else file_hash(now.path)
-            if was.sha256 and now.sha256 != was.sha256:
-                raise InputError(f"{now.path}: has changed since {place} was made. Give it another label")
-
 
 def _is_unchanged(file: WeightsFile) -> bool:
     """Whether the file still holds the weights that were served."""
-    if not file.path.exists():
-        return False
-    now = file.path.stat()
-    is_untouched = (now.st_size, now.st_mtime_ns) == (file.size, file.modified_ns)
-    return is_untouched or file_hash(file.path) == file.sha256
+    return file.path.exists() and hash_of(WeightsFile.at(file.path), [file]) == file.sha256
 
 
 def _run_id(run: Run | None) -> str | None:
@@ -288,7 +297,7 @@ def _run_id(run: Run | None) -> str | None:
 
 
 def _source_of(deployment: Deployment) -> list[Any]:
-    """Another port, window, or number of threads or slots does not make another deployment."""
+    """What names a study's default folder. Another port, window, or number of threads or slots does not."""
     command = re.sub(r" (-np|--parallel|-c|--ctx-size|-t|--threads) \d+", "", deployment.command or "")
     return [
         deployment.label,
@@ -306,7 +315,11 @@ def _fixed(options: dict[str, Any]) -> dict[str, Any]:
 def _terms(study: Study) -> dict[str, Any]:
     own = {"baseline": study.baseline.label, "workload": study.workload, "margin": study.margin}
     own["hash of the workload"] = study.config_sha256 and study.config_sha256[:12]
-    return own | _how_asked(study) | {key: study.options.get(key, "unset") for key in AGAINST_A_BASELINE}
+    return (
+        own
+        | _how_asked(study)
+        | {key: study.options.get(key, "unset") for key in _fixed(dict.fromkeys(AGAINST_A_BASELINE))}
+    )
 
 
 def _how_asked(study: Study) -> dict[str, Any]:

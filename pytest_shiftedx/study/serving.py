@@ -3,7 +3,8 @@
 Users have memory for one model, so only one started server runs at a time.
 """
 
-import hashlib
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -12,25 +13,35 @@ from typing import Any, NoReturn, Protocol
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.analysis.paired.draws import Key
+from pytest_shiftedx.analysis.paired.draws import Key, key_of
 from pytest_shiftedx.endpoint.discovery import ServedModel, discover
 from pytest_shiftedx.endpoint.http import client
 from pytest_shiftedx.endpoint.http.transport import DeadlinePassed
 from pytest_shiftedx.endpoint.launch import LaunchedServer
-from pytest_shiftedx.errors import DiskFull, EndpointError, InputError, Unreachable
+from pytest_shiftedx.errors import DiskFull, EndpointError, InputError, OtherDeployment, Unreachable
 from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
+from pytest_shiftedx.records.row import Row, RowKey
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.run.doctor import Target, diagnose, new_report
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.servers import Servers
-from pytest_shiftedx.run.session import Invocation, ProtocolError, Session, open_session
+from pytest_shiftedx.run.session import (
+    MOST_ERRORS,
+    MOST_STALLS,
+    Invocation,
+    ProtocolError,
+    Session,
+    open_session,
+)
 from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study.folder import StudyFolder, stored_run
+from pytest_shiftedx.study.identity import differences, hash_of, programs_of, shows_its_build
 from pytest_shiftedx.text import excerpt
 
 # A decision suffers if one of these fails. The others concern lanes that it lacks, or each run checks them.
 _PROBES_AT_STAKE = ("tool-calls", "output-cap", "sampler", "repeatable")
+LARGE_FILE, LONGEST_LOG = 100 << 20, 8 << 20
 
 
 @dataclass
@@ -48,6 +59,8 @@ class Job:
     order: Sequence[PlannedCase] = ()
     baseline: Path | None = None
     limits: Limits = field(default_factory=lambda: Limits(min_accuracy=0))
+    checks_answers: bool = False
+    """Whether the session only checks that the stored answers are this deployment's."""
 
 
 class Front(Protocol):
@@ -75,14 +88,19 @@ class DeploymentRunner:
         self._server = ExitStack()
         self._serving: tuple[str, str] | None = None
         """The command and the URL of the server that is running."""
+        self._erred: set[tuple[str, RowKey]] = set()
+        self._failing: Counter[str] = Counter()
+        """For each label, how near its errors since its last answer have brought it to having failed."""
+        self.tried: set[tuple[str, Key]] = set()
 
     def run(self, job: Job) -> str | None:
         """Run a session. Return what went wrong, if a fresh server may mend it."""
         deployment = job.deployment
-        self._hash_files(deployment)
+        self._describe(deployment)
         if job.baseline and deployment.is_copy_of(self.study.baseline):
             return None
         if not self.folder.has_answers(deployment.label):
+            write_record(self.folder.identity_file(deployment.label), deployment)
             self._probe(deployment)
         with ExitStack() as cleanup:
             try:
@@ -92,21 +110,55 @@ class DeploymentRunner:
             except EndpointError as error:
                 self.stop_server()
                 return str(error)
+            except OtherDeployment:
+                raise
             except InputError as error:
                 if deployment is self.study.baseline or isinstance(error, DiskFull):
                     raise type(error)(f"{deployment.label}: {error}") from None
                 self.fault(deployment, str(error))
+            if job.checks_answers:
+                session.end()
+                session.writer.save(session.manifest)
+                return None
             log = self.folder.run_folder(deployment.label) / "pytest.log"
             self.front.ask(session, log)
             session.end()
             session.writer.save(session.manifest)
-        errors = [row for row in session.tried if row.outcome == "error"]
-        if session.tried and not errors:
-            return None
-        self.stop_server()
-        if errors:
-            return f"{len(errors)} of its cases ended in an error: {errors[0].reason}"
-        return f"it answered no case; see {log}"
+        self.tried.update((deployment.label, key_of(row)) for row in session.tried)
+        if not session.tried or any(row.outcome == "error" for row in session.tried):
+            self.stop_server()
+        for row in session.tried:
+            self._count(deployment, row)
+        return None if session.tried else f"it answered no case; see {log}"
+
+    def _count(self, deployment: Deployment, row: Row) -> None:
+        """A case on which the server fails a second time may be that case's doing, and is then lost."""
+        label = deployment.label
+        if row.outcome != "error":
+            self._failing[label] = 0
+        elif row.faults in (["stall"], []):
+            self._failing[label] += MOST_ERRORS
+        elif (label, row.key) not in self._erred:
+            self._failing[label] += MOST_STALLS
+            self._erred.add((label, row.key))
+        if self._failing[label] >= MOST_ERRORS * MOST_STALLS:
+            self.fault(deployment, f"its last cases all ended in an error: {row.reason}")
+
+    def verify(self, job: Job) -> str | None:
+        """Raise OtherDeployment unless the deployment gave its stored answers. Return what went wrong."""
+        deployment, old = job.deployment, self.folder.answered_by(job.deployment.label)
+        self._describe(deployment)
+        if old and (found := differences(old, deployment)):
+            try:
+                with self._connected(deployment):  # a mistyped address or argument costs no answer
+                    raise OtherDeployment([f"{each} changed" for each in found])
+            except EndpointError as error:
+                return str(error)
+        if not (old and shows_its_build(old)) and stored_run(job.output) and (trouble := self.run(job)):
+            return trouble
+        write_record(self.folder.identity_file(deployment.label), deployment)
+        deployment.unchecked = False
+        return None
 
     def _open(self, job: Job, cleanup: ExitStack) -> Session:
         url = self._url(job.deployment)
@@ -122,7 +174,13 @@ class DeploymentRunner:
         session = open_session(
             settings,
             plan,
-            Invocation(Path.cwd(), chosen_lanes=chosen, workers=self.front.workers),
+            Invocation(
+                Path.cwd(),
+                chosen_lanes=chosen,
+                workers=self.front.workers,
+                in_study=True,
+                checks_answers=job.checks_answers,
+            ),
             baseline=baseline,
             wants_tokenizer=plan.needs_tokenizer,
             servers=Servers(settings, cleanup, say=lambda _: None, started=url),
@@ -132,6 +190,14 @@ class DeploymentRunner:
         )
         if session.no_tokenizer:
             raise InputError(session.no_tokenizer)
+        manifest = session.manifest
+        manifest.commands = list(dict.fromkeys(filter(None, [*manifest.commands, self.study.started_at])))
+        if (
+            self._serving
+            and (share := _gpu_share(self.folder.run_folder(manifest.label) / "server.log")) is not None
+        ):
+            manifest.server.gpu_share = share
+        session.writer.save(manifest)
         return session
 
     def context_window(self, deployment: Deployment) -> int | None:
@@ -224,16 +290,30 @@ class DeploymentRunner:
         if self._key.headers and log.exists():
             write_text(log, self._key.redact(read_bytes(log).decode(errors="replace")))
 
-    def _hash_files(self, deployment: Deployment) -> None:
-        known = [file for each in (self.study.baseline, *self.study.candidates) for file in each.files]
-        for file in deployment.files:
-            if file.sha256 is None:
+    def _describe(self, deployment: Deployment) -> None:
+        """Find and hash the files that the deployment reads."""
+        if deployment.programs is None:
+            deployment.programs = programs_of(deployment)
+        unhashed = [file for file in (*deployment.files, *deployment.programs) if not file.sha256]
+        others = [self.study.baseline, *self.study.candidates]
+        if unhashed and (old := self.folder.answered_by(deployment.label)):
+            others.append(old)
+        known = [file for each in others for file in (*each.files, *(each.programs or ()))]
+        for file in unhashed:
+            if file.size > LARGE_FILE:
                 self.front.say(deployment.label, f"hashing {file.path.name}")
-                hashes = (each.sha256 for each in known if each.path == file.path)
-                file.sha256 = next(filter(None, hashes), None) or file_hash(file.path)
-                self.folder.save(self.study)
+            file.sha256 = hash_of(file, known)
+        if unhashed:
+            self.folder.save(self.study)
 
 
-def file_hash(path: Path) -> str:
-    with explained(path, "read"), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def _gpu_share(log: Path) -> float | None:
+    """Return how much of the model llama-server put on a GPU, by its log's last start."""
+    text = read_bytes(log)[-LONGEST_LOG:].decode(errors="replace").rpartition("loading model")[2]
+    sizes = [(name, float(size)) for name, size in re.findall(r"(\S+) model buffer size = +(\d+\.\d+)", text)]
+    total = sum(size for _, size in sizes)
+    return (
+        round(sum(size for name, size in sizes if not re.search("CPU|Host|AMX", name)) / total, 2)
+        if total
+        else None
+    )

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pytest_shiftedx.analysis.paired.draws import Key, Order, key_of
 from pytest_shiftedx.analysis.paired.matchups import counterpart
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
-from pytest_shiftedx.records.runs import Run
+from pytest_shiftedx.records.runs import Run, repeats_of
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.run.session import Session
 from pytest_shiftedx.study.next_step import Ask, CandidateTest, State, next_step, tests_of
@@ -24,7 +24,9 @@ class Watch:
             baseline=Deployment(label="baseline"),
             candidates=[Deployment(label="candidate")],
             margin=session.manifest.limits.margin,
+            started_at=max(session.manifest.commands, default=None),
         )
+        self._repeats = repeats_of(session.writer.files)
         self._order: tuple[list[PlannedCase], Order] | None = None
 
     def stop_reason(self) -> str | None:
@@ -44,9 +46,10 @@ class Watch:
         return f"stopping: the candidate is {' and '.join(sorted({each.status for each in self.tests()}))}"
 
     def draws_if_over(self) -> int | None:
-        """Return how many draws the sequential test took, if it is over."""
-        tests = [each.test for each in self.tests()]
-        return max(test.drawn for test in tests) if all(test.is_over for test in tests) else None
+        """Return how many draws the sequential test took, if it is over and no check wants more."""
+        tests = self.tests()
+        is_over = all(each.test.is_over and not each.next_step() for each in tests)
+        return max(each.test.drawn for each in tests) if is_over else None
 
     def tests(self) -> list[CandidateTest]:
         return [tests_of(self._study, state, self._session.hooks)[0] for state in self._states().values()]
@@ -68,7 +71,7 @@ class Watch:
             self._order = manifest.plan, Order.of(manifest.plan, manifest.lanes or {})
         known = list(dict.fromkeys(row.variant for row in baseline.rows))
         parent = baseline.manifest.variants.parent if baseline.manifest else None
-        own = Run(session.writer.rows, manifest)
+        own = Run(session.writer.rows, manifest, repeats=self._repeats)
         return {
             name: State(
                 runs={

@@ -11,18 +11,20 @@ from functools import cache
 
 import numpy as np
 
-from pytest_shiftedx.analysis.paired.draws import Order
+from pytest_shiftedx.analysis.paired.draws import Order, key_of
+from pytest_shiftedx.analysis.paired.own_cases import REPEATS
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.manifest import LaneTraits, Limits, PlannedCase
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
-from pytest_shiftedx.study.next_step import Ask, Draw, State, next_step, tests_of
+from pytest_shiftedx.study.next_step import Ask, Draw, Repeat, State, next_step, tests_of
 from pytest_shiftedx.study.pilot import FixWorkload, Pilot, PilotRound, PoolFamily
 from tests.support.records import make_manifest, make_row
 
-MARGIN, POOL = 0.05, 2000
+MARGIN, POOL, OWN_CASES = 0.05, 2175, 20
 FAMILIES = {f"f{n}": PoolFamily("ab"[n > 11], f"skill{n % 6}", range(1, 6)) for n in range(19)}
-TRAITS = dict.fromkeys("ab", LaneTraits(generated=True))
+TRAITS = dict.fromkeys("ab", LaneTraits(generated=True)) | {"custom": LaneTraits()}
+WORKLOAD = {"name": "pool", "sha256": "", "lanes": dict.fromkeys("ab", {"revision": 2})}
 HOOKS = standalone_hooks()
 
 
@@ -30,31 +32,52 @@ HOOKS = standalone_hooks()
 class Candidate:
     flips: float
     """The share of cases on which it and the baseline differ."""
-    change: float
+    change: float = 0
     share_of_families: float = 1
     """The share of the families in which it loses."""
+    faults: float = 0
+    """The share of each arm's replies that are broken, the baseline's too."""
+    one_family: tuple[float, float] | None = None
+    """The baseline's score in one family, and the share of it that the candidate keeps."""
+    own: tuple[int, int] | None = None
+    """How many of the user's cases are coin tosses, and how many the candidate firmly loses."""
+
+    def __str__(self):
+        parts = [f"{self.flips:.0%} flips", f"{self.change * 100:g} points" if self.change else ""]
+        if self.share_of_families < 1:
+            parts[-1] += f" in {self.share_of_families:.0%} of the families"
+        if self.faults:
+            parts.append(f"{self.faults:.0%} faults on both arms")
+        if self.one_family:
+            parts.append("a family at {:.0%} keeps {:.0%}".format(*self.one_family))
+        if self.own:
+            parts.append("own cases: {} coin tosses, {} lost".format(*self.own))
+        return ", ".join(filter(None, parts))
+
+
+def lane_of(family):
+    return FAMILIES[family].lane if family in FAMILIES else "custom"
 
 
 @cache
-def row_of(label, family, index, passed, level=None):
-    fields = {"label": label, "family": family, "case_hash": "", "metadata": {"level": level}}
+def row_of(label, family, index, passed, level=None, is_broken=False, trial=1):
+    fields = {"label": label, "family": family, "case_hash": "", "metadata": {"level": level}, "trial": trial}
     fields["telemetry"] = {"decode_tok_s": None, "wall_s": None}  # speeds take long to compare
-    return make_row(f"{family}-{index}", "pass" if passed else "wrong", lane=FAMILIES[family].lane, **fields)
+    fields["faults"] = ["loop"] if is_broken else []
+    outcome = "pass" if passed and not is_broken else "wrong"
+    return make_row(f"{family}-{index}", outcome, lane=lane_of(family), **fields)
 
 
 @cache
 def planned(family, index, draw):
-    lane = FAMILIES[family].lane
-    return PlannedCase(lane=lane, case_id=f"{family}-{index}", case_hash="", selected=True, draw=draw)
+    fields = {"case_id": f"{family}-{index}", "case_hash": "", "family": family}
+    return PlannedCase(lane=lane_of(family), selected=True, draw=draw, **fields)
 
 
 @cache
 def manifest_of(label, candidates):
-    limits = Limits(margin=MARGIN, sequential=label != "baseline", candidates=candidates)
+    limits = Limits(margin=MARGIN, sequential=label != "baseline", candidates=candidates, repeats=True)
     return make_manifest([row_of(label, "f0", 0, True)], limits=limits, lanes=TRAITS, workload=WORKLOAD)
-
-
-WORKLOAD = {"name": "pool", "sha256": ""}
 
 
 class SimulatedStudy:
@@ -69,8 +92,10 @@ class SimulatedStudy:
         )
         abilities = generator.normal(generator.uniform(1.5, 6), 1, len(FAMILIES))
         self.abilities = dict(zip(FAMILIES, abilities, strict=True))
-        self.state = State(pilot=Pilot(FAMILIES, [], most_tokens=256, may_cap=False))
-        self.rows, self.plan, self.places = defaultdict(list), [], {}
+        self.state = State(pilot=Pilot(FAMILIES, [], max_tokens=256, may_raise=False))
+        self.rows, self.repeats, self.places = defaultdict(list), defaultdict(list), {}
+        self.own = [planned("own", index, None) for index in range(OWN_CASES if candidate.own else 0)]
+        self.plan = []
 
     def run(self):
         """Return each candidate's test, as the study left it."""
@@ -89,17 +114,36 @@ class SimulatedStudy:
             case Draw():
                 self.draw(step.draws)
             case Ask():
-                label = step.deployment.label
-                places = (self.places[key] for key in step.cases)
-                self.rows[label] += [row_of(label, *case, self.passes[label][n]) for n, case in places]
-        count, plan = len(self.study.candidates), {"plan": list(self.plan)}
+                self.rows[step.deployment.label] += [self.answer(step.deployment.label, key) for key in step.cases]
+            case Repeat():
+                label, trials = step.deployment.label, range(1, REPEATS + 1)
+                self.repeats[label] += [self.own_answer(label, key, n) for key in step.cases for n in trials]
+        count, plan = len(self.study.candidates), {"plan": [*self.own, *self.plan]}
         runs = {
-            label: Run(rows, manifest_of(label, count).model_copy(update=plan))
+            label: Run(rows, manifest_of(label, count).model_copy(update=plan), repeats=self.repeats[label])
             for label, rows in self.rows.items()
         }
         self.state = State(runs, {each.label: self.order for each in self.study.candidates})
 
+    def answer(self, label, key):
+        if key not in self.places:
+            return self.own_answer(label, key)
+        number, case = self.places[key]
+        return row_of(label, *case, self.passes[label][number], is_broken=self.is_broken())
+
+    def own_answer(self, label, key, repeat=None):
+        """Sampling makes even a firm case go the other way one time in ten."""
+        (coins, lost), index = self.candidate.own, int(key[1].removeprefix("own-"))
+        is_lost = label != "baseline" and coins <= index < coins + lost
+        chance = 0.5 if index < coins else abs((not is_lost) - (0.1 if repeat else 0))
+        return row_of(label, "own", index, self.generator.random() < chance, None, self.is_broken(), repeat or 1)
+
+    def is_broken(self):
+        return bool(self.candidate.faults) and self.generator.random() < self.candidate.faults
+
     def chance(self, family, level):
+        if family == "f0" and self.candidate.one_family:
+            return self.candidate.one_family[0]
         return 1 / (1 + math.exp(1.5 * (level - self.abilities[family])))
 
     def ask_pilot(self, step):
@@ -111,19 +155,24 @@ class SimulatedStudy:
         self.state = State(pilot=replace(self.state.pilot, rounds=[*self.state.pilot.rounds, rows]))
 
     def make_truth(self, levels):
-        """A candidate loses only cases that the baseline passes, and wins only those that it misses."""
+        """Each family flips as far as its score leaves room, so an equal candidate is equal in every one."""
         generator, candidate, self.families = self.generator, self.candidate, list(levels)
         chances = np.array([self.chance(*each) for each in levels.items()])
         is_hit = np.arange(len(levels)) < math.ceil(candidate.share_of_families * len(levels))
-        lose = is_hit * (candidate.flips - candidate.change) / 2 / np.mean(is_hit * chances)
-        win = (candidate.flips + candidate.change) / 2 / np.mean(1 - chances)
+        room = np.minimum(chances, 1 - chances)
+        both_ways = np.minimum((candidate.flips + candidate.change) / 2 * room / room.mean(), room)
+        lose = both_ways / chances - is_hit * candidate.change / np.mean(is_hit * chances)
+        win = both_ways / (1 - chances)
         laps = math.ceil(POOL / len(levels))
         self.turns = generator.permuted(np.tile(np.arange(len(levels)), (laps, 1)), axis=1).ravel()
         passed = generator.random(len(self.turns)) < chances[self.turns]
         self.passes = {"baseline": passed.tolist()}
         for each in self.study.candidates:
             luck = generator.random(len(passed))
-            self.passes[each.label] = np.where(passed, luck >= lose[self.turns], luck < win).tolist()
+            passes = np.where(passed, luck >= lose[self.turns], luck < win[self.turns])
+            if candidate.one_family and "f0" in levels:
+                passes &= (self.turns != 0) | (generator.random(len(passed)) < candidate.one_family[1])
+            self.passes[each.label] = passes.tolist()
 
     def draw(self, draws):
         """The pool grows by a case of each family at a time."""
@@ -131,49 +180,50 @@ class SimulatedStudy:
         for number in range(len(self.plan), min(math.ceil(draws / lap) * lap, len(self.turns))):
             case = self.families[self.turns[number]], number // lap
             self.plan.append(planned(*case, number))
-            self.places[self.plan[-1].lane, self.plan[-1].case_id, ""] = number, case
-        self.order = Order([], [[key] for key in self.places])
+            self.places[key_of(self.plan[-1])] = number, case
+        self.order = Order.of([*self.own, *self.plan], TRAITS)
         self.study.undrawn = (len(self.turns) - len(self.plan)) // lap
 
 
 def simulate(candidate, count, rounds):
     """Study `count` such candidates. Return the shares of studies that cleared any, and rejected the first,
-    and the median cases that the first candidate and the baseline answered."""
+    and the median cases that the first candidate and the baseline answered, repeats aside."""
     generator, ends = np.random.default_rng(1), []
     for _ in range(rounds):
         study = SimulatedStudy(generator, candidate, count)
         tests = study.run()
-        is_any_cleared = any(each.is_cleared() for each in tests)
-        first = tests[0]
-        ends.append((is_any_cleared, first.is_rejected(), first.test.drawn, len(study.rows["baseline"])))
+        cases = (len(study.rows[label]) for label in ("c0", "baseline"))
+        ends.append((any(each.is_cleared() for each in tests), tests[0].is_rejected(), *cases))
     return (*np.mean(ends, axis=0)[:2], *np.median(ends, axis=0)[2:])
 
 
+# Each has the number of candidates, and of studies. The lines that come closest to a promise get the most.
 LINES = [
-    Candidate(0, 0),
-    Candidate(0.04, 0),
-    Candidate(0.1, 0),
-    Candidate(0.06, -0.02),
-    Candidate(0.05, -0.05),
-    Candidate(0.1, -0.05),
-    Candidate(0.05, -0.05, 0.25),
-    Candidate(0.2, -0.1),
-    Candidate(0.3, -0.2),
-    Candidate(0.6, -0.6),
+    (Candidate(0), 1, 200),
+    (Candidate(0.1), 1, 1000),
+    (Candidate(0.3), 1, 500),
+    (Candidate(0, faults=0.05), 1, 500),
+    (Candidate(0.1, faults=0.05), 1, 500),
+    (Candidate(0.3, faults=0.05), 1, 500),
+    (Candidate(0.1, own=(2, 0)), 1, 500),
+    (Candidate(0.1), 4, 200),
+    (Candidate(0.06, -0.02), 1, 200),
+    (Candidate(0.05, -0.05), 1, 2000),
+    (Candidate(0.05, -0.05), 4, 1000),
+    (Candidate(0.1, -0.05), 1, 1000),
+    (Candidate(0.05, -0.05, 0.25), 1, 500),
+    (Candidate(0.2, -0.1), 1, 200),
+    (Candidate(0.6, -0.6), 1, 200),
+    (Candidate(0, one_family=(0.3, 0.4)), 1, 1000),
+    (Candidate(0, one_family=(0.99, 0.4)), 1, 1000),
+    (Candidate(0.1, one_family=(0.7, 0.4)), 1, 500),
+    (Candidate(0.1, own=(2, 3)), 1, 500),
 ]
 
 
-def table_line(candidate):
-    """The promise is about candidates at the margin, so those get the most rounds."""
-    share = candidate.share_of_families
-    where = f", in {share:.0%} of the families" if share < 1 else ""
-    cells = [f"{candidate.flips:.0%}", f"{candidate.change * 100:g}{where}"]
-    for count in (1, 4):
-        rounds = 1000 if candidate.change == -MARGIN else 500
-        is_closest = (candidate, count) == (Candidate(0.05, -0.05), 1)
-        cleared, rejected, pairs, _ = simulate(candidate, count, 5000 if is_closest else rounds)
-        cells += [f"{cleared:.1%}", f"{rejected:.1%}", f"{pairs:.0f}"]
-    return f"| {' | '.join(cells)} |"
+def table_line(line):
+    cleared, rejected, cases, _ = simulate(*line)
+    return f"| {line[0]} | {line[1]} | {line[2]:,} | {cleared:.1%} | {rejected:.1%} | {cases:.0f} |"
 
 
 if __name__ == "__main__":

@@ -1,16 +1,20 @@
 """Compares a candidate with its baseline: each lane, the test over all of them, and its status."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from pytest_shiftedx.analysis.arms import in_lane_order
+from pytest_shiftedx.analysis.arms import Arm, in_lane_order
 from pytest_shiftedx.analysis.may_ship import Change, set_status, status_of, verdict_of
 from pytest_shiftedx.analysis.paired.draws import Answers, Key, Order, key_of
+from pytest_shiftedx.analysis.paired.faults import with_errors_scored
 from pytest_shiftedx.analysis.paired.fixed import FixedTest
+from pytest_shiftedx.analysis.paired.floors import floor_checks
 from pytest_shiftedx.analysis.paired.lane_comparison import PairedLane, missing_cases, pair_lane
 from pytest_shiftedx.analysis.paired.losses import FEWEST_ALL_LOST, GradedLane, has_regressed, losses
 from pytest_shiftedx.analysis.paired.matchups import Matchup
 from pytest_shiftedx.analysis.paired.obstacles import Findings, obstacles
+from pytest_shiftedx.analysis.paired.own_cases import OwnCases
 from pytest_shiftedx.analysis.paired.pairs import (
     Pair,
     differences_of,
@@ -18,8 +22,8 @@ from pytest_shiftedx.analysis.paired.pairs import (
     observations_of,
     scores_of,
 )
-from pytest_shiftedx.analysis.paired.remarks import explain, notes_on
-from pytest_shiftedx.analysis.paired.speed import set_speeds, speed_notes
+from pytest_shiftedx.analysis.paired.remarks import explain, notes_on, what_was_lost
+from pytest_shiftedx.analysis.paired.speed import Sittings, set_speeds, speed_notes
 from pytest_shiftedx.analysis.rules import varied
 from pytest_shiftedx.analysis.rules.comparisons import is_limited
 from pytest_shiftedx.analysis.statistics import bootstrap, mean_difference, paired_interval
@@ -27,6 +31,9 @@ from pytest_shiftedx.records.decision import SequentialResult
 from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.protocol import Protocol
 from pytest_shiftedx.records.summary import ArmSummary, Comparison, Obstacle, Paired, Violation
+
+# A sequential test's change means little over fewer pairs.
+FEWEST_FOR_AN_ESTIMATE = 20
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,8 @@ def compare(
     """`scores` are the candidate's."""
     differing = varied(matchup.baseline, matchup.candidate, protocol)
     names = _lanes_in_play(matchup)
-    whole = matchup
+    matchup = whole = _with_errors_scored(matchup)
+    sittings = Sittings(matchup.baseline, matchup.candidate)
     sequential = _sequential_test(matchup, violations, limits.margin)
     if sequential or limits.common_subset or is_limited(matchup.baseline, matchup.candidate):
         matchup = _narrowed(matchup, sequential.undrawn if sequential and limits.sequential else set())
@@ -56,7 +64,7 @@ def compare(
     parents = {lane: matchup.lane_parents.get(lane, baseline) for lane in names}
     names = [lane for lane in names if parents[lane].plan.get(lane) or candidate.plan.get(lane)]
     lanes = {
-        lane: pair_lane(parents[lane], candidate, lane, violations)
+        lane: pair_lane(parents[lane], candidate, lane, violations, sittings)
         for lane in names
         if lane in baseline.rows or lane in candidate.rows
     }
@@ -80,7 +88,7 @@ def compare(
     # A lane with another parent says nothing of the speed against this baseline.
     speeds = [lane.speeds for lane in lanes.values() if lane.figures.baseline == baseline.name]
     set_speeds(comparison, speeds)
-    comparison.speed_notes = list(speed_notes(comparison, speeds, baseline.run_ids != candidate.run_ids))
+    comparison.speed_notes = list(speed_notes(comparison, speeds, sittings))
     graded = [pair for lane in lanes.values() for pair in lane.graded]
     if sequential:
         tested = [pair for pair in graded if key_of(pair.candidate[0]) in sequential.drawn]
@@ -92,15 +100,46 @@ def compare(
     }
     if not (sequential or comparison.partial):  # a run that was not stopped is like any other
         limits = limits.model_copy(update={"stop_early": False})
-    lost = _check_lanes(lanes, change, sequential, limits)
+    checked = list(_graded_lanes(lanes, whole, sequential))
+    lost = _check_lanes(lanes, checked, change, sequential, limits)
+    own = OwnCases(checked, baseline.repeats, candidate.repeats, limits)
+    floors, comparison.without_floor = floor_checks(checked, whole.baseline.rows, limits.margin)
+    comparison.own = own.score()
     findings = Findings(matchup, lanes, tested, not_run, scores, violations, limits)
-    set_status(comparison, change, [*lost, *obstacles(comparison, findings)])
+    # A floor matters once the mean is good enough.
+    found = [
+        *own.checks(),
+        *lost,
+        *obstacles(comparison, findings),
+        *(floors if change.is_within_margin else []),
+    ]
+    set_status(comparison, change, found, what_was_lost(tested))
+    if sequential:
+        _withhold_estimates(comparison, sequential.result)
     if comparison.verdict != "inconclusive":
         comparison.cases_needed = None
     comparison.explanation = explain(comparison, [each.text for each in lost if each.kind == "regressed"])
-    comparison.notes = [*differing.notes, *notes_on(comparison, whole, lanes, limits)]
+    comparison.notes = [*differing.notes, *notes_on(comparison, whole, limits)]
     comparison.notes += comparison.speed_notes
     return comparison
+
+
+def _with_errors_scored(matchup: Matchup) -> Matchup:
+    arms = matchup.baseline, matchup.candidate
+    rows = ([row for row in arm.all_rows if arm.traits_of(row.lane).scored] for arm in arms)
+    baseline, candidate = map(Arm.with_rows, arms, with_errors_scored(*rows))
+    parents = {lane: candidate if arm is arms[1] else arm for lane, arm in matchup.lane_parents.items()}
+    parents |= {lane: baseline for lane, arm in parents.items() if arm is arms[0]}
+    return replace(matchup, baseline=baseline, candidate=candidate, lane_parents=parents)
+
+
+def _withhold_estimates(comparison: Comparison, test: SequentialResult) -> None:
+    """A run that stops for a loss stops when the loss looks its worst, so only the interval holds."""
+    if comparison.status == "rejected" or comparison.pairs < FEWEST_FOR_AN_ESTIMATE:
+        comparison.delta = test.delta = None
+    for lane in comparison.lanes.values():
+        if comparison.delta is None or lane.pairs < FEWEST_FOR_AN_ESTIMATE:
+            lane.delta = None
 
 
 def _sequential_test(matchup: Matchup, violations: Sequence[Violation], margin: float) -> _Sequential | None:
@@ -126,7 +165,8 @@ def _sequential_test(matchup: Matchup, violations: Sequence[Violation], margin: 
     if not (manifest.limits.sequential or test.is_over):
         return None
     drawn = set(test.cases())
-    undrawn = {key_of(case) for case in manifest.plan if case.draw is not None and not case.critical} - drawn
+    answered = {key_of(row) for row in candidate.all_rows} & {key_of(row) for row in baseline.all_rows}
+    undrawn = {key_of(case) for case in manifest.plan if not case.is_always_asked} - drawn - answered
     result, change = test.result(), test.change
     if result.ci and margin != manifest.limits.margin:  # the interval holds wherever the test stopped
         change = replace(change, is_within_margin=result.ci[0] > -margin)
@@ -185,23 +225,38 @@ def _set_sequential_test(comparison: Comparison, pairs: list[Pair], sequential: 
     return sequential.change
 
 
+def _graded_lanes(
+    lanes: dict[str, PairedLane], whole: Matchup, sequential: _Sequential | None
+) -> Iterator[GradedLane]:
+    """A lane with no pair yet is among them, since its families' floors are open."""
+    candidate = whole.candidate
+    plans = (each.chosen_plan for each in candidate.manifests) if sequential else ()
+    planned = [case for plan in plans for case in plan if case.family and not case.is_always_asked]
+    for name in dict.fromkeys([*lanes, *(case.lane for case in planned)]):
+        each, is_drawn = lanes.get(name), bool(sequential and name in sequential.lanes)
+        paired = {pair.case_id for pair in each.graded} if each else set()
+        yield GradedLane(
+            name,
+            each.graded if each else [],
+            sampled=bool(each and each.sampled),
+            is_whole=bool(each and not (each.figures.partial or is_drawn)),
+            own=each.own if each else not candidate.traits_of(name).generated,
+            void=bool(each and each.figures.void),
+            is_drawn=is_drawn,
+            is_pool=candidate.settings_of(name).get("revision") == 2,
+            unasked=Counter(str(c.family) for c in planned if c.lane == name and c.case_id not in paired),
+        )
+
+
 def _check_lanes(
-    lanes: dict[str, PairedLane], whole: Change, sequential: _Sequential | None, limits: Limits
+    lanes: dict[str, PairedLane],
+    checked: list[GradedLane],
+    whole: Change,
+    sequential: _Sequential | None,
+    limits: Limits,
 ) -> list[Obstacle]:
     """Give each lane its test and its verdict, and return the checks on them that fail."""
-    drawn = sequential.lanes if sequential else set()
-    graded = [
-        GradedLane(
-            name,
-            each.graded,
-            each.sampled,
-            not (each.figures.partial or name in drawn),
-            each.own,
-            each.figures.void,
-        )
-        for name, each in lanes.items()
-        if each.graded
-    ]
+    graded = [lane for lane in checked if lane.pairs]
     found = list(losses(graded, limits))
     for lane in graded:
         figures = lanes[lane.name].figures

@@ -5,7 +5,8 @@ A draw is one case or one group.
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 from pytest_shiftedx.records.base import fingerprint, grouped
@@ -55,6 +56,9 @@ class Order:
     checks: list[Key]
     """Asked first, and whole: cases that are only measured, critical ones, and those that are not drawn."""
     draws: list[list[Key]]
+    families: dict[tuple[str, str], list[list[Key]]] = field(default_factory=dict)
+    """For each lane and family, the cases that are asked only as needed: its draws, or its reserve."""
+    reserve: list[Key] = field(default_factory=list)
 
     @classmethod
     def of(cls, plan: Sequence[PlannedCase], traits: Mapping[str, LaneTraits]) -> Self:
@@ -63,13 +67,29 @@ class Order:
         checks = [
             *(case for case in cases if not traits.get(case.lane, _OWN).scored),
             *(case for case in cases if case.critical),
-            *(case for group in shuffled(case for case in cases if case.draw is None) for case in group),
+            *(
+                case
+                for group in shuffled(case for case in cases if case.draw is None and not case.reserve)
+                for case in group
+            ),
         ]
-        draws: dict[int, list[Key]] = {}
-        for case in cases:
-            if case.draw is not None:
-                draws.setdefault(case.draw, []).append(key_of(case))
-        return cls(list(dict.fromkeys(map(key_of, checks))), [draws[number] for number in sorted(draws)])
+        numbered = grouped((case for case in cases if case.draw is not None), lambda case: case.draw or 0)
+        draws = [numbered[number] for number in sorted(numbered)]
+        reserve = shuffled(case for case in cases if case.reserve)
+        families: dict[tuple[str, str], list[list[Key]]] = {}
+        for group in (*draws, *reserve):
+            for family in {case.family for case in group if case.family}:
+                families.setdefault((group[0].lane, family), []).append(list(map(key_of, group)))
+        return cls(
+            list(dict.fromkeys(map(key_of, checks))),
+            [list(map(key_of, group)) for group in draws],
+            families,
+            [key_of(case) for group in reserve for case in group],
+        )
+
+    @cached_property
+    def keys(self) -> set[Key]:
+        return {*self.cases(), *self.reserve}
 
     def cases(self, draws: int | None = None) -> list[Key]:
         """Return the checks and the first so many draws, or all."""

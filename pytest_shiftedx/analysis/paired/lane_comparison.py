@@ -14,7 +14,7 @@ from pytest_shiftedx.analysis.paired.pairs import (
     pair_up,
     scores_of,
 )
-from pytest_shiftedx.analysis.paired.speed import Speeds, set_speeds, speeds_of
+from pytest_shiftedx.analysis.paired.speed import Sittings, Speeds, set_speeds, speeds_of
 from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS, calls_lost
 from pytest_shiftedx.analysis.scores.accuracy import calibration_of, is_void
 from pytest_shiftedx.analysis.scores.performance import latency_ms
@@ -29,8 +29,6 @@ class PairedLane:
     graded: list[Pair]
     measured: list[Pair]
     speeds: Speeds
-    unrepeated: list[str]
-    """Critical cases that flipped, but not often enough to tell from sampling."""
     sampled: bool
     own: bool
     """Whether the cases, and so their critical marks, are the user's."""
@@ -38,7 +36,9 @@ class PairedLane:
     """Observations in which the baseline called a tool, if the candidate never called one."""
 
 
-def pair_lane(baseline: Arm, candidate: Arm, lane: str, violations: Sequence[Violation]) -> PairedLane:
+def pair_lane(
+    baseline: Arm, candidate: Arm, lane: str, violations: Sequence[Violation], sittings: Sittings
+) -> PairedLane:
     before, after = baseline.rows.get(lane, []), candidate.rows.get(lane, [])
     void = _is_void(baseline, candidate, lane, violations)
     # A model that stopped calling tools gets no score, but the cases that it lost still count.
@@ -83,11 +83,10 @@ def pair_lane(baseline: Arm, candidate: Arm, lane: str, violations: Sequence[Vio
         ece_delta=None if void else _ece_delta(graded),
         drift=None if void else drift_of(before, after),
     )
-    speeds = speeds_of([] if void else pairs)
+    speeds = speeds_of([] if void else pairs, sittings)
     set_speeds(figures, [speeds])
-    unrepeated = [pair.case_id for pair in critical if not repeats(pair, sampled)]
     own = not (baseline.traits_of(lane).generated and candidate.traits_of(lane).generated)
-    return PairedLane(figures, graded, measured, speeds, unrepeated, sampled, own, lost)
+    return PairedLane(figures, graded, measured, speeds, sampled, own, lost)
 
 
 def missing_cases(baseline: Arm, candidate: Arm, lane: str) -> set[CaseKey]:

@@ -4,12 +4,13 @@ With trials, a critical case has regressed once its pass rate falls by 0.8, and 
 two trials.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
 
 from pytest_shiftedx.analysis.arms import distinct_draws
 from pytest_shiftedx.analysis.may_ship import loses_too_much
+from pytest_shiftedx.analysis.paired.faults import fault_checks
 from pytest_shiftedx.analysis.paired.fixed import FixedTest
 from pytest_shiftedx.analysis.paired.pairs import Pair, by_family, differences_of, scores_of
 from pytest_shiftedx.analysis.statistics import collapse_chance, mean_difference, sign_flip_tails
@@ -41,9 +42,15 @@ class GradedLane:
     own: bool = False
     """Whether the cases, and so their critical marks, are the user's."""
     void: bool = False
+    is_drawn: bool = False
+    is_pool: bool = False
+    """Whether it can have as many cases of a family as it takes."""
+    unasked: Mapping[str, int] = field(default_factory=dict)
+    """How many planned cases of each family are in no pair."""
 
 
 def losses(lanes: Sequence[GradedLane], limits: Limits) -> Iterator[Obstacle]:
+    yield from fault_checks([pair for lane in lanes for pair in lane.pairs])
     for kind, text in _losses(lanes, limits):
         yield Obstacle(kind=kind, text=text, rejects=True)
 
@@ -59,14 +66,14 @@ def _losses(lanes: Sequence[GradedLane], limits: Limits) -> Iterator[tuple[Obsta
         passes = sum(any(row.passed for row in pair.baseline) for pair in lane.pairs)
         is_at_zero = not any(row.passed for pair in lane.pairs for row in pair.candidate)
         if has_regressed(lane, lanes, limits):
-            yield "regressed", f"{lane.name} {_fall(lane.pairs, lane)}"
+            yield "regressed", f"{lane.name} {fall(lane.pairs, lane)}"
         elif is_at_zero and passes >= FEWEST_PASSES_LOST and not lane.sampled:
-            yield "lane-at-zero", f"{lane.name} {_fall(lane.pairs, lane)}"
+            yield "lane-at-zero", f"{lane.name} {fall(lane.pairs, lane)}"
         elif _has_collapsed(lane.pairs, len(lanes), lane.sampled):
-            yield "collapse", f"{lane.name} {_fall(lane.pairs, lane)}"
+            yield "collapse", f"{lane.name} {fall(lane.pairs, lane)}"
         for family, pairs in families[lane.name].items():
             if len(pairs) < len(lane.pairs) and not is_at_zero and _has_collapsed(pairs, count, lane.sampled):
-                yield "collapse", f"the family {excerpt(family)} of {lane.name} {_fall(pairs, lane)}"
+                yield "collapse", f"the family {excerpt(family)} of {lane.name} {fall(pairs, lane)}"
 
 
 def has_regressed(lane: GradedLane, lanes: Sequence[GradedLane], limits: Limits) -> bool:
@@ -112,7 +119,7 @@ def _has_collapsed(pairs: list[Pair], among: int, sampled: bool) -> bool:
     return (lost_all and not sampled) or chance <= COLLAPSE_ALPHA / among
 
 
-def _fall(pairs: list[Pair], lane: GradedLane) -> str:
+def fall(pairs: list[Pair], lane: GradedLane) -> str:
     if lane.void:
         return f"lost {sum(pair.difference < 0 for pair in pairs)} cases"
     before = [row.passed for pair in pairs for row in pair.baseline]

@@ -3,10 +3,12 @@
 A failed check rejects it. Evidence that is lacking, or that could not have shown a loss, leaves it undecided.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pytest_shiftedx.analysis.paired.drift import check_drift, same_output
+from pytest_shiftedx.analysis.paired.faults import has_erred
 from pytest_shiftedx.analysis.paired.lane_comparison import PairedLane
 from pytest_shiftedx.analysis.paired.matchups import Matchup
 from pytest_shiftedx.analysis.paired.pairs import Pair, scores_of
@@ -20,6 +22,8 @@ from pytest_shiftedx.text import listed
 
 LEAST_BASELINE_IN_MARGINS = 4
 MOST_TRUNCATED = 0.1
+# Fewer are a start token or a line break.
+FEWEST_TOKENS_LOST = 4
 # A server does not repeat every reply when several workers share it.
 SAME_REPLIES = 0.9
 
@@ -43,12 +47,50 @@ class Findings:
 
 
 def obstacles(comparison: Comparison, findings: Findings) -> list[Obstacle]:
-    checks = (_gaps, _weak_baseline, _same_deployment, _not_comparable)
+    checks = (_gaps, _weak_baseline, _same_deployment, _not_comparable, _shorter_prompts)
     lacking = [
         Obstacle(kind=kind, text=text) for check in checks for kind, text in check(comparison, findings)
     ]
     is_finished = _test_is_over(comparison) and not any(each.kind == "missing" for each in lacking)
-    return [*_violations(comparison, findings), *_limits(comparison, findings, is_finished), *lacking]
+    windows = (
+        arm.reported("context_window") for arm in (findings.matchup.baseline, findings.matchup.candidate)
+    )
+    return [
+        *_violations(comparison, findings),
+        *window_check(*windows, limits=findings.limits),
+        *_limits(comparison, findings, is_finished),
+        *lacking,
+    ]
+
+
+def window_check(baseline: int | None, candidate: int | None, *, limits: Limits) -> list[Obstacle]:
+    needed = min((each for each in (baseline, limits.context) if each is not None), default=0)
+    if not candidate or candidate >= needed:
+        return []
+    text = f"its context window is {candidate:,} tokens, where {needed:,} are needed"
+    if limits.context is None:
+        text = f"{text}, as for the baseline; if you need no more than it has, give --context {candidate}"
+    return [Obstacle(kind="window", text=text, rejects=True)]
+
+
+def _shorter_prompts(comparison: Comparison, findings: Findings) -> Found:
+    """A run that is made against its baseline probes such a gap by itself."""
+    baseline, candidate = findings.matchup.baseline, findings.matchup.candidate
+    runs = [each for each in candidate.manifests if each.source == "pytest"]
+    if baseline.run_ids == candidate.run_ids or all(each.baseline_run_id for each in runs):
+        return
+    counts = (
+        (pair.baseline[0].telemetry.prompt_tokens or 0, pair.candidate[0].telemetry.prompt_tokens or math.inf)
+        for name, lane in findings.lanes.items()
+        for pair in lane.graded
+        if not candidate.traits_of(name).multi_turn
+    )
+    if shorter := sum(before - after >= FEWEST_TOKENS_LOST for before, after in counts):
+        yield (
+            "unverified",
+            f"{shorter:,} prompts count fewer tokens than for the baseline, so a part may have been dropped: "
+            "run the candidate with --shiftedx-baseline, which probes that",
+        )
 
 
 def _test_is_over(comparison: Comparison) -> bool:
@@ -137,6 +179,11 @@ def _weak_baseline(comparison: Comparison, findings: Findings) -> Found:
             "insensitive",
             f"{cut:,} of the baseline's {len(rows):,} answers were truncated, which hides a loss: "
             "run both again with a larger --shiftedx-request=max_tokens=N",
+        )
+    elif (erred := sum(has_erred(row) and not row.response for row in rows)) > MOST_TRUNCATED * len(rows):
+        yield (
+            "insensitive",
+            f"the baseline's server fails on {erred:,} of {len(rows):,} cases, which hides a loss",
         )
     elif score < least - 1e-9:
         yield (

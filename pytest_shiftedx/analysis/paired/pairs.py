@@ -40,6 +40,10 @@ def _passed(rows: list[Row]) -> int:
     return [row.passed for row in rows].count(True)
 
 
+def pass_rate(rows: list[Row]) -> float:
+    return _passed(rows) / len(rows)
+
+
 def by_case(rows: Iterable[Row], outcomes: frozenset[Outcome]) -> dict[CaseKey, list[Row]]:
     return grouped((row for row in rows if row.outcome in outcomes), case_key)
 

@@ -1,9 +1,11 @@
 """Puts a comparison into words: its verdict, and what a reader should know before relying on it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from pytest_shiftedx.analysis.paired.lane_comparison import PairedLane
+from pytest_shiftedx.analysis.paired.faults import described
 from pytest_shiftedx.analysis.paired.matchups import Matchup
+from pytest_shiftedx.analysis.paired.pairs import Pair, by_family
 from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.summary import Comparison
 from pytest_shiftedx.text import listed
@@ -11,7 +13,7 @@ from pytest_shiftedx.text import listed
 
 def explain(comparison: Comparison, fallen: list[str]) -> str:
     """`fallen` says how each lane that regressed on its own evidence did so."""
-    if comparison.delta is None or comparison.ci is None:
+    if comparison.ci is None:
         if fallen:
             return f"Before any case was drawn, {fallen[0]}."
         if any(lane.void for lane in comparison.lanes.values()):
@@ -27,15 +29,20 @@ def explain(comparison: Comparison, fallen: list[str]) -> str:
     groups = "" if comparison.observations == comparison.pairs else f" in {comparison.observations} groups"
     cases = "case" if comparison.pairs == 1 else "cases"
     interval = "interval valid after stopping" if comparison.sequential else "95% interval"
-    found = (
-        f"Over {comparison.pairs} paired {cases}{groups} the change is "
-        f"{comparison.delta * 100:+z.1f} points ({interval} {low * 100:+.1f} to {high * 100:+.1f})"
+    delta, span = comparison.delta, f"{low * 100:+.1f} to {high * 100:+.1f}"
+    change = (
+        f"{span} points ({interval})" if delta is None else f"{delta * 100:+z.1f} points ({interval} {span})"
     )
+    found = f"Over {comparison.pairs} paired {cases}{groups} the change is {change}"
     margin = f"{comparison.margin * 100:g} points"
     if fallen:
-        return f"{found}, {'and' if comparison.delta < 0 else 'but'} {' and '.join(fallen)}."
+        return f"{found}, {'and' if (delta or high + low) < 0 else 'but'} {' and '.join(fallen)}."
     if comparison.verdict == "regressed":
-        size = "" if comparison.delta < -comparison.margin else f", and may be within {margin} or past them"
+        size = (
+            ""
+            if delta is None or delta < -comparison.margin
+            else f", and may be within {margin} or past them"
+        )
         return f"{found}: a loss that chance does not explain{size}."
     if comparison.verdict == "non-inferior":
         return f"{found}: over these cases together, any loss is within {margin}."
@@ -46,7 +53,9 @@ def explain(comparison: Comparison, fallen: list[str]) -> str:
 def _doubt(comparison: Comparison, high: float, margin: str) -> str:
     if high < 0 and comparison.p_value:
         return f"that points to a loss, but too few cases changed to be sure (p {comparison.p_value:.3f})"
-    if (comparison.delta or 0) < 0:
+    if comparison.delta is None:
+        return f"a loss of {margin} is not ruled out"
+    if comparison.delta < 0:
         return f"the candidate scored lower. Chance could explain that, and so could a loss of {margin}"
     return f"the candidate scored no lower, but a loss of {margin} is not ruled out"
 
@@ -61,9 +70,23 @@ def weak_lanes(comparisons: Sequence[Comparison]) -> Iterator[str]:
         yield f"The baseline passes almost nothing in {listed(weak)}, so damage cannot show there."
 
 
-def notes_on(
-    comparison: Comparison, matchup: Matchup, lanes: Mapping[str, PairedLane], limits: Limits
-) -> Iterator[str]:
+def without_floor(families: Sequence[str]) -> str:
+    return f"No floor, since the baseline passes too few of their cases: {listed(families, 20)}."
+
+
+def what_was_lost(pairs: Sequence[Pair]) -> str:
+    """Say how many cases flipped, and where the losses lie: in faulty replies, or else in which families."""
+    lost = [pair for pair in pairs if pair.difference < 0]
+    gained = sum(pair.difference > 0 for pair in pairs)
+    counts = f"{len(lost):,} of {len(pairs):,} cases lost and {gained:,} gained"
+    broken = [row for pair in lost for row in pair.candidate if row.faults]
+    net = Counter({name: -sum(pair.difference for pair in found) for name, found in by_family(pairs).items()})
+    families = [name for name, loss in net.most_common() if loss > 0]
+    where = f", in {listed(families, 8)}" if families and len(net) > 1 else ""
+    return f"{counts}{where}" + (f"; {described(broken)}" if broken else "")
+
+
+def notes_on(comparison: Comparison, matchup: Matchup, limits: Limits) -> Iterator[str]:
     baseline, candidate = matchup.baseline, matchup.candidate
     if baseline.agentic_profile != candidate.agentic_profile:
         yield (
@@ -88,18 +111,8 @@ def notes_on(
             f"A server gave no logprobs for some tokens, as llama.cpp does for drafted ones: {count} of the "
             "prompts are compared on their first token only."
         )
-    if unrepeated := [case for lane in lanes.values() for case in lane.unrepeated]:
-        yield (
-            f"Critical cases flipped, but not across repeated trials: {listed(unrepeated)}. "
-            "More trials of both arms would tell a regression from sampling."
-        )
+    if comparison.without_floor:
+        yield without_floor(comparison.without_floor)
     for arm in arms:
-        if arm.mended_errors:
-            yield (
-                f"{arm.name}: {arm.mended_errors:,} attempts ended in an error, and were asked again in a "
-                "resumed run. The scores do not show that."
-            )
         if arm.rows_without_manifest():
             yield f"{arm.name} has rows with no manifest, so what else differs is unknown."
-    if comparison.sequential and comparison.pairs:
-        yield "A sequential test chose when to stop, so the figures of a single lane are only a guide."

@@ -1,12 +1,16 @@
 """Paired speed ratios, and whether they show a speed-up. Only like timings are set against each other."""
 
 import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
+from itertools import pairwise
 from statistics import fmean, median
 
-from pytest_shiftedx.analysis.paired.pairs import Pair, observations_of
+from pytest_shiftedx.analysis.arms import Arm
+from pytest_shiftedx.analysis.paired.pairs import Pair, observations_of, pass_rate
 from pytest_shiftedx.analysis.scores.performance import is_warm
 from pytest_shiftedx.analysis.statistics import bootstrap
 from pytest_shiftedx.records.base import grouped
@@ -25,6 +29,36 @@ FEWEST_FOR_A_PAUSE = 8
 # Answers count as taking longer once they do by more than this share, and by more than a network's jitter.
 WALL_TOLERANCE = 0.05
 JITTER_MS = 20
+# Load and heat may have changed over a longer pause than this.
+LONGEST_PAUSE = timedelta(minutes=30)
+# Quants differ in the size of the embeddings, which stay on the CPU.
+LIKE_PLACEMENT = 0.1
+
+
+class Sittings:
+    """Tells which timings of two arms can be set against each other.
+
+    A sitting ends with a long pause, and with each `compare` command. Unlike placements share none.
+    """
+
+    def __init__(self, baseline: Arm, candidate: Arm) -> None:
+        rows = (row for arm in (baseline, candidate) for row in arm.all_rows)
+        spans = sorted((row.started_at, row.ended_at or row.started_at) for row in rows if row.started_at)
+        starts = [start for (_, end), (start, _) in pairwise(spans) if start - end > LONGEST_PAUSE]
+        self._starts = sorted([*starts, *(each for run in candidate.manifests for each in run.commands)])
+        shares = [
+            arm.manifests[0].server.gpu_share if arm.manifests else None for arm in (baseline, candidate)
+        ]
+        known = [share for share in shares if share is not None]
+        self.placements = known if len(known) == 2 and abs(known[0] - known[1]) > LIKE_PLACEMENT else None
+        """Each arm's share on a GPU, if they are unlike."""
+
+    def share(self, pair: Pair) -> bool:
+        before, after = (
+            {row.started_at and bisect_right(self._starts, row.started_at) for row in rows}
+            for rows in (pair.baseline, pair.candidate)
+        )
+        return bool(before & after) and not self.placements
 
 
 @dataclass
@@ -41,17 +75,17 @@ class Speeds:
     """The baseline's and the candidate's, for each case. `passes` has the cases that `seconds` has."""
 
 
-def speeds_of(pairs: Iterable[Pair]) -> Speeds:
+def speeds_of(pairs: Iterable[Pair], sittings: Sittings | None = None) -> Speeds:
     speeds = Speeds()
     for group in observations_of(pairs):
         for logs in (speeds.decode, speeds.prefill, speeds.wall):
             logs.append([])
         for pair in group:
-            _add(speeds, pair)
+            _add(speeds, pair, sittings is None or sittings.share(pair))
     return speeds
 
 
-def _add(speeds: Speeds, pair: Pair) -> None:
+def _add(speeds: Speeds, pair: Pair, is_close: bool) -> None:
     if any(row.response and row.response.trace for row in pair.candidate):  # being forced is not writing
         return
     speeds.counts["pairs"] += 1
@@ -64,6 +98,9 @@ def _add(speeds: Speeds, pair: Pair) -> None:
     ]
     if all(counts):
         speeds.tokens.append((fmean(counts[0]), fmean(counts[1])))
+    if not is_close:
+        speeds.counts["apart"] += 1
+        return
     old, new = grouped(pair.baseline, conditions_of), grouped(pair.candidate, conditions_of)
     cleanest = min(old.keys() & new.keys(), default=None)
     if cleanest is None:
@@ -77,7 +114,7 @@ def _add(speeds: Speeds, pair: Pair) -> None:
     speeds.wall[-1] += (wall := _log_ratio(after, before, "wall_s"))  # less time is more speed
     if wall and pair.baseline[0].passed is not None:
         speeds.seconds.append((fmean(_values(before, "wall_s")), fmean(_values(after, "wall_s"))))
-        speeds.passes.append((_pass_rate(pair.baseline), _pass_rate(pair.candidate)))
+        speeds.passes.append((pass_rate(pair.baseline), pass_rate(pair.candidate)))
 
 
 def is_empty(row: Row) -> bool:
@@ -89,10 +126,6 @@ def is_empty(row: Row) -> bool:
 
 def _cache_is_unknown(timing: Telemetry) -> bool:
     return timing.cached_tokens is None and timing.warm_cache is None
-
-
-def _pass_rate(rows: list[Row]) -> float:
-    return fmean(bool(row.passed) for row in rows)
 
 
 def set_speeds(figures: Paired, lanes: Sequence[Speeds]) -> None:
@@ -108,22 +141,24 @@ def set_speeds(figures: Paired, lanes: Sequence[Speeds]) -> None:
     seconds = _ratio_of_totals([both for lane in lanes for both in lane.seconds])
     passes = _ratio_of_totals([both for lane in lanes for both in lane.passes])
     figures.time_to_correct_ratio = _exp(math.log(seconds) - math.log(passes)) if seconds and passes else None
-    figures.untimed_pairs = counts["pairs"] - figures.speed_pairs
+    figures.untimed_pairs = counts["pairs"] - counts["apart"] - figures.speed_pairs
     figures.empty_replies = counts["empty"]
     figures.marked_timings = counts["marked"]
-    figures.unlike_timings = counts["unlike"]
+    figures.unlike_timings = counts["unlike"] + counts["apart"]
 
 
-def speed_notes(comparison: Comparison, lanes: Sequence[Speeds], separate_runs: bool) -> Iterator[str]:
-    if count := comparison.unlike_timings:
+def speed_notes(comparison: Comparison, lanes: Sequence[Speeds], sittings: Sittings) -> Iterator[str]:
+    if shares := sittings.placements:
+        yield f"No speed ratio: {shares[0]:.0%} of the baseline lay on a GPU, and {shares[1]:.0%} of this."
+    elif count := sum(lane.counts["apart"] for lane in lanes):
+        yield f"Left out of the speed ratios as timed far apart: {count} of the cases."
+    if count := sum(lane.counts["unlike"] for lane in lanes):
         yield (
             f"Left out of the speed ratios as unlike timings: {count} of the cases. "
             "One arm had a warm cache, or another number of workers."
         )
     if count := comparison.marked_timings:
         yield f"Timed with a warm cache or under contention in both arms: {count} of the cases."
-    if separate_runs and (comparison.speed_ratio or comparison.wall_ratio):
-        yield "The arms were timed in separate runs, and no interval covers a change in load or heat."
     if comparison.wall_ratio and any(lane.counts["cache unknown"] for lane in lanes):
         yield "A server does not report its cache, which may be behind the prefill and wall ratios."
 
@@ -133,7 +168,7 @@ def check_speed(comparison: Comparison, least: float) -> tuple[bool | None, str]
     ratio, interval = comparison.speed_ratio, comparison.speed_ci
     unmet = f"the speed threshold of {least:g}x is not met"
     if ratio is None:
-        return None, f"{unmet}: no case has like decode timings in both arms"
+        return None, f"{unmet}: no case has like decode timings in both arms, taken close together"
     found = f"decode speed is {ratio:.3f}x the baseline's"
     if ratio < least:
         return False, f"{found}, short of {least:g}x"

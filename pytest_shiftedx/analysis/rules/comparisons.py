@@ -34,7 +34,7 @@ def same_weights_served(baseline: Arm, candidate: Arm) -> Sameness | None:
     reported = all(facts[0]) or all(paths)
     declared = [[run.declared.get(key, "").casefold() for run in runs] for key in _OF_THE_WEIGHTS]
     declared_apart = any(all(both) and both[0] != both[1] for both in declared)
-    commands = [[each for each in run.rerun_options if each.startswith("--shiftedx-serve=")] for run in runs]
+    commands = [run.start_command for run in runs]
     drafts = {any(row.telemetry.draft_n for row in arm.all_rows) for arm in (baseline, candidate)}
     differ = (
         (runs[0].model, runs[0].dialect) != (runs[1].model, runs[1].dialect)

@@ -35,7 +35,7 @@ from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.options import OPTIONS
 from pytest_shiftedx.publish.card.block import marker_problem, with_block
 from pytest_shiftedx.publish.card.comparison import problems_after, problems_before, render_comparison
-from pytest_shiftedx.records.files import from_home, read_bytes, write_bytes, write_record
+from pytest_shiftedx.records.files import from_home, read_bytes, write_bytes
 from pytest_shiftedx.records.runs import FolderLock
 from pytest_shiftedx.records.study import Preference, Study
 from pytest_shiftedx.study.driver import Driver
@@ -118,15 +118,10 @@ def run(args: argparse.Namespace) -> int:
     study, folder = request.study, request.folder
     if args.card:
         _check_card(args.card, study)
-    request.join()
     deadline = args.budget and started + args.budget - min(RESERVE_S, RESERVE_SHARE * args.budget)
     interrupted = False
     with closing(FolderLock(folder.path)):
-        folder.save(study)
-        if request.stored and not folder.run(study.baseline.label):
-            folder.adopt(request.stored, study.baseline.label)
-        if request.stored and not folder.workload_file.exists():
-            write_record(folder.workload_file, request.pool)
+        request.begin()
         for notice in request.notices:
             print(notice, file=sys.stderr)
         front = TerminalFront(args.workers)
@@ -138,8 +133,6 @@ def run(args: argparse.Namespace) -> int:
         summary, runs = folder.summary(study, hooks)
         folder.write_results(summary, runs, hooks)
     print_summary(summary)
-    if runs and not front.has_asked and any(each.url for each in study.candidates):
-        print("\nNothing was asked again. If a URL now serves another deployment, name a new --output.")
     print("", printable(f"report: {folder.path / 'report.html'}"), sep="\n")
     assert summary.decision
     if args.card and (problems := list(problems_after(summary.decision))):

@@ -34,7 +34,7 @@ class TerminalFront:
             disable=not self._console.is_terminal,
         )
         self._task = self.display.add_task("", total=None)
-        self.has_asked = self._is_interrupted = False
+        self._is_interrupted = False
         self._heading = ""
         self._started = self._shown = self._printed = time.monotonic()
 
@@ -50,7 +50,6 @@ class TerminalFront:
             self._console.print(self._heading)
 
     def ask(self, session: Session, log: Path) -> None:
-        self.has_asked = True
         self._started = self._printed = time.monotonic()
         ask_cases(session, log, self._show)
         if self._is_interrupted:
@@ -68,7 +67,7 @@ class TerminalFront:
             # The baseline has to answer whatever lies beyond this block too.
             needed = test.pairs_left or 0
             rest = f", about {duration(pace * (needed + max(needed - left, 0)))} left" if needed else ""
-            found = f"{n.points(test.delta)} points ({n.span(test.ci, n.points)}) over {test.pairs:,} pairs"
+            found = f"{n.span(test.ci, n.points)} points over {test.pairs:,} pairs"
             line = f"{self._heading}, {found}{rest}"
         self.display.update(self._task, description=line, completed=done, total=done + left)
         if not self._console.is_terminal and now - self._printed > INTERVAL_S:

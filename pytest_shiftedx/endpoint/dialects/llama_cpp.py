@@ -29,6 +29,7 @@ class LlamaCpp(Dialect):
     name = "llama.cpp"
     defaults = {"top_k": 0, "min_p": 0, "repeat_penalty": 1} | _OTHER_SAMPLERS_OFF
     reports_drafts = True
+    stops_at_window = True
     takes_template_settings = True
     # A stream leaves out each token that adds no text, such as a think tag or held-back white space.
     streams_logprobs = False

@@ -16,6 +16,7 @@ class Vllm(Dialect):
     defaults = {"top_k": -1, "min_p": 0, "repetition_penalty": 1} | PENALTIES_OFF
     spellings = {"repeat_penalty": "repetition_penalty"}
     takes_template_settings = True
+    tools_advice = "start vLLM with --enable-auto-tool-choice and a --tool-call-parser that suits the model"
 
     @classmethod
     def recognises(cls, listing: Listing, client: Client) -> bool:

@@ -111,6 +111,8 @@ class Completion:
     streamed: bool = False
     arrivals: list[Arrival] = field(default_factory=list)
     seconds: float = 0.0
+    is_given_up: bool = False
+    """Whether we hung up, since the reply was already broken."""
 
 
 def error_message(body: Any) -> str:
@@ -139,6 +141,18 @@ class Assembler:
         """Whether nothing of worth can follow."""
         return self._framer.done or self._has_last_usage
 
+    @property
+    def characters(self) -> int:
+        return self._characters
+
+    def so_far(self) -> Completion:
+        """Return what has come, as a reply that was cut off."""
+        completion = self._completion
+        completion.content = well_formed("".join(self._content))
+        completion.reasoning = well_formed("".join(self._reasoning))
+        completion.tool_calls, completion.streamed = self._calls.calls(), bool(self._framer.streamed)
+        return completion
+
     def feed(self, data: bytes, seconds: float) -> None:
         """Take the bytes that arrived `seconds` after the request was sent."""
         if not self.complete:
@@ -150,7 +164,7 @@ class Assembler:
         completion = self._completion
         for event in self._framer.close():
             self._read_event(event, completion.seconds)
-        completion.streamed = bool(self._framer.streamed)
+        self.so_far()
         if completion.finish_reason is None:
             if completion.streamed:
                 raise EndpointError("the stream ended before the reply was finished")
@@ -159,9 +173,6 @@ class Assembler:
             completion.faults.add("finish-reason-missing")
         if completion.streamed and not self._framer.done:
             completion.faults.add("done-missing")
-        completion.content = well_formed("".join(self._content))
-        completion.reasoning = well_formed("".join(self._reasoning))
-        completion.tool_calls = self._calls.calls()
         if _is_failure_as_text(completion):
             raise EndpointError(f"the server sent an error as the reply's text: {completion.content[-400:]}")
         if completion.tool_calls and completion.finish_reason == "stop":

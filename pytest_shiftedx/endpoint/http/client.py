@@ -2,12 +2,13 @@
 
 import copy
 import json
+import math
 import os
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -119,6 +120,8 @@ MAX_PAGE_BYTES = 8 << 20
 MAX_LOGPROBS_BYTES = 256 << 20
 # How long a finished reply may take to end its stream, so that the connection can serve again.
 CLOSING_SECONDS = 0.25
+# A stream is looked at for faults after so many characters, or a tenth more than before.
+LOOK_CHARACTERS = 400
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,16 @@ class Page:
     headers: Mapping[str, str] = field(default_factory=dict)
     body: Any = None
     """The JSON value, or else the text."""
+
+
+@dataclass(frozen=True)
+class Patience:
+    """When a reply is given up."""
+
+    seconds: float
+    silence: float = math.inf
+    """The longest wait for more output."""
+    is_broken: Callable[[Completion], bool] = lambda _: False
 
 
 def _is_loading(status: int | None, message: object) -> bool:
@@ -155,6 +168,8 @@ class Client:
         self._prefix = ""
         self._retry, self._say, self._loading_seconds = retry, say, timeout or LOADING_SECONDS
         self._key = Key(api_key_env)
+        self.seconds_per_token: float | None = None
+        """Of the last reply, with its wait and its prefill."""
         self._transport = Transport(root, retry)
         # llama-server keeps these routes' connections, but hangs up after a stream. Each learns its own.
         self._own_routes = Transport(root, retry)
@@ -200,11 +215,12 @@ class Client:
                 return page.body
         return None
 
-    def complete(self, body: bytes, headers: Mapping[str, str], seconds: float) -> Completion:
-        """Ask for a chat completion, and wait at most `seconds` in all."""
-        for waited in self._while_loading(seconds):
+    def complete(self, body: bytes, headers: Mapping[str, str], patience: Patience) -> Completion:
+        """Ask for a chat completion."""
+        for waited in self._while_loading(patience.seconds):
             try:
-                return self._complete(body, headers, seconds - round(waited, 1))
+                left = replace(patience, seconds=patience.seconds - round(waited, 1))
+                return self._without_key(self._complete(body, headers, left))
             except EndpointError as error:
                 if not _is_loading(error.status, error):
                     raise
@@ -226,21 +242,30 @@ class Client:
     def _route(self, path: str) -> str:
         return self._prefix + (self._api + path.removeprefix("/v1") if path.startswith("/v1/") else path)
 
-    def _complete(self, body: bytes, headers: Mapping[str, str], seconds: float) -> Completion:
-        assembler = Assembler()
-        request = self._transport.request(self._api + CHAT, body, {**self._headers, **headers}, seconds)
+    def _complete(self, body: bytes, headers: Mapping[str, str], patience: Patience) -> Completion:
+        assembler, end = Assembler(), time.monotonic() + patience.seconds
+        wait = min(patience.seconds, patience.silence)
+        request = self._transport.request(self._api + CHAT, body, {**self._headers, **headers}, wait)
         with self._safe_errors(), request as (response, clock):
             if response.status_code != httpx.codes.OK:
                 raise self._refusal(response)
+            seen = looked = 0
             try:
                 for data in response.iter_raw():
                     assembler.feed(data, clock.elapsed)
                     if assembler.complete:
                         clock.allow_at_most(CLOSING_SECONDS)
+                    elif assembler.characters > seen:
+                        seen = assembler.characters
+                        clock.allow(min(end - time.monotonic(), patience.silence))
+                        if seen > looked + max(LOOK_CHARACTERS, looked // 10):
+                            looked = seen
+                            if not (cut := assembler.so_far()).finish_reason and patience.is_broken(cut):
+                                return replace(cut, finish_reason="length", is_given_up=True)
             except httpx.TransportError:
                 if not assembler.complete:
                     raise
-            return self._without_key(assembler.finish())
+            return assembler.finish()
 
     def post(self, path: str, query: dict[str, Any], headers: Mapping[str, str], seconds: float) -> Any:
         """Return the answer of a runtime's own route, which may run the model. Only HTTP 200 is one."""

@@ -45,6 +45,9 @@ class Clock:
     def left(self) -> float:
         return self.deadline - time.perf_counter()
 
+    def allow(self, seconds: float) -> None:
+        self.deadline = time.perf_counter() + seconds
+
     def allow_at_most(self, seconds: float) -> None:
         self.deadline = min(self.deadline, time.perf_counter() + seconds)
 

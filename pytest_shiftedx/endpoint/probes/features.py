@@ -62,7 +62,12 @@ def unknown(evidence: str) -> Finding:
 def tools_reach_model(requester: Requester) -> Finding:
     lead = nonce()
     without = requester.count(probe_prompt(lead=lead))
-    with_tool = requester.count(probe_prompt(lead=lead, tools=[PROBE_TOOL]))
+    try:
+        with_tool = requester.count(probe_prompt(lead=lead, tools=[PROBE_TOOL]))
+    except EndpointError as error:
+        if error.is_refusal:
+            return no(f"a tool is refused: {error}")
+        raise
     if without is None or with_tool is None:
         return unknown(_NO_COUNTS)
     evidence = f"the prompt has {without} tokens without a tool and {with_tool} with one"

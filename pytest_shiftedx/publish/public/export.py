@@ -36,8 +36,6 @@ AGENTIC_COUNTERS = {
 
 def public_row(row: Row, label: str, multi_turn: bool = False) -> Row:
     case_id = values.name(row.case_id)
-    # A user's test function has its node id for a case id, and its name for a family.
-    family = values.name if case_id == row.case_id else values.withheld
     return Row(
         run_id=values.withheld(row.run_id),
         label=label,
@@ -46,10 +44,11 @@ def public_row(row: Row, label: str, multi_turn: bool = False) -> Row:
         case_id=case_id,
         nodeid=_nodeid(row) if case_id == row.case_id else None,
         lane=values.name(row.lane),
-        family=row.family and family(row.family),
+        family=values.family(row.family, row.case_id),
         group=row.group and values.withheld(row.group),
         critical=row.critical,
         outcome=row.outcome,
+        faults=row.faults,
         violation=row.violation and values.name(row.violation),
         confidence=row.confidence,
         grader_version=row.grader_version,

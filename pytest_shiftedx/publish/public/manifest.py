@@ -28,7 +28,16 @@ from pytest_shiftedx.records.protocol import (
 )
 from pytest_shiftedx.records.variants import Variant, VariantSet
 
-LANE_SETTINGS = ("count", "threshold", "set", "include_positive", "max_steps", "max_errors", "user_llm")
+LANE_SETTINGS = (
+    "count",
+    "revision",
+    "threshold",
+    "set",
+    "include_positive",
+    "max_steps",
+    "max_errors",
+    "user_llm",
+)
 _ANCHOR_FIGURES = {"measured_at", "hours", "pairs", "delta", "speed_ratio", "wall_ratio"}
 
 
@@ -113,10 +122,17 @@ def _pin(pin: TaskPin) -> TaskPin:
 
 # Fields that hold only numbers, times, truth values or one of a few fixed words.
 AS_THEY_ARE = """
-    unrecorded_fields diagnostic started_at ended_at stopped_early trials limit stream concurrency profile
-    agentic_set agentic_profile limits
+    unrecorded_fields diagnostic started_at ended_at stopped_early commands trials limit stream concurrency
+    profile agentic_set agentic_profile limits
 """
-SERVER_FACTS = {"model_listed", "context_window", "thinking_switch", "vision", "template_has_date"}
+SERVER_FACTS = {
+    "model_listed",
+    "context_window",
+    "thinking_switch",
+    "vision",
+    "template_has_date",
+    "gpu_share",
+}
 DECLARATIONS = "model hf_repo quant kv_cache surface backend runtime mtp_depth context_window"
 VERSIONS = ("pytest-shiftedx", "tau2-bench", "lm-eval", "inspect")
 
@@ -160,6 +176,8 @@ def public_manifest(manifest: Manifest, label: str) -> Manifest:
                 case_id=values.name(case.case_id),
                 case_hash=values.hexadecimal(case.case_hash),
                 critical=case.critical,
+                family=values.family(case.family, case.case_id),
+                reserve=case.reserve,
                 selected=case.selected,
                 draw=case.draw,
                 group=case.group and values.withheld(case.group),

@@ -55,6 +55,11 @@ def name(text: str) -> str:
     )
 
 
+def family(text: str | None, case_id: str) -> str | None:
+    """A user's test function has its node id for a case id, and its name for a family."""
+    return text and (name(text) if name(case_id) == case_id else withheld(text))
+
+
 def hexadecimal(text: str) -> str:
     return text if re.fullmatch(r"[0-9a-fA-F]{7,64}", text) else withheld(text.lower())
 

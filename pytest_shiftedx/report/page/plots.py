@@ -81,7 +81,7 @@ class Evidence:
 
 
 def trade_off(ranking: Ranking) -> TradeOff | None:
-    if not (candidates := [candidate for candidate in ranking.candidates if candidate.delta is not None]):
+    if not (candidates := [candidate for candidate in ranking.candidates if candidate.ci]):
         return None
     across, values, written = _costs(candidates, ranking.baseline_size)
     known = [value for value in values if value is not None]
@@ -90,7 +90,7 @@ def trade_off(ranking: Ranking) -> TradeOff | None:
     def at(value: float) -> float:
         return round(9 + 82 * (value - least) / (most - least), 2) if most > least else 50
 
-    ends = [end for candidate in candidates for end in (candidate.delta or 0, *(candidate.ci or ()))]
+    ends = [end for candidate in candidates for end in (candidate.change, *(candidate.ci or ()))]
     axis = ChangeAxis.holding(ends, ranking.margin, 280 if len(candidates) > 1 else 170)
     baseline = ranking.baselines[0] if len(ranking.baselines) == 1 else "baseline"
     names = shortened([*dict.fromkeys([*(candidate.name for candidate in candidates), baseline])])
@@ -98,9 +98,7 @@ def trade_off(ranking: Ranking) -> TradeOff | None:
     for candidate, value in zip([*candidates, None], values, strict=True):
         if value is not None:
             short = excerpt(names[candidate.name if candidate else baseline], LONGEST_LABEL)
-            points.append(
-                Point(at(value), axis.at((candidate.delta or 0) if candidate else 0), short, candidate)
-            )
+            points.append(Point(at(value), axis.at(candidate.change if candidate else 0), short, candidate))
     _place_labels(points, axis.height)
     ticks = [(at(value), written(value)) for value in _round_values(least, most)] if written else []
     return TradeOff(across, ticks, axis, points)
@@ -127,7 +125,7 @@ def _costs(
         unit, name = (1e9, "GB") if max(filter(None, sizes)) >= 1e9 else (1e6, "MB")
         return f"size, {name}", sizes, lambda value: f"{value / unit:g}"
     if all(speeds := [candidate.speed_ratio for candidate in candidates]):
-        return "decode speed against the baseline", [*speeds, 1], lambda value: f"{value:g}x"
+        return "speed to an answer, against the baseline", [*speeds, 1], lambda value: f"{value:g}x"
     return "candidates, by rank", [*(candidate.rank for candidate in candidates), 0], None
 
 

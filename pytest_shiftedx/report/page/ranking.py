@@ -31,8 +31,14 @@ class Candidate:
     def __post_init__(self) -> None:
         found = self.comparison or Comparison(baseline="", candidate=self.name, lanes={})
         self.pairs, self.delta, self.ci = found.pairs, found.delta, found.ci
-        self.speed_ratio, self.kl = found.speed_ratio, found.drift.kl if found.drift else None
+        self.speed_ratio, self.kl = found.wall_ratio, found.drift.kl if found.drift else None
         self.path = found.sequential.path if found.sequential else []
+
+    @property
+    def change(self) -> float:
+        """Where a plot puts it. With no estimate, that is the end of its interval that is nearest to zero."""
+        low, high = self.ci or (0, 0)
+        return min(max(low, 0), high) if self.delta is None else self.delta
 
     @property
     def standing(self) -> str:
@@ -80,7 +86,7 @@ def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
     by_drift = all(each.kl is not None for each in decision.candidates if each.status == "rejected")
 
     def place(result: CandidateResult) -> tuple[bool, int, float]:
-        loss = (result.kl or 0) if by_drift else -(result.delta or 0)
+        loss = (result.kl or 0) if by_drift else -result.ci[1] if result.ci else 0
         standing = list(STANDINGS).index(result.status)
         return result.label != decision.pick, standing, loss if result.status == "rejected" else 0
 
@@ -112,14 +118,14 @@ def _by_standing(summary: Summary, comparisons: list[Comparison], runs: Sequence
     ]
     # Changes over different cases cannot be ranked against each other, and drift can.
     by_drift = all(candidate.kl is not None for candidate in candidates) and (
-        _cases_differ(candidates) or all(candidate.delta is None for candidate in candidates)
+        _cases_differ(candidates) or all(candidate.ci is None for candidate in candidates)
     )
     sizes = {candidate.size_bytes for candidate in candidates if candidate.may_ship}
     by_size = len(sizes) > 1 and None not in sizes
 
     def place(candidate: Candidate) -> tuple[int, float, float]:
         size = (candidate.size_bytes or 0) if by_size and candidate.may_ship else 0
-        loss = (candidate.kl or 0) if by_drift else 2 if candidate.delta is None else -candidate.delta
+        loss = (candidate.kl or 0) if by_drift else -candidate.change if candidate.ci else 2
         return list(STANDINGS).index(candidate.status), size, loss
 
     candidates.sort(key=place)
@@ -133,7 +139,7 @@ def _by_standing(summary: Summary, comparisons: list[Comparison], runs: Sequence
 
 
 def _cases_differ(candidates: list[Candidate]) -> bool:
-    return len({candidate.pairs for candidate in candidates if candidate.delta is not None}) > 1
+    return len({candidate.pairs for candidate in candidates if candidate.ci}) > 1
 
 
 def manifests_of(arm: ArmSummary, runs: Sequence[Run]) -> list[Manifest]:

@@ -1,0 +1,83 @@
+"""Finds out why a prompt counts other tokens than it did for the baseline.
+
+Templates may differ rightly, so a gap proves nothing. The probe lengthens the prompt's messages, a role at a
+time: if the count does not grow with them, they do not reach the model.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from pytest_shiftedx.endpoint.lengths import TRUNCATION
+from pytest_shiftedx.endpoint.messages import Message, Prompt
+from pytest_shiftedx.endpoint.requester import PROBE_NOTICE, Requester, nonce, probe_prompt
+from pytest_shiftedx.errors import EndpointError, Invalid
+
+DROPPED = "message-dropped"
+PADDING = " one two red door" * 16
+# A shortfall is probed again once it is this much larger than any that a template has explained.
+MORE_TOKENS = 24
+
+
+class PromptCheck:
+    """`counts` has the baseline's count of prompt tokens, by case hash."""
+
+    def __init__(self, counts: Mapping[str, int]) -> None:
+        self._counts = counts
+        self._roles: dict[str, Invalid | None] = {}
+        self._explained = 0
+
+    def fault(
+        self, case_hash: str, requester: Requester, prompt: Prompt, count: int | None
+    ) -> Invalid | None:
+        if not count or (expected := self._counts.get(case_hash, count)) == count:
+            return None
+        roles = {each["role"] for each in prompt.messages if _can_grow(each)}
+        if known := next(filter(None, map(self._roles.get, sorted(roles))), None):
+            return known
+        if roles <= self._roles.keys() and expected - count <= self._explained + MORE_TOKENS:
+            return None
+        lost = _lost_roles(requester, prompt, roles)
+        gap = f"the prompt counts {count:,} tokens, and {expected:,} for the baseline"
+        if "user" in lost:
+            return Invalid(TRUNCATION, f"{gap}; a longer one counts no more, so the server cuts it")
+        for role in roles:
+            why = (
+                f"the chat template drops the {role} message: {gap}, and no more once that message is longer"
+            )
+            self._roles[role] = Invalid(DROPPED, why) if role in lost else None
+        self._explained = max(self._explained, expected - count)
+        return self._roles[min(lost)] if lost else None
+
+
+def _lost_roles(requester: Requester, prompt: Prompt, roles: set[str]) -> set[str]:
+    def growth(prompt: Prompt, roles: set[str]) -> dict[str, int]:
+        plain = requester.count(_padded(prompt, None)) or 0
+        return {role: (requester.count(_padded(prompt, role)) or 0) - plain for role in sorted(roles)}
+
+    if (unit := growth(probe_prompt(), {"user"})["user"]) <= 0:
+        return set()  # the server's counts tell nothing
+    try:
+        grown = growth(prompt, roles)
+    except EndpointError as error:
+        if error.is_refusal:  # a server that refuses a longer prompt does not cut it
+            return set()
+        raise
+    padded = [each["role"] for each in prompt.messages if _can_grow(each)]
+    return {role for role in roles if grown[role] < unit * (padded.count(role) - 0.5)}
+
+
+def _can_grow(message: Message) -> bool:
+    """Some templates rightly leave out the text that comes with a call."""
+    return isinstance(message.get("content"), str) and not message.get("tool_calls")
+
+
+def _padded(prompt: Prompt, role: str | None) -> Prompt:
+    """The first messages start with a new word, since some servers leave cached tokens out of the count."""
+    messages = []
+    for place, each in enumerate(prompt.messages):
+        lead = f"{nonce()} {PROBE_NOTICE} " if place < 2 else ""
+        text = f"{lead}{each.get('content')}{PADDING if each['role'] == role else ''}"
+        messages.append(each | {"content": text} if _can_grow(each) else each)
+    return replace(
+        prompt, messages=messages, request={"max_tokens": 1}, exact_tokens=None, shares_prefix=False
+    )
