@@ -18,6 +18,9 @@ LOOPBACK = "127.0.0.1"
 # Long enough to download a large model first.
 START_DEADLINE_S = 3600
 LOG_LINES = 15
+# By default, llama-server keeps 8 GiB of old prompts, and a copy of a hybrid model's state for each
+# of the last 32 forced tokens. Neither changes a reply, and together they can push a model out of memory.
+SMALL_CACHES = {"LLAMA_ARG_CACHE_RAM": "1024", "LLAMA_ARG_CTX_CHECKPOINTS": "4"}
 
 
 def transformers_command(model: str) -> str:
@@ -41,6 +44,7 @@ class LaunchedServer:
         # In a session of its own, so that Ctrl-C cannot end the supervisor before the server.
         self._supervisor = subprocess.Popen(
             [sys.executable, "-I", supervisor, command.replace("{port}", str(self._port))],
+            env=SMALL_CACHES | dict(os.environ),
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=subprocess.STDOUT,

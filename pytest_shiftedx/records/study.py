@@ -36,6 +36,7 @@ class Deployment(Record):
     variant: VariantSet | None = None
     """Its one variant, if it is a variant of a server."""
     declared: dict[Declaration, str] = {}
+    inherited: dict[str, str] = {}
     files: list[WeightsFile] = []
     failure: str | None = None
     """Why it would not start or answer, the last time that it was tried."""

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -23,9 +24,10 @@ from pytest_shiftedx.records.table import read_table
 from pytest_shiftedx.records.variants import VariantSet
 from pytest_shiftedx.run.manifest import short_name
 from pytest_shiftedx.study import gguf_files
+from pytest_shiftedx.study.server_settings import CACHES, SLOTS, WINDOW, ServerSettings
 
 MOST_DEPLOYMENTS = 64
-# The window that each worker gets from llama-server, unless its arguments set one.
+# The window that each worker gets from llama-server, unless its settings ask for another.
 DEFAULT_WINDOW = 16384
 _LABELLED = re.compile(r"([^=/\\:]+)=(.+)", re.DOTALL)
 
@@ -53,11 +55,15 @@ class DeploymentReader:
     key: Key
     notes: list[str] = field(default_factory=list)
     _headers: dict[str, gguf_files.Header] = field(default_factory=dict)
+    _labelled: dict[str, str] = field(default_factory=dict)
+    """What each label so far stands for."""
+    _first_typed: Path | None = None
 
     def typed(self, text: str) -> Deployment | None:
         """Read [LABEL=]WHAT. Return None for a GGUF file that is no model, as a glob may bring."""
         labelled = None if from_home(text).exists() else _LABELLED.fullmatch(text)
         label, what = (labelled[1], labelled[2]) if labelled else (None, text)
+        self._first_typed = self._first_typed or from_home(what)
         return self._read(label, what, from_home(what), self.serve, self.server_args, {})
 
     def listed(self, path: Path) -> list[Deployment]:
@@ -87,45 +93,55 @@ class DeploymentReader:
         if re.match(r"https?://", what, re.IGNORECASE):
             url, _, model = what.partition("#")
             Client(url).close()  # refuses a URL that cannot be right
-            name = short_name(unquote(model)) if model else urlsplit(url).netloc
+            names = [short_name(unquote(model)) if model else urlsplit(url).netloc]
             fields = {"url": url, "model": unquote(model) or self.model}
             facts = {}
         else:
-            is_gguf = path.suffix.lower() == ".gguf"
+            is_gguf = gguf_files.is_gguf(path)
             if not (path.exists() if is_gguf else serve):
                 unserved = "is no .gguf file or http:// URL; say how to serve it with --serve"
                 raise InputError(f"{what}: {'no such file' if is_gguf else unserved}")
             paths = gguf_files.parts_of(path.absolute()) if is_gguf else _weights_in(path.absolute())
             header = gguf_files.read_header(paths[0]) if is_gguf else None
-            if header and not header.is_model:
+            is_companion = (
+                is_gguf and not label and gguf_files.is_companion(path, header, self._first_typed or path)
+            )
+            if is_companion or (header and not header.is_model):
                 self.notes.append(f"{path.name} is no model, and is left out.")
                 return None
             source = str(paths[0] if is_gguf else path.absolute()) if path.exists() else what
             command = self.key.in_command(self._command(source, serve, arguments, header))
-            name = _name_of(gguf_files.stem(path), header) if is_gguf else short_name(what)
+            names = _names_of(path, header) if is_gguf else [short_name(what)]
             files = [
                 WeightsFile(path=each, size=each.stat().st_size, modified_ns=each.stat().st_mtime_ns)
                 for each in paths
             ]
-            fields = {"command": command, "files": files, "model": self.model}
-            facts = _server_facts(command, is_llama=not serve or "llama-server" in serve)
+            server = ServerSettings(_words(command, "--serve"), is_llama=not serve or "llama-server" in serve)
+            inherited = {name: self.key.redact(value) for name, value in server.inherited().items()}
+            fields = {"command": command, "files": files, "model": self.model, "inherited": inherited}
+            facts = server.facts()
             if header:
-                told = {"quant": header.quant, "model": header.base_model}
+                named = gguf_files.quant_in_name(path)
+                quant = named[0] + named[1].upper() if named else header.quant
+                told = {"quant": quant, "model": header.base_model}
                 facts |= {key: value for key, value in told.items() if value}
                 self._headers[command] = header
         if label and label != as_label(label):
             raise InputError(f"the label {label!r} names a folder: use up to 64 letters, digits and . _ + -")
-        return Deployment(
-            label=label or as_label(name), declared=facts | dict(self.declared) | declared, **fields
-        )
+        source = fields.get("command") or what
+        label = label or self._free_label(names, source)
+        self._labelled.setdefault(label.casefold(), source)
+        return Deployment(label=label, declared=facts | dict(self.declared) | declared, **fields)
+
+    def _free_label(self, names: Sequence[str], source: str) -> str:
+        numbered = (f"{as_label(names[0])[:60]}-{number}" for number in count(2))
+        labels = chain(map(as_label, names), numbered)
+        return next(each for each in labels if self._labelled.get(each.casefold(), source) == source)
 
     def _command(
         self, model: str, serve: str | None, arguments: str, header: gguf_files.Header | None
     ) -> str:
-        try:
-            words = shlex.split(arguments)
-        except ValueError as error:
-            raise InputError(f"the server's arguments cannot be read: {error}") from None
+        words = _words(arguments, "the server's arguments cannot be read")
         if serve:
             if "{port}" not in serve:
                 raise InputError("--serve: the command must hold {port}, and {model} where the model goes")
@@ -136,14 +152,25 @@ class DeploymentReader:
             raise InputError(
                 "llama-server is not on PATH: install llama.cpp, or name another server with --serve"
             )
-        slots = _argument(words, "-np", "--parallel") or str(self.workers)
-        window = min((header and header.trained_window) or DEFAULT_WINDOW, DEFAULT_WINDOW)
-        defaults = {
-            ("-np", "--parallel"): slots,
-            ("-c", "--ctx-size"): str(window * (int(slots) if slots.isdecimal() else 1)),
-        }
-        for flags, value in defaults.items():
-            words += [] if _argument(words, *flags) else [flags[0], value]
+        asked, trained = ServerSettings(list(words), is_llama=True), header and header.trained_window
+        slots, window = asked.value(SLOTS), asked.value(WINDOW)
+        # llama-server divides its window among its slots. Whoever sets both has allowed for that.
+        if not (slots and window):
+            slots = slots or str(self.workers)
+            window = str(trained or 0) if window == "0" else window
+            window = window or str(min(trained or DEFAULT_WINDOW, DEFAULT_WINDOW))
+            if window.isdecimal() and slots.isdecimal():
+                window = str(int(window) * int(slots))
+        # Older builds read no config.ini, so what is recorded of the cache is also passed.
+        for names, value in [
+            (SLOTS, slots),
+            (WINDOW, window),
+            *((each, asked.value(each)) for each in CACHES),
+        ]:
+            if value and (place := asked.place_of(names)) is not None:
+                words[place] = words[place].removesuffix(asked.typed(names) or "") + value
+            elif value:
+                words += [f"-{names[0]}", value]
         return (
             f"{shlex.join(['llama-server', '-m', model, '--jinja', *words])} --host 127.0.0.1 --port {{port}}"
         )
@@ -236,38 +263,21 @@ def _weights_in(path: Path) -> list[Path]:
     return [path] if path.is_file() else sorted(path.glob("*.safetensors"))
 
 
-def _name_of(stem: str, header: gguf_files.Header | None) -> str:
-    """A file that ends in its quant is called by that, with a prefix such as UD- if it has one."""
-    quant = header and header.quant
-    found = re.search(
-        r"(?:^|[-._])((?:UD-|i1-)?(?:I?Q\d(?:_[A-Z0-9]{1,3}){0,3}|B?F(?:16|32)))$", stem, re.IGNORECASE
-    )
-    return found[1] if found else quant if quant and stem.upper().endswith(quant) else stem
+def _names_of(path: Path, header: gguf_files.Header | None) -> list[str]:
+    """Return what a file may be called, the shortest first. A blob's own name says nothing."""
+    stem = gguf_files.stem(path)
+    quant = "".join(gguf_files.quant_in_name(path) or ())
+    if not quant and header and header.quant and re.search(rf"(?i)([0-9a-f]{{40}}|{header.quant})$", stem):
+        quant = header.quant
+    return [quant or stem, stem, f"{path.absolute().parent.name}-{stem}"]
 
 
 def as_label(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9_.+-]+", "-", name).strip("_.+-")[:64] or "model"
 
 
-def _argument(words: Sequence[str], *flags: str) -> str | None:
-    """Return the value that follows the last of these flags."""
-    split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    return next(
-        (split[place + 1] for place in reversed(range(len(split) - 1)) if split[place] in flags), None
-    )
-
-
-def _server_facts(command: str, is_llama: bool) -> dict[str, str]:
-    """Return what a server's arguments declare: the KV cache's type and the draft depth."""
+def _words(command: str, complaint: str) -> list[str]:
     try:
-        words = shlex.split(command)
+        return shlex.split(command)
     except ValueError as error:
-        raise InputError(f"--serve: {error}") from None
-    caches = [_argument(words, f"-ct{part}", f"--cache-type-{part}") for part in "kv"]
-    facts = {
-        "kv_cache": "/".join(dict.fromkeys(each or "f16" for each in caches))
-        if is_llama or any(caches)
-        else _argument(words, "--kv-cache-dtype", "--kv-bits"),
-        "mtp_depth": _argument(words, "--spec-draft-n-max", "--draft-max", "--draft", "--num-draft-tokens"),
-    }
-    return {key: value for key, value in facts.items() if value}
+        raise InputError(f"{complaint}: {error}") from None

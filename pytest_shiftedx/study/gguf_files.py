@@ -2,6 +2,7 @@
 
 import re
 import struct
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,6 +13,13 @@ from pytest_shiftedx.records.files import explained
 _PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$", re.IGNORECASE)
 # The struct format of each of GGUF's scalar types, by its number.
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_QUANT = re.compile(
+    r"(?:^|[-._])((?:UD-|i1-)?)([IT]?Q\d(?:_[A-Z0-9]{1,3}){0,3}|B?F(?:16|32)|(?:MX|NV)FP4(?:_MOE)?)"
+    r"(?:[-._](?:imat|imatrix|mtp))?$",
+    re.IGNORECASE,
+)
+# The words by which llama.cpp knows the files that go with a model.
+_COMPANION = re.compile(r"mmproj|mtp-|dflash-|eagle3-|dspark-")
 LONGEST_TEXT = 1 << 24
 
 
@@ -27,7 +35,34 @@ class Header:
 
 
 def stem(path: Path) -> str:
-    return _PART.sub("", path.name).removesuffix(path.suffix)
+    return re.sub(r"(?i)\.gguf$", "", _PART.sub("", path.name))
+
+
+def is_gguf(path: Path) -> bool:
+    """The blobs of Ollama and of Hugging Face's cache have no extension."""
+    if path.suffix.lower() == ".gguf":
+        return True
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(4) == b"GGUF"
+    return False
+
+
+def quant_in_name(path: Path) -> tuple[str, str] | None:
+    """Return the maker's prefix, such as UD-, and the quant. A header has no name for a maker's own mix."""
+    found = _QUANT.search(stem(path))
+    return (found[1], found[2]) if found else None
+
+
+def is_companion(path: Path, header: Header | None, baseline: Path) -> bool:
+    """Whether the name is a projector's, a draft head's or an importance matrix's.
+
+    Whole models have such words inside their names too, and then so has the baseline.
+    """
+    found = _COMPANION.search(path.name)
+    is_matrix = "imatrix" in path.name and not (header and header.quant)
+    return is_matrix or bool(found and (found.start() == 0 or found[0] not in baseline.name))
 
 
 def parts_of(path: Path) -> list[Path]:
@@ -57,6 +92,11 @@ def read_header(path: Path) -> Header | None:
     name = "-".join(map(str, filter(None, named))) if named[0] else fields.get(general.NAME)
     sizes = (Keys.LLM.BLOCK_COUNT, Keys.LLM.EMBEDDING_LENGTH, Keys.LLM.CONTEXT_LENGTH)
     blocks, width, window = (fields.get(key.format(arch=architecture)) for key in sizes)
+    # Some makers keep the blocks that only draft, and others drop them.
+    if isinstance(blocks, int) and isinstance(
+        drafting := fields.get(f"{architecture}.nextn_predict_layers"), int
+    ):
+        blocks -= drafting
     return Header(
         quant=(kind and kind.partition("_")[2]) or None,
         base_model=" ".join(str(name).split()) if name else None,
