@@ -160,6 +160,9 @@ class Tokenizer:
         """Return the length of the rendered prompt, up to where the model starts to write."""
         return self.lengths([self.render(messages, variant, tools)])[0]
 
+    def decode(self, ids: list[int]) -> str:
+        return str(self._backend.decode(ids, skip_special_tokens=False))
+
     def encode(self, text: str) -> list[int]:
         return list(self._backend.encode(text, add_special_tokens=False).ids)
 

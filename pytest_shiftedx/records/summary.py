@@ -243,6 +243,8 @@ class Drift(Divergence):
     identical_ci: Interval
     baseline_tokens: int | None = None
     """The tokens of the baseline's replies. Null unless the workload is a forced one."""
+    out_of_reach: int = 0
+    """Those of them that the candidate's runtime cannot be asked about. They count neither way."""
     forced_prompts: int = 0
     """Prompts on which both arms were on the same tokens throughout."""
     kl_with_missing: float | None = None

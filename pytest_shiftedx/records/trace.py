@@ -5,6 +5,8 @@ A trace takes about 1.8 kB a token in a ledger.
 
 import re
 
+from pydantic import Field
+
 from pytest_shiftedx.records.base import Record
 
 CHAT_ROUTE = "chat"
@@ -32,6 +34,8 @@ class TracedToken(Record):
     id: int | None = None
     top: dict[str, float] = {}
     """This arm's logprobs, given the tokens before this one. Empty where they could not be had."""
+    out_of_reach: bool = Field(default=False, exclude_if=lambda value: not value)
+    """Whether the route has no logprobs here whatever the weights, as inside a character."""
 
 
 class Trace(Record):

@@ -68,6 +68,7 @@ def _remarks(drift: Drift) -> list[str]:
     return [
         *remarks,
         labelled("{} without logprobs", n.count(drift.missing_positions or None)),
+        labelled("{} out of the server's reach", n.count(drift.out_of_reach or None)),
         labelled("{} of the prompts not measured", n.count(drift.missing_prompts or None)),
     ]
 

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -58,6 +59,25 @@ def test_divergence_is_a_lower_bound(weights):
         for side in (p, q)
     ]
     assert 0 <= divergence(*map(token, tops)) <= stats.entropy(p, q) + 1e-9
+
+
+def rounded(values, bits):
+    mantissa, exponent = np.frexp(values)
+    return np.ldexp(np.round(mantissa * 2**bits), exponent - bits)
+
+
+@pytest.mark.parametrize(("bits", "noise"), [(8, 0.08), (8, 0.3), (8, 3), (11, 0.03)])
+def test_logprobs_worked_out_in_16_bits_give_the_true_divergence(bits, noise):
+    """As in mlx-lm, whose probabilities at one position add up to between 0.94 and 1.07 in bfloat16."""
+    dice, found, truth = np.random.default_rng(0), [], []
+    for _ in range(300):
+        logits = 24 - np.cumsum(dice.exponential(1.2, 40))
+        arms = [rounded(each, bits) for each in (logits, logits + dice.normal(0, noise, 40))]
+        truth.append(stats.entropy(*map(np.exp, arms)))
+        given = (rounded(each - rounded(np.logaddexp.reduce(each), bits), bits) for each in arms)
+        tops = [{str(n): float(f"{each[n]:.6g}") for n in np.argsort(-each)[:11]} for each in given]
+        found.append(least_kl(*tops))
+    assert np.mean(found) == pytest.approx(np.mean(truth), rel=0.1)
 
 
 def test_an_arm_does_not_drift_from_itself():
@@ -123,14 +143,14 @@ def checked(baseline, candidate, most):
 
 
 def test_tokens_without_rivals_are_counted_and_meet_no_limit():
-    baseline, drafted = (drift_run(label, [SURE] * 30) for label in ("f16", "drafted"))
+    baseline, drafted = (drift_run(label, [SURE] * 70) for label in ("f16", "drafted"))
     assert checked(baseline, drafted, 0.1) == (True, "KL 0 is within 0.1")
-    drafted.rows[0].response.logprobs[1:] = [TokenLogprobs(token="a", logprob=0)] * 29
+    drafted.rows[0].response.logprobs[1:] = [TokenLogprobs(token="a", logprob=0)] * 69
     drift = drift_between(baseline, drafted)
-    assert (drift.kl, drift.positions, drift.missing_positions) == (0, 1, 29)
+    assert (drift.kl, drift.positions, drift.missing_positions) == (0, 1, 69)
     assert checked(baseline, drafted, 0.1) == (
         None,
-        "cannot be checked: logprobs are missing at 29 of the baseline's tokens",
+        "cannot be checked: logprobs are missing at 69 of the baseline's tokens",
     )
 
 
@@ -166,7 +186,8 @@ LOSSES = ["none", "drop", "error", "empty", "no logprobs", "cut", "unlisted", "n
     st.lists(st.tuples(st.sampled_from(LOSSES), st.integers(0, 2)), min_size=3, max_size=3),
 )
 def test_losing_evidence_never_meets_a_limit_that_was_missed(prompts, losses):
-    baseline, candidate = drift_run("f16", *[[SURE] * 3] * 3), drift_run("q4", *prompts)
+    enough = [SURE] * 64
+    baseline, candidate = drift_run("f16", *[[SURE] * 3] * 3, enough), drift_run("q4", *prompts, enough)
     most = drift_between(baseline, candidate).kl - 1e-9
     for number in (2, 1, 0):
         lose(candidate, number, *losses[number])

@@ -94,13 +94,21 @@ chances = st.lists(st.sampled_from([1e-30, 0.01, 0.5, 0.9]), min_size=6, max_siz
 
 @given(chances, st.sets(st.integers(0, 5), min_size=1))
 def test_missing_positions_never_help_a_candidate_pass(chances, lost):
-    baseline = traced("f16", [0.9] * 6)
-    most = drift_between(baseline, traced("q4", chances)).kl - 1e-9
-    with_gaps = compared(baseline, traced("q4", [None if n in lost else p for n, p in enumerate(chances)]))
+    rest = [[0.9] * 8] * 8
+    baseline = traced("f16", [0.9] * 6, *rest)
+    most = drift_between(baseline, traced("q4", chances, *rest)).kl - 1e-9
+    gaps = [None if n in lost else p for n, p in enumerate(chances)]
+    with_gaps = compared(baseline, traced("q4", gaps, *rest))
     assert with_gaps.lanes["drift"].drift.missing_positions == len(lost)
     assert not check_drift(with_gaps, most)[0]
 
 
 def test_a_missing_position_counts_as_the_worst():
-    comparison = compared(traced("f16", [0.9] * 8), traced("q4", [None, *[0.9] * 7]))
+    comparison = compared(traced("f16", *[[0.9] * 8] * 10), traced("q4", *[[None, *[0.9] * 7]] * 10))
     assert [check_drift(comparison, most)[0] for most in (2.49, 2.51)] == [None, True]
+
+
+@pytest.mark.parametrize(("prompts", "tokens", "passed"), [(5, 5, None), (63, 1, None), (8, 8, True)])
+def test_a_limit_is_not_met_on_a_few_tokens(prompts, tokens, passed):
+    runs = (traced(label, *[[0.9] * tokens] * prompts) for label in ("f16", "q4"))
+    assert check_drift(compared(*runs), 0.1)[0] is passed

@@ -98,7 +98,7 @@ def test_variants_gate_only_on_what_the_user_declared():
     ],
 )
 def test_drift_gates_only_on_a_declared_limit(limits, logprobs, failing):
-    runs = drift_run("f16", [SURE]), drift_run("q4", [LESS_SURE], logprobs=logprobs)
+    runs = drift_run("f16", [SURE] * 64), drift_run("q4", [LESS_SURE] * 64, logprobs=logprobs)
     assert outcome(*runs, baseline="f16", **limits) == (len(failing), failing)
 
 

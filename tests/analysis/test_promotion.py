@@ -68,7 +68,7 @@ def test_a_lane_that_falls_to_zero_from_four_greedy_passes_fails_every_gate(pass
 def test_a_missed_limit_keeps_a_candidate_from_shipping():
     half = arms(*[{"quality": "PW" * 100}] * 2)
     assert (compared(*half).promotable, compared(*half, min_accuracy=0.9).promotable) == (True, False)
-    drifted = drift_run("parent", [SURE]), drift_run("q4", [LESS_SURE])
+    drifted = drift_run("parent", [SURE] * 64), drift_run("q4", [LESS_SURE] * 64)
     runs = [run_of(own.rows + more.rows) for own, more in zip(half, drifted, strict=True)]
     assert [compared(*runs, max_drift=most).promotable for most in (1, 0.01)] == [True, False]
 
@@ -312,7 +312,7 @@ def test_taking_evidence_from_a_candidate_never_helps_it(cases, drifts, data):
         for row, (_, speed) in zip(rows, cases, strict=True):
             row.response, row.telemetry.completion_tokens = Response(content=f"{label} says"), 40
             row.telemetry.decode_tok_s = speed if side else 40
-        prompts = [[LESS_SURE if far and side else SURE] for far in drifts]
+        prompts = [[LESS_SURE if far and side else SURE] * 32 for far in drifts]
         runs.append(run_of(rows + drift_run(label, *prompts).rows))
     rows = runs[1].rows
     harm = data.draw(

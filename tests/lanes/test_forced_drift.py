@@ -10,7 +10,7 @@ from pytest_shiftedx.lanes.registry import LANES, plan_lane
 from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.files import load
 from pytest_shiftedx.records.workload import Workload, find_config
-from tests.support.forced_server import REPLY, ForcedServer, ToyModel
+from tests.support.forced_server import REPLY, ForcedServer, SwappedServer, ToyModel
 from tests.support.tokenizers import PLAIN, THINKING, saved_tokenizer
 
 ONE, TWO = ({"drift": {"count": count, "forced": {}}} for count in (1, 2))
@@ -29,8 +29,8 @@ def shipped(name="drift-v2", own=None):
 def arm(serve, run, folder):
     """Run one arm on a toy model. The run keeps its server as `server`."""
 
-    def arm(label, *args, dialect="llama.cpp", lanes=ONE, toy=None, damage=0, **options):
-        server = serve(toy or ToyModel(damage), kind=ForcedServer, dialect=dialect, **options)
+    def arm(label, *args, dialect="llama.cpp", lanes=ONE, toy=None, damage=0, kind=ForcedServer, **options):
+        server = serve(toy or ToyModel(damage), kind=kind, dialect=dialect, **options)
         if dialect in ("mtplx", "mlx-lm") and toy is None:
             args = (*args, f"--shiftedx-tokenizer={saved_tokenizer(folder)}")
         named = f"--shiftedx-dialect={dialect}", f"--shiftedx-label={label}"
@@ -119,8 +119,8 @@ def test_each_route_finds_the_true_divergence(arm, dialect):
     assert 0.85 * np.mean(truth) < found["kl"] < 1.02 * np.mean(truth)
     # Text cannot lead to the second or third byte of a character.
     unreachable = 2 if dialect in TEXT_ROUTES else 0
-    assert found["positions"] + found["missing_positions"] == found["baseline_tokens"] - unreachable
-    assert found["missing_positions"] <= unreachable
+    assert found["positions"] + found["out_of_reach"] == found["baseline_tokens"] - unreachable
+    assert (found["missing_positions"], found["out_of_reach"] <= unreachable) == (0, True)
 
 
 @pytest.mark.parametrize(
@@ -214,12 +214,108 @@ def test_a_route_that_sees_another_prompt_than_chat_is_not_used(arm, folder):
     assert "tokens through chat" in base.rows[0]["reason"]
 
 
-def test_text_that_is_split_otherwise_is_missing_and_not_compared(arm):
+def test_text_that_is_split_otherwise_is_not_compared_and_meets_no_limit(arm):
     odd = ToyModel()
     odd.script = [*odd.encode("T"), *odd.encode("he"), *odd.script[1:]]
     arm("base", toy=odd)
-    found = drift(arm("q", BASELINE, dialect="ollama"))
-    assert (found["positions"], found["missing_positions"]) == (2, found["baseline_tokens"] - 2)
+    candidate = arm("q", BASELINE, "--shiftedx-max-drift=10", dialect="ollama")
+    found = drift(candidate)
+    assert (found["positions"], found["out_of_reach"]) == (2, found["baseline_tokens"] - 2)
+    assert (candidate.status, "cannot be asked about most" in candidate.output) == (1, True)
+
+
+@pytest.mark.parametrize(("dialect", "words"), [("ollama", "雨の図書館"), ("mlx-lm", "мир")])
+def test_gaps_that_a_runtime_always_has_do_not_count_against_a_limit(arm, folder, dialect, words):
+    lanes = {"drift": {"count": 1, "forced": {"reply_tokens": 128}}}
+    options = {"toy": ToyModel(reply=f"{REPLY} {words} " + "the same as the code " * 12), "lanes": lanes}
+    tokenizer = f"--shiftedx-tokenizer={saved_tokenizer(folder)}"
+    arm("base", dialect="vllm", **options)
+    candidate = arm("q", BASELINE, "--shiftedx-max-drift=0.001", tokenizer, dialect=dialect, **options)
+    assert (candidate.status, drift(candidate)["missing_positions"]) == (0, 0), candidate.output
+    assert drift(candidate)["out_of_reach"] >= 5
+    if dialect == "ollama":
+        assert not any("shift" in body for _, body in candidate.server.raw)
+
+
+def test_a_candidate_that_stops_early_is_not_excused(arm):
+    arm("base")
+    assert (
+        drift(arm("q", BASELINE, dialect="ollama", toy=ToyModel(reply="The code")))["missing_positions"] > 10
+    )
+
+
+@pytest.mark.parametrize("reply", [REPLY, "<think> The <think> code"])
+def test_llama_cpp_has_its_cache_on_for_every_step_forward_and_for_no_other(arm, reply):
+    base = arm("base", toy=ToyModel(reply=reply), lanes=TWO)
+    steps = [body for path, body in base.server.raw if path == "/completion"]
+    assert (base.status, base.manifest["probes"]["forced-route"]["answer"]) == (0, "yes")
+    # The probe's two walks, the two cases, and once for each special token.
+    assert sum(not body["cache_prompt"] for body in steps) == 5 + ("<think>" in reply)
+
+
+@pytest.mark.parametrize(
+    ("set_params", "is_forced"), [({"damage": 2}, False), ({"damage": 0.3}, False), ({"top_p": 0.9}, True)]
+)
+def test_drift_measures_what_llama_swap_serves_through_chat(arm, set_params, is_forced):
+    arm("base")
+    found = drift(arm("q", BASELINE, kind=SwappedServer, set_params=set_params))
+    assert (found["forced_prompts"] == 1, found["kl"] < 1e-4) == (is_forced, is_forced)
+
+
+CALLING = PLAIN.replace(
+    "{{ message.content }}",
+    "{{ message.content or '' }}{% for call in message.tool_calls or [] %}"
+    "<call>{{ call.function.name }} {{ call.function.arguments.door }}</call>{% endfor %}",
+)
+CALL = {"id": "a", "function": {"name": "open", "arguments": {"door": "雨 42"}}}
+LOG = [
+    {"role": "user", "content": "Open the door."},
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "a", "content": "done"},
+    {"role": "assistant", "content": "The door was changed."},
+]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "options"),
+    [
+        ("llama.cpp", "vllm", {}),
+        ("llama.cpp", "ollama", {"is_strict": True}),
+        ("vllm", "llama.cpp", {}),
+        ("sglang", "mlx-lm", {}),
+        ("mtplx", "llama.cpp", {}),
+        ("ollama", "llama.cpp", {}),
+        ("mlx-lm", "vllm", {}),
+    ],
+)
+def test_the_recorded_turns_are_what_is_compared(arm, folder, one, other, options):
+    log = [*LOG, {"role": "user", "content": "Thanks."}]
+    (folder / "log.json").write_text(json.dumps([{"id": "a", "messages": log}]))
+    tokenizer = f"--shiftedx-tokenizer={saved_tokenizer(folder, template=CALLING)}"
+    args = "--shiftedx-cases=log.json", tokenizer, "-k", "turn"
+    base = arm("base", *args, dialect=one, toy=ToyModel(template=CALLING), **options)
+    assert [row["response"]["content"] for row in base.rows] == ["<call>open 雨 42</call>", LOG[3]["content"]]
+    same = drift(arm("same", BASELINE, *args, dialect=other, toy=ToyModel(template=CALLING)))
+    assert (same["forced_prompts"], same["kl"] < 1e-3) == (2, True), same
+    assert same["kinds"]["own-call"]["positions"] > 8
+
+
+@pytest.mark.parametrize(
+    "template", [THINKING, PLAIN.replace("{{ message.content }}", "{{ message.content }} ")]
+)
+def test_a_turn_is_cut_out_of_whatever_the_template_puts_around_it(arm, folder, template):
+    (folder / "log.json").write_text(json.dumps([{"messages": [LOG[0], LOG[3]], "prompt": "Thanks."}]))
+    base = arm("base", "--shiftedx-cases=log.json", "-k", "turn", toy=ToyModel(template=template))
+    assert [row["response"]["content"] for row in base.rows] == [LOG[3]["content"]]
+
+
+def test_a_long_conversation_is_measured_from_its_start_to_its_end():
+    cases = shipped(own=[{"messages": [{"role": "assistant", "content": "Hello."}, *LOG * 10]}]).cases
+    ends = {
+        kind: [len(case.prompt.messages) for case in cases if case.family == kind]
+        for kind in ("own-call", "own")
+    }
+    assert ends == {"own-call": [3, 15, 27, 39], "own": [5, 17, 29, 41]}
 
 
 def test_a_case_that_the_baseline_lacks_waits_for_it(arm):
@@ -230,7 +326,7 @@ def test_a_case_that_the_baseline_lacks_waits_for_it(arm):
 
 
 def test_a_limit_can_be_raised_on_both_arms(arm):
-    for limit in (1, 2):
+    for limit in (3, 4):
         options = f"--shiftedx-limit={limit}", "--shiftedx-config=drift-v2"
         arm("base", *options, lanes=None)
         candidate = arm("q", BASELINE, "--shiftedx-max-drift=0.01", *options, lanes=None)

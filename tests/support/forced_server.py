@@ -1,7 +1,10 @@
 """A toy language model, served through each runtime's routes for forced tokens."""
 
+import json
 import zlib
+from copy import deepcopy
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from jinja2 import Template
@@ -33,10 +36,10 @@ class ToyModel:
         return self.tokenizer.encode(text, add_special_tokens=start).ids
 
     def render(self, body):
-        switches = body.get("chat_template_kwargs", {})
-        return self.template.render(
-            messages=body["messages"], tools=body.get("tools"), bos_token="<s>", **switches
-        )
+        switches, messages = body.get("chat_template_kwargs", {}), deepcopy(body["messages"])
+        for call in (call for message in messages for call in message.get("tool_calls", [])):
+            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+        return self.template.render(messages=messages, tools=body.get("tools"), bos_token="<s>", **switches)
 
     def data(self, id):
         piece = self.tokenizer.id_to_token(id)
@@ -74,7 +77,8 @@ class ToyModel:
 class ForcedServer(FakeServer):
     """`shift` gives each position of a prompt the logprobs of an earlier one."""
 
-    def __init__(self, toy=None, *, dialect="llama.cpp", most_top=20, shift=0):
+    def __init__(self, toy=None, *, dialect="llama.cpp", most_top=20, shift=0, is_strict=False):
+        self.is_strict = is_strict
         self.toy, self.dialect, self.most_top, self.shift, self.raw = (
             toy or ToyModel(),
             dialect,
@@ -82,7 +86,7 @@ class ForcedServer(FakeServer):
             shift,
             [],
         )
-        self.cached = []
+        self.cached, self.slot = [], []
         super().__init__(self.chat, count=lambda body: len(self.prompt_ids(body)))
 
     def prompt_ids(self, body):
@@ -110,12 +114,16 @@ class ForcedServer(FakeServer):
         """Only the end of a prompt is worked out, which is all that a client may use."""
         return [
             self.toy.top(ids[: place - self.shift], count, ids[place])
-            if len(ids) - place <= 64
+            if len(ids) - place <= 128
             else {0: -1.0}
             for place in range(start, len(ids))
         ]
 
     def answer_post(self, handler, body):
+        if handler.path == "/apply-template" and self.is_strict:
+            pairs = pairwise(body["messages"])
+            if any("tool_calls" in one and other["role"] != "tool" for one, other in pairs):
+                return handler.send({"error": {"message": "a call needs its result"}}, 400)
         if body.get("_debug_render_only") and self.dialect == "ollama":
             return handler.send(
                 {"_debug_info": {"rendered_template": self.toy.render(body).removeprefix("<s>")}}
@@ -135,7 +143,13 @@ class ForcedServer(FakeServer):
         if path == "/apply-template":
             return {"prompt": toy.render(body).removeprefix("<s>")}
         if path == "/tokenize":
-            return {"tokens": toy.encode(body["content"], body["add_special"])}
+            ids = toy.encode(body["content"], body.get("add_special", False))
+            pieces = [list(toy.data(id)) if "\ufffd" in toy.name(id) else toy.name(id) for id in ids]
+            named = [{"id": id, "piece": piece} for id, piece in zip(ids, pieces, strict=True)]
+            return {"tokens": named if body.get("with_pieces") else ids}
+        if body["cache_prompt"] and self.slot[: len(body["prompt"])] == body["prompt"]:
+            raise ConnectionError("a hybrid model's state cannot go back")
+        self.slot = body["prompt"]
         ids = toy.encode(body["logit_bias"][0][0]) if "logit_bias" in body else toy.greedy(body["prompt"], 1)
         reply = {"tokens_evaluated": len(body["prompt"]), "stop_type": "eos" if ids == [END] else "limit"}
         if body.get("n_probs") and "\ufffd" not in toy.text(ids):
@@ -157,6 +171,8 @@ class ForcedServer(FakeServer):
     def vllm(self, path, body):
         if path == "/tokenize":
             return self.tokenized(body)
+        if path == "/detokenize":
+            return {"prompt": self.toy.text(body["tokens"])}
         if (count := body.get("prompt_logprobs", 0)) > self.most_top:
             limit = f"which is greater than max allowed: {self.most_top}"
             return {"error": {"message": f"Requested prompt logprobs of {count}, {limit}"}}
@@ -172,6 +188,8 @@ class ForcedServer(FakeServer):
     def sglang(self, path, body):
         if path == "/v1/tokenize":
             return self.tokenized(body)
+        if path == "/v1/detokenize":
+            return {"text": self.toy.text(body["tokens"])}
         toy, prompt = self.toy, body["input_ids"]
         ids = toy.greedy(prompt, body["sampling_params"]["max_new_tokens"])
         info = {"output_token_logprobs": [[-0.1, id, toy.name(id)] for id in ids]}
@@ -229,3 +247,21 @@ class ForcedServer(FakeServer):
         ]
         choice = {"logprobs": {"content": listed}, "finish_reason": "stop" if END in ids else "length"}
         return {"choices": [choice], "usage": {"prompt_tokens": len(prompt)}}
+
+
+class SwappedServer(ForcedServer):
+    """llama-swap before a llama-server. Its `setParams` reach chat alone, where they damage the model."""
+
+    def __init__(self, *args, set_params, **options):
+        self.set_params = set_params
+        super().__init__(*args, **options)
+
+    def answer_get(self, handler):
+        owner = "llamacpp" if handler.path.startswith("/upstream/") else "llama-swap"
+        handler.send({"data": [{"id": self.name, "owned_by": owner}]})
+
+    def answer_post(self, handler, body):
+        path = handler.path.removeprefix(f"/upstream/{self.name}")
+        body |= self.set_params if path == handler.path else {}
+        handler.path, self.toy.damage = path, body.get("damage", 0)
+        super().answer_post(handler, body)

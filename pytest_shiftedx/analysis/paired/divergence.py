@@ -9,6 +9,8 @@ from pytest_shiftedx.records.summary import Divergence
 Top = dict[str, float]
 # Servers round their logprobs, so a rest smaller than this is not known.
 LEAST_REST = 1e-6
+# In 16 bits, the rounded log of the softmax's sum moves all of a position's logprobs alike, by up to 1/8.
+LARGEST_OFFSET = 1 / 8
 
 
 def least_kl(baseline: Top, candidate: Top) -> float:
@@ -19,6 +21,8 @@ def least_kl(baseline: Top, candidate: Top) -> float:
     shares its own, as far as that cap allows.
     """
     p, q = _chances(baseline), _chances(candidate)
+    if _is_coarse(baseline) or _is_coarse(candidate):
+        p, q = _on_one_scale(p, q)
     shared = [(chance, q[token]) for token, chance in p.items() if token in q]
     rest = max(1 - math.fsum(p.values()), LEAST_REST)
     left = max(1 - math.fsum(q.values()), LEAST_REST) + math.fsum(q[token] for token in q if token not in p)
@@ -31,6 +35,29 @@ def least_kl(baseline: Top, candidate: Top) -> float:
     totals = [math.fsum(side) for side in zip(*shared, strict=True)]
     terms = math.fsum(one * math.log(one / other) for one, other in shared)
     return max(terms / totals[0] + math.log(totals[1] / totals[0]), 0.0)
+
+
+def _is_coarse(top: Top) -> bool:
+    """Whether the logprobs were worked out in 16 bits: most fit in 11 bits, or they add up to too much."""
+    scaled = [math.frexp(logprob)[0] * 2**11 for logprob in top.values()]
+    fitting = sum(abs(each - round(each)) < 0.011 for each in scaled)  # a ledger keeps six digits
+    return 2 * fitting > len(top) + 1 or math.fsum(_chances(top).values()) > 1.001
+
+
+def _on_one_scale(p: Top, q: Top) -> tuple[Top, Top]:
+    """Give the shared tokens the same total in both lists, as far as rounding can explain the difference."""
+
+    def scaled(chances: Top, factor: float) -> Top:
+        factor = min(factor, 1 / (math.fsum(chances.values()) or 1))
+        return {token: chance * factor for token, chance in chances.items()}
+
+    shared = p.keys() & q.keys()
+    if not shared:
+        return p, q
+    most = math.exp(2 * LARGEST_OFFSET)
+    ratio = math.fsum(p[token] for token in shared) / math.fsum(q[token] for token in shared)
+    factor = min(1, 1 / math.fsum(p.values()))
+    return scaled(p, factor), scaled(q, factor * min(max(ratio, 1 / most), most))
 
 
 def _chances(top: Top) -> dict[str, float]:

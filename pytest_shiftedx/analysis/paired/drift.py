@@ -17,6 +17,9 @@ from pytest_shiftedx.endpoint.logprobs import placed_tokens
 from pytest_shiftedx.records.row import Response, Row
 from pytest_shiftedx.records.summary import Comparison, Drift, LaneComparison
 
+# A few openings and end tokens are alike in any two models.
+FEWEST_POSITIONS = 64
+
 
 @dataclass(frozen=True)
 class Walk:
@@ -153,6 +156,11 @@ def check_drift(comparison: Comparison, most: float) -> tuple[bool | None, str]:
                 f"cannot be checked: KL is {drift.kl:.4g}, but {drift.missing_positions:,} tokens "
                 f"were not compared, and at {HIGHEST_KL:g} nats each they make it {drift.kl_with_missing:.4g}"
             )
+    if (positions := sum(drift.positions for _, drift in lanes)) < FEWEST_POSITIONS:
+        return (
+            None,
+            f"cannot be checked: {positions} tokens were compared, and a limit needs {FEWEST_POSITIONS}",
+        )
     return True, f"KL {kl:.4g} is within {most:g}"
 
 
@@ -161,6 +169,8 @@ def _gap(lane: LaneComparison, drift: Drift) -> str | None:
         return f"the candidate has no reply to {drift.missing_prompts:,} of the baseline's prompts"
     if drift.missing_positions and drift.kl_with_missing is None:
         return f"logprobs are missing at {drift.missing_positions:,} of the baseline's tokens"
+    if drift.out_of_reach > drift.positions:
+        return "the candidate's server cannot be asked about most of the baseline's tokens"
     if drift.cut_short * 2 > drift.prompts:
         return "most prompts were compared on their first token only"
     if lane.baseline_side.errors:

@@ -1,7 +1,8 @@
 """Drift from traces: at every position of the baseline's tokens, by kind of text, and at its worst.
 
 A position's KL is the least that the two lists of top tokens allow, and at most 20. Intervals are
-bootstrapped over prompts. Under a limit, a missing position counts as 20, and a missing prompt fails.
+bootstrapped over prompts. Under a limit, a missing position counts as 20, and a missing prompt fails. A
+position that the candidate's runtime can never give is not missing.
 """
 
 import math
@@ -63,8 +64,15 @@ class TracePair:
         return found
 
     @property
+    def out_of_reach(self) -> int:
+        both = zip(self.baseline.tokens[: self.reach], self.candidate.tokens, strict=False)
+        return sum(bool(one.top) and other.out_of_reach for one, other in both)
+
+    @property
     def missing(self) -> int:
-        return sum(bool(token.top) for token in self.baseline.tokens) - len(self.positions)
+        return (
+            sum(bool(token.top) for token in self.baseline.tokens) - len(self.positions) - self.out_of_reach
+        )
 
     @property
     def is_forced(self) -> bool:
@@ -100,6 +108,7 @@ def _pooled(top: Top) -> Top:
 def add_forced(drift: Drift, pairs: Sequence[TracePair]) -> None:
     _measure(drift, pairs)
     drift.baseline_tokens = sum(len(pair.baseline.tokens) for pair in pairs)
+    drift.out_of_reach = sum(pair.out_of_reach for pair in pairs)
     drift.forced_prompts = sum(pair.is_forced for pair in pairs)
     drift.cut_short = sum(
         pair.baseline.route == CHAT_ROUTE and len(pair.baseline.tokens) == 1 for pair in pairs

@@ -1,6 +1,6 @@
 """Each runtime's route, by the name of its dialect."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any
@@ -19,15 +19,33 @@ from pytest_shiftedx.endpoint.forcing.routes import (
 )
 from pytest_shiftedx.endpoint.forcing.spelling import spell_bytes, spell_from
 from pytest_shiftedx.endpoint.logprobs import piece_text, read_entry, read_logprobs, summed
-from pytest_shiftedx.endpoint.values import at, count, objects, well_formed
+from pytest_shiftedx.endpoint.requester import Requester
+from pytest_shiftedx.endpoint.tokenizer import Tokenizer
+from pytest_shiftedx.endpoint.values import at, count, counts, objects, well_formed
 from pytest_shiftedx.errors import EndpointError
 from pytest_shiftedx.records.trace import TracedToken
 
 
 class LlamaCppRoute(StepRoute):
+    def __init__(self, requester: Requester, tokenizer: Callable[[], Tokenizer]) -> None:
+        super().__init__(requester, tokenizer)
+        self._last_sent: list[int] = []
+        self._ends: dict[int, bool] = {}
+
     def prompt_ids(self) -> list[int]:
-        text = _text(at(self.post("/apply-template", self.chat), "prompt"), "a rendered prompt")
-        return self._tokenize(text, add_special=True)
+        self._rendered = _text(at(self.post("/apply-template", self.chat), "prompt"), "a rendered prompt")
+        return self._tokenize(self._rendered, add_special=True)
+
+    def names(self) -> dict[int, str]:
+        body = {"model": self.chat["model"], "content": self._rendered, "with_pieces": True}
+        # A piece that is no whole character comes as its bytes.
+        return {
+            each["id"]: piece
+            if isinstance(piece, str)
+            else bytes(counts(piece) or []).decode(errors="backslashreplace")
+            for each in objects(at(self.post("/tokenize", body), "tokens"))
+            if (piece := each.get("piece"))
+        }
 
     def encode(self, text: str) -> list[int]:
         return self._tokenize(text, add_special=False)
@@ -43,7 +61,9 @@ class LlamaCppRoute(StepRoute):
         return _ids([id])[0], name, summed((distinct(name, id), logprob) for id, name, logprob in listed)
 
     def ends(self, ids: list[int]) -> bool:
-        return bool(at(self._complete(ids, {}), "stop_type") == "eos")
+        if ids[-1] not in self._ends:  # asking reads the whole prompt again
+            self._ends[ids[-1]] = at(self._complete(ids[:-1], {}), "stop_type") == "eos"
+        return self._ends[ids[-1]]
 
     def _tokenize(self, text: str, add_special: bool) -> list[int]:
         body = {"model": self.chat["model"], "content": text, "add_special": add_special}
@@ -52,7 +72,9 @@ class LlamaCppRoute(StepRoute):
     def _complete(self, ids: list[int], fields: Fields) -> Any:
         prompt = self.prompt + ids
         kept = ["completion_probabilities", "stop_type", "tokens_evaluated"]
-        step = {"prompt": prompt, "n_predict": 1, "cache_prompt": True, "backend_sampling": False}
+        # Some builds abort when a hybrid model's cache has to go back, so it is used only to go one token on.
+        goes_on, self._last_sent = prompt[:-1] == self._last_sent, prompt
+        step = {"prompt": prompt, "n_predict": 1, "cache_prompt": goes_on, "backend_sampling": False}
         reply = self.post("/completion", self.fields | step | fields | {"response_fields": kept})
         if at(reply, "tokens_evaluated") != len(prompt):
             raise NoRoute("/completion does not read token ids as they are given")
@@ -71,6 +93,11 @@ class TokenizingRoute(PrefillRoute):
     def encode(self, text: str) -> list[int]:
         body = {"model": self.chat["model"], "prompt": text, "add_special_tokens": False}
         return _ids(at(self.post(self.tokenize, body), "tokens"))
+
+    def decode(self, ids: list[int]) -> str:
+        body = {"model": self.chat["model"], "tokens": ids, "skip_special_tokens": False}
+        reply = self.post(self.tokenize.replace("tokenize", "detokenize"), body)
+        return _text(at(reply, "prompt") or at(reply, "text") or "", "the text of token ids")
 
 
 class VllmRoute(TokenizingRoute):
@@ -122,6 +149,9 @@ class MtplxRoute(PrefillRoute):
     def encode(self, text: str) -> list[int]:
         return self.tokenizer().encode(text)
 
+    def decode(self, ids: list[int]) -> str:
+        return self.tokenizer().decode(ids)
+
     def generate(self, count: int) -> tuple[str, list[int] | None]:
         reply = self.post("/v1/completions", self.fields | {"prompt": self.prompt, "max_tokens": count})
         return _text(_choice(reply).get("text"), "a completion"), None
@@ -148,7 +178,8 @@ class OllamaRoute(TextRoute):
     def generate(self, text: str, count: int) -> Generated:
         greedy = {"temperature": 0, "repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
         body = {"model": self.chat["model"], "prompt": text, "options": greedy | {"num_predict": count}}
-        raw = {"raw": True, "stream": False, "think": False, "truncate": False, "shift": False}
+        # `shift` is left as the chat route has it, since Ollama loads the model again when it changes.
+        raw = {"raw": True, "stream": False, "think": False, "truncate": False}
         reply = self.post("/api/generate", body | raw | {"logprobs": True, "top_logprobs": self.most_top})
         entries = read_logprobs(objects(at(reply, "logprobs"))) or []
         # An entry that is not in its own list stands for several tokens, or for a drafted one.

@@ -105,8 +105,11 @@ class _Arm:
             self.finding = no(f"the route for forced tokens is refused: {error}")
 
     def trace(self, prompt: Prompt, reference: Trace | None) -> Reply:
-        """Walk along the reference, or else write a reply of `max_tokens` tokens."""
+        """Walk along the reference, or else along `max_tokens` of a last, recorded turn or of a new reply."""
         prompt = self._with_tools(prompt)
+        *before, turn = prompt.messages
+        if is_recorded := turn["role"] == "assistant":
+            prompt = replace(prompt, messages=before)
         salt = reference.salt if reference else secrets.token_hex(16)
         if not (self._route and self._vocabulary):
             return self._chat(prompt, salt, self.finding.evidence)
@@ -120,12 +123,14 @@ class _Arm:
             if reference:
                 tops = self._route.follow(reference.tokens)
                 tokens = [
-                    token.model_copy(update={"top": top})
+                    token.model_copy(update={"top": top or {}, "out_of_reach": top is None})
                     for token, top in zip(reference.tokens, tops, strict=True)
                 ]
             else:
-                tokens = self._route.write(prompt.request["max_tokens"])
-        except NoRoute as error:
+                count = prompt.request["max_tokens"]
+                # A template that takes no tools makes nothing of a recorded call.
+                tokens = (is_recorded and self._route.recite(prompt, turn, count)) or self._route.write(count)
+        except (NoRoute, InputError) as error:
             return self._chat(prompt, salt, str(error))
         trace = Trace(
             route=self._name,
@@ -188,10 +193,12 @@ def _confirm(route: Route, greedy: dict[str, object]) -> Finding:
     prompt = probe_prompt("Count from one to ten in words.", request=greedy | {"max_tokens": 1})
     by_chat = route.requester.count(prompt)
     route.open(prompt)
+    if route.is_changed_by_proxy():
+        raise NoRoute("the proxy changes chat requests in a way that the route for forced tokens would miss")
     written = route.write(PROBE_TOKENS)
     if by_chat is not None and route.prompt_tokens != by_chat:
         raise NoRoute(f"a prompt has {by_chat} tokens through chat, but {route.prompt_tokens} when forced")
-    tops = route.follow(written)
+    tops = [top or {} for top in route.follow(written)]
     both = [(token, top) for token, top in zip(written, tops, strict=True) if len(token.top) > 1 < len(top)]
     if not both:
         raise NoRoute("the route for forced tokens gives no logprobs")

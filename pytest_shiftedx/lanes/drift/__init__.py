@@ -16,7 +16,7 @@ from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.lanes.case import Case, Lane
 from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.drift.prompts import PROMPTS, fill
-from pytest_shiftedx.lanes.drift.texts import KINDS, long_prompt, own_prompt
+from pytest_shiftedx.lanes.drift.texts import KINDS, long_prompt, own_prompt, recorded_turns
 from pytest_shiftedx.records.base import Record
 
 SYSTEM = "Answer directly, with no preamble."
@@ -45,6 +45,8 @@ NEUTRAL: dict[str, Any] = {
 
 # The rounds of all kinds from one long prompt to the next.
 LONG_PROMPT_EVERY = 5
+# A recorded call may come after a long text, and its arguments come last.
+RECORDED_CALL_TOKENS = 512
 
 
 def _greedy(endpoint: Endpoint) -> dict[str, Any]:
@@ -80,7 +82,10 @@ class DriftCase(Case):
 
 @dataclass(frozen=True, kw_only=True)
 class ForcedCase(Case):
-    """The baseline writes a reply, and every other arm gives its logprobs along those same tokens."""
+    """The baseline writes a reply, and every other arm gives its logprobs along those same tokens.
+
+    If the prompt ends in a turn of the assistant's, that is the reply.
+    """
 
     prompt: Prompt
     reply_tokens: int
@@ -144,12 +149,24 @@ def _forced_cases(settings: DriftSettings, forcing: Forcing, seed: int) -> Itera
     """Yield the kinds in turn, so that the first few cases are a fair mix. Each round has one own prompt."""
     own = iter(settings.own)  # in the file's order, so that adding to its end changes no case
     for kind, turn, prompt in islice(_rounds(forcing, seed), settings.count):
-        chosen = [(kind, prompt)]
+        yield ForcedCase(
+            id=f"drift-{kind}-{turn + 1:02}", family=kind, prompt=prompt, reply_tokens=forcing.reply_tokens
+        )
         if kind == next(iter(KINDS)) and (entry := next(own, None)):
-            chosen.append(("own", own_prompt(entry)))
-        for family, each in chosen:
-            id = f"drift-{family}-{turn + 1:02}"
-            yield ForcedCase(id=id, family=family, prompt=each, reply_tokens=forcing.reply_tokens)
+            yield from _own_cases(f"drift-own-{turn + 1:02}", own_prompt(entry), forcing.reply_tokens)
+
+
+def _own_cases(id: str, prompt: Prompt, reply_tokens: int) -> Iterator[ForcedCase]:
+    if not (turns := recorded_turns(prompt)):
+        yield ForcedCase(id=id, family="own", prompt=prompt, reply_tokens=reply_tokens)
+    for each in turns:
+        calls = each.messages[-1].get("tool_calls")
+        yield ForcedCase(
+            id=f"{id}-turn-{len(each.messages):02}",
+            family="own-call" if calls else "own",
+            prompt=each,
+            reply_tokens=max(reply_tokens, RECORDED_CALL_TOKENS) if calls else reply_tokens,
+        )
 
 
 def _rounds(forcing: Forcing, seed: int) -> Iterator[tuple[str, int, Prompt]]:

@@ -75,6 +75,8 @@ ENTRIES = (
     "a {worker} asked us to send a {thing} to {city}, and left a deposit of {large} euros.",
 )
 TOKENS_AN_ENTRY = 21
+# Of one conversation: this many turns with calls, and as many without.
+MOST_TURNS = 4
 
 
 def _plain(templates: tuple[str, ...], ending: str = "") -> Callable[[Dice, int], Prompt]:
@@ -110,6 +112,24 @@ def own_prompt(entry: dict[str, Any]) -> Prompt:
     case = CustomCase.model_validate(entry)
     ours = [] if case.system or case.messages else [{"role": "system", "content": SYSTEM}]
     return Prompt([*ours, *case.conversation], case.tools)
+
+
+def recorded_turns(prompt: Prompt) -> list[Prompt]:
+    """Return the conversation up to the end of each of the assistant's turns, or of an even spread."""
+    roles = [message["role"] for message in prompt.messages]
+    calls: list[int] = []
+    texts: list[int] = []
+    for place, turn in enumerate(prompt.messages):
+        is_reply = roles[place] == "assistant" != roles[place - 1] and "user" in roles[:place]
+        if is_reply and (turn.get("tool_calls") or turn.get("content")):
+            (calls if turn.get("tool_calls") else texts).append(place)
+    places = {
+        kind[step * (len(kind) - 1) // (MOST_TURNS - 1)]
+        for kind in (calls, texts)
+        if kind
+        for step in range(MOST_TURNS)
+    }
+    return [Prompt(prompt.messages[: place + 1], prompt.tools) for place in sorted(places)]
 
 
 KINDS: dict[str, Callable[[Dice, int], Prompt]] = {

@@ -23,6 +23,7 @@ def public_response(response: Response | None) -> Response | None:
         TracedToken(
             text=token.text and _hashed(token.text, place, trace),
             top={_hashed(name, place, trace): logprob for name, logprob in token.top.items()},
+            out_of_reach=token.out_of_reach,
         )
         for place, token in enumerate(trace.tokens)
     ]
