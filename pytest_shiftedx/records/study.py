@@ -40,6 +40,7 @@ class Deployment(Record):
     variant: VariantSet | None = None
     """Its one variant, if it is a variant of a server."""
     declared: dict[Declaration, str] = {}
+    inherited: dict[str, str] = {}
     files: list[WeightsFile] = []
     inherited: dict[str, str] = {}
     programs: list[WeightsFile] | None = None
