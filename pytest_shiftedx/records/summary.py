@@ -310,6 +310,7 @@ class Side(Record):
     accuracy: float | None = None
     p50_ms: float | None = None
     p95_ms: float | None = None
+    tool_call_messages: int | None = None
     errors: int = 0
     """In the whole lane: a row that ended in error is in no pair."""
 

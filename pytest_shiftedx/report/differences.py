@@ -93,8 +93,8 @@ def _remarks(summary: Summary, comparison: Comparison, name: str) -> Iterator[st
     if old.errors or new.errors:
         yield f"errors: {old.errors:,} in the baseline, {new.errors:,} in the candidate"
     scores = [summary.arm(arm).lanes.get(name) for arm in (lane.baseline, comparison.candidate)]
-    if any(score and score.traits.expects_tool_calls for score in scores):
-        counts = (n.count(score.tool_call_messages if score else None) or "unknown" for score in scores)
+    if lane.pairs and any(score and score.traits.expects_tool_calls for score in scores):
+        counts = (n.count(side.tool_call_messages) or "unknown" for side in (old, new))
         yield f"tool_call_messages from {' to '.join(counts)}"
     yield labelled("ECE {} (self-reported)", n.ece(lane.ece_delta, "+"))
 

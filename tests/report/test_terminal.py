@@ -32,6 +32,12 @@ def test_tool_and_agentic_means_stand_beside_their_tool_call_messages():
     )
 
 
+@pytest.mark.parametrize(("old", "new", "counts"), [("P" * 88, "P" * 6, "6 to 6"), ("PP", "PPWP", "2 to 2")])
+def test_tool_call_messages_are_compared_over_the_shared_cases(old, new, counts):
+    runs = make_run("a", tools=old.ljust(88, ".")), make_run("b", tools=new.ljust(88, "."))
+    assert f"tool_call_messages from {counts}" in words(shown(*runs, baseline="a", width=200))
+
+
 def test_the_context_grid_has_its_worst_cell_and_the_counts_behind_its_effective_length():
     text = words(shown(full_run("q4", loss=0.25)))
     assert "Tokens 10% 50% 90% All 4,096 2/2 1/2 0/2 3/6" in text

@@ -123,8 +123,10 @@ def _change(pairs: list[Pair]) -> FamilyChange:
 
 def _side(accuracy: float | None, cases: list[list[Row]], whole_lane: list[Row]) -> Side:
     timed = [row.telemetry for rows in cases for row in rows]
+    calls = [each.tool_call_messages for each in timed if each.tool_call_messages is not None]
     return Side(
         accuracy=accuracy,
+        tool_call_messages=sum(calls) if calls else None,
         p50_ms=latency_ms(timed, 0.5),
         p95_ms=latency_ms(timed, 0.95),
         errors=sum(row.outcome == "error" for row in whole_lane),
