@@ -13,6 +13,7 @@ from pathlib import Path
 
 from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
+from pytest_shiftedx.records.secrets import pattern_of, typed_secrets, without_secrets
 
 LOOPBACK = "127.0.0.1"
 # Long enough to download a large model first.
@@ -33,6 +34,7 @@ class LaunchedServer:
     def __init__(self, command: str, log: Path | None = None) -> None:
         if "{port}" not in command:
             raise InputError("--shiftedx-serve: the command must hold {port}, where the server's port goes")
+        command = without_secrets(command)
         with socket.create_server((LOOPBACK, 0)) as placeholder:
             self._port = placeholder.getsockname()[1]
         self.url = f"http://{LOOPBACK}:{self._port}"
@@ -41,6 +43,7 @@ class LaunchedServer:
         # In a session of its own, so that Ctrl-C cannot end the supervisor before the server.
         self._supervisor = subprocess.Popen(
             [sys.executable, "-I", supervisor, command.replace("{port}", str(self._port))],
+            env=os.environ | {"SHIFTEDX_REDACT": pattern_of(typed_secrets())},
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=subprocess.STDOUT,

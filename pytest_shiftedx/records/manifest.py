@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from pytest_shiftedx.records.base import Name, Record, Share, Timestamp
+from pytest_shiftedx.records.secrets import Command
 from pytest_shiftedx.records.variants import Variant, VariantSet
 
 Declaration = Literal[
@@ -231,7 +232,7 @@ class Manifest(Record):
     sandbox: str | None = None
     """The isolation under which model-written code ran."""
     versions: dict[str, str] = {}
-    rerun_options: list[str] = []
+    rerun_options: list[Command] = []
     """The pytest options that ask one of these cases again."""
 
     workload: WorkloadFacts

@@ -8,6 +8,7 @@ from pydantic import NonNegativeInt
 from pytest_shiftedx.records.base import Name, Record
 from pytest_shiftedx.records.decision import MixPart
 from pytest_shiftedx.records.manifest import Declaration
+from pytest_shiftedx.records.secrets import Command
 from pytest_shiftedx.records.variants import VariantSet
 
 STUDY_FILE = "compare.json"
@@ -29,7 +30,7 @@ class Deployment(Record):
 
     label: Name
     url: str | None = None
-    command: str | None = None
+    command: Command | None = None
     """Starts its server, with {port} still to be filled in."""
     model: str | None = None
     """The id to ask for, where the server lists several."""
@@ -89,7 +90,7 @@ class Study(Record):
     mix: list[MixPart] = []
     undrawn: NonNegativeInt = 0
     """How many more cases of each family the pool can add to the folder's workload."""
-    command: str = ""
+    command: Command = ""
     """The command line that goes on."""
     notes: list[str] = []
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from pytest_shiftedx import __version__
 from pytest_shiftedx.endpoint.discovery import ServedModel
+from pytest_shiftedx.endpoint.http.client import Key
 from pytest_shiftedx.endpoint.probes.preflight import REQUEST_FORMAT
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.base import fingerprint, now
@@ -51,7 +52,7 @@ def build_manifest(settings: Settings, plan: Plan, replicas: list[ServedModel]) 
             "pytest": version("pytest"),
             "python": platform.python_version(),
         },
-        rerun_options=[first.client.redact(option) for option in settings.rerun_options],
+        rerun_options=list(map(Key(settings.api_key_env).in_command, settings.rerun_options)),
         workload=plan.workload_facts(),
         lanes=plan.traits(),
         plan=plan.planned_cases(),

@@ -97,6 +97,17 @@ def test_a_server_that_dies_shows_its_log(pytester, folder):
     result.stdout.fnmatch_lines(["The end of the server's log:", "failed to allocate the KV cache"])
 
 
+def test_a_typed_key_reaches_the_server_alone_and_the_rerun_starts_the_same_server(pytester, folder):
+    serve, cases = options(folder, "--api-key", key := "sk-typed-0123456789")
+    serve = serve.replace("=", f"=echo {key} >> seen; ", 1)
+    result = pytester.runpytest(serve, cases, "--shiftedx-output=run")
+    stored = "".join(path.read_text() for path in (folder / "run").iterdir())
+    assert (result.ret, key in stored + result.stdout.str()) == (0, False)
+    rerun = json.loads((folder / "run/manifest.json").read_text())["rerun_options"]
+    pytester.runpytest(*rerun).assert_outcomes(passed=5)
+    assert (folder / "seen").read_text().split() == [key, key]
+
+
 def test_the_command_must_take_the_port(pytester, folder):
     result = pytester.runpytest(*options(folder), "--shiftedx-serve=true")
     assert result.ret == 4

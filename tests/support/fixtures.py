@@ -1,6 +1,7 @@
 """The fixtures of our own tests. The root conftest.py loads them once tests/ is collected."""
 
 import json
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,20 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from pytest_shiftedx.cli.main import main
+from pytest_shiftedx.records.secrets import PREFIX
 from tests.support.server import FakeServer
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def forget_typed_secrets():
+    yield
+    for name in [name for name in os.environ if name.startswith(PREFIX)]:
+        del os.environ[name]
 
 
 @pytest.fixture

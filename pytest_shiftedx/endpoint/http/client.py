@@ -19,12 +19,15 @@ from pytest_shiftedx.endpoint.http.assembly import Assembler, Completion, error_
 from pytest_shiftedx.endpoint.http.transport import Transport
 from pytest_shiftedx.endpoint.values import parse
 from pytest_shiftedx.errors import EndpointError, InputError
+from pytest_shiftedx.records.secrets import (
+    REDACTED,
+    SHORTEST_SECRET,
+    by_quoting,
+    pattern_of,
+    typed_secrets,
+    without_secrets,
+)
 from pytest_shiftedx.text import excerpt
-
-REDACTED = "[redacted]"
-# A shorter key is a placeholder such as "none", which a right answer may well contain.
-SHORTEST_SECRET = 8
-
 
 CHAT = "/chat/completions"
 # Such as /v3, /api/paas/v4 or /v1beta/openai.
@@ -65,7 +68,7 @@ class _Masked(str):
 
 
 class Key:
-    """An API key from the environment, or none."""
+    """An API key from the environment, or none. It also redacts those in the commands of servers."""
 
     def __init__(self, variable: str | None) -> None:
         self._value = os.environ.get(variable, "").strip() if variable else ""
@@ -78,36 +81,36 @@ class Key:
         if not (self._value.isascii() and self._value.isprintable()):
             raise InputError(f"the key in {variable} holds a character that an HTTP header cannot carry")
         self._variable = variable
-        escaped = json.dumps(self._value)[1:-1]
-        self._spellings = dict.fromkeys(
-            [escaped.replace("/", "\\/"), escaped, self._value] if variable else []
-        )
+        secrets = list(filter(None, [self._value, *typed_secrets()]))
+        self._pattern = pattern_of(each for secret in secrets for each in _spellings(secret))
+        self._long = [each for key in secrets if len(key) >= SHORTEST_SECRET for each in _spellings(key)]
 
     @property
     def headers(self) -> dict[str, str]:
         return {"Authorization": _Masked(f"Bearer {self._value}")} if self._value else {}
 
     def redact(self, text: str) -> str:
-        if 0 < len(self._value) < SHORTEST_SECRET:
-            return re.sub(rf"(?<!\w){re.escape(self._value)}(?!\w)", REDACTED, text)
-        return self.redact_output(text)
+        return re.sub(self._pattern, REDACTED, text) if self._pattern else text
 
     def in_command(self, command: str) -> str:
-        """Return a shell command with the key's variable wherever it spells the key."""
+        """Return a shell command with a variable wherever it spells this key or another."""
         variable = f"${{{self._variable}}}"
 
-        def replaced(piece: re.Match[str]) -> str:
-            is_quoted = piece[0].startswith("'")
-            return self.redact(piece[0]).replace(REDACTED, f"'{variable}'" if is_quoted else variable)
+        def replaced(piece: str) -> str:
+            return re.sub(pattern_of([self._value]), f"'{variable}'" if piece[0] == "'" else variable, piece)
 
-        return re.sub(r"""'[^']*'|"(?:\\.|[^"\\])*"|[^'"]+""", replaced, command)
+        return without_secrets(by_quoting(command, replaced) if self._value else command)
 
     def redact_output(self, text: str) -> str:
         """Redact text that will be graded or parsed."""
-        if len(self._value) >= SHORTEST_SECRET:
-            for spelling in self._spellings:
-                text = text.replace(spelling, REDACTED)
+        for spelling in self._long:
+            text = text.replace(spelling, REDACTED)
         return text
+
+
+def _spellings(secret: str) -> list[str]:
+    escaped = json.dumps(secret)[1:-1]
+    return list(dict.fromkeys([escaped.replace("/", "\\/"), escaped, secret]))
 
 
 PAGE_SECONDS = 10.0

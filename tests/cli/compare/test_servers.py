@@ -72,6 +72,21 @@ def test_a_key_in_the_servers_arguments_reaches_no_file_or_message(bench, folder
     assert key not in output + "".join(path.read_text() for path in (folder / "out").rglob("*.*"))
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["--serve=sh say {model} {port}", "--server-args=--api-key hunter2"],
+        ["--serve", "API_KEY=hunter2 sh say {model} {port}"],
+    ],
+)
+def test_a_key_that_is_only_typed_reaches_no_file_or_message(bench, folder, arguments):
+    (folder / "say").write_text('echo "key $API_KEY$4" | tee seen; cat out/b/server.log >> seen; exit 1')
+    status, output = bench("compare", "a/b", "c/d", *arguments, *OWN)
+    assert (status, (folder / "seen").read_text().count("key hunter2")) == (11, 1)
+    assert "key [redacted]" in output
+    assert "hunter2" not in output + "".join(path.read_text() for path in (folder / "out").rglob("*.*"))
+
+
 def test_an_interrupt_that_pytest_takes_for_a_stop_still_ends_the_study(bench, serve, folder, monkeypatch):
     def swallowing(*arguments):
         ask_cases(*arguments)
