@@ -16,7 +16,7 @@ from pytest_shiftedx.report.html import render_scorecard_html
 from pytest_shiftedx.report.page import cases
 from pytest_shiftedx.report.page.plots import shortened
 from tests.support.pages import HOSTILE, decided_page, page_of
-from tests.support.quiz import pupil, questions
+from tests.support.quiz import asked, pupil, questions, quiz
 from tests.support.records import make_run
 from tests.support.reports import full_run
 
@@ -91,6 +91,7 @@ def test_the_page_of_a_study_has_its_decision_and_the_evidence(serve, bench, fol
         re.findall(r">(\d+) pairs</text>", page)
         == [str(each["pairs"]) for each in decision["candidates"]][::-1]
     )
+    assert next_commands(folder / "out" / "bad")[0][:2] == ["compare", deployments[0]]
     assert all(case["question"] for case in data_of(page)["cases"])
 
 
@@ -134,14 +135,50 @@ def test_without_a_decision_the_smallest_that_may_ship_is_first():
     assert answer_of(page).startswith(f"c-small may ship {said}")
 
 
-def test_without_a_decision_the_next_command_names_the_candidates_that_have_not_regressed():
-    def quant(label, letters):
-        options = ["--shiftedx-cases=my cases.csv", f"--shiftedx-label={label}"]
-        return make_run(label, quality=letters, model=f"{label}.gguf", rerun_options=options)
+def next_commands(path):
+    found = re.search(r'<div class="command"><pre>(.*?)</pre>', (path / "report.html").read_text(), re.DOTALL)
+    return [shlex.split(line)[1:] for line in html.unescape(found[1]).splitlines()]
 
-    page = page_of(quant("f16", "P" * 20), quant("q2", "W" * 20), quant("q8", "P" * 20), baseline="f16")
-    assert answer_of(page).startswith("No candidate may ship yet Keep f16 for now: q8 comes closest, but ")
-    assert "shiftedx-bench compare f16=f16.gguf q8=q8.gguf '--cases=my cases.csv' Copy" in answer_of(page)
+
+@pytest.mark.parametrize("first", [["--shiftedx-limit=2"], ["-k", "q0 or q1"]])
+def test_the_next_command_goes_on_with_the_same_work_in_the_same_folders(serve, run, pytester, folder, first):
+    (folder / "my cases.json").write_text(json.dumps(questions(20)))
+    old, new = serve(pupil()), serve(pupil())
+    work = "--shiftedx-cases=my cases.json", "--shiftedx-request=top_k=7", *first
+    run(old, *work, "--shiftedx-label=old", output="old")
+    done = run(new, *work, "--shiftedx-baseline=old", "--shiftedx-margin=0.3", "--shiftedx-gate=significant")
+    assert [pytester.runpytest(*words).ret for words in next_commands(done.path)] == [0, 0]
+    assert sorted(asked(old)) == sorted(asked(new)) == list(range(20))
+    assert done.summary["comparisons"][0]["status"] == "cleared"
+
+
+def test_the_next_command_of_a_single_run_asks_its_work_again_with_it_as_baseline(
+    serve, run, pytester, folder
+):
+    done = run(server := serve(pupil()), lanes=quiz(3))
+    [words] = next_commands(done.path)
+    assert (pytester.runpytest(*words).ret, asked(server)) == (0, [0, 1, 2] * 2)
+    assert f"--shiftedx-baseline={done.path}" in words
+
+
+def test_the_next_command_asks_the_own_test_that_was_lost(serve, run, pytester, folder):
+    pytester.makepyfile(
+        test_mine="""
+        import pytest
+
+        @pytest.mark.shiftedx(critical=True)
+        def test_it(shiftedx_endpoint): assert "a1" in shiftedx_endpoint.chat("Question 1?").content
+        """
+    )
+    run(serve(pupil()), "test_mine.py", "--shiftedx-label=old", output="old")
+    done = run(
+        bad := serve(pupil(wrong={1})),
+        "test_mine.py",
+        "--shiftedx-baseline=old",
+        "--shiftedx-gate=significant",
+    )
+    [words] = next_commands(done.path)
+    assert (pytester.runpytest(*words).ret, asked(bad)) == (1, [1, 1])
 
 
 def test_a_real_loss_within_the_margin_is_not_called_hopeless():
@@ -155,7 +192,7 @@ def test_a_real_loss_within_the_margin_is_not_called_hopeless():
         )
 
     assert "Ship b: " in advice(8)
-    assert re.search("may be past the margin of 5 points.*This command asks cases until", advice(16))
+    assert re.search("may be past the margin of 5 points.*Ask both deployments more", advice(16))
     assert "Keep a: a loss is shown, and its estimate is past the margin" in advice(80)
     assert "More cases would not help." in advice(80)
 

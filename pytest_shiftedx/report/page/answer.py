@@ -4,16 +4,18 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from pytest_shiftedx.records.manifest import Limits, Manifest
+from pytest_shiftedx.analysis.paired.fixed import fewest_to_clear
+from pytest_shiftedx.options import OPTIONS
+from pytest_shiftedx.records.files import load
 from pytest_shiftedx.records.runs import Run
+from pytest_shiftedx.records.study import STUDY_FILE, Study
 from pytest_shiftedx.records.summary import Comparison, Summary
 from pytest_shiftedx.report import numbers as n
-from pytest_shiftedx.report.page.ranking import Candidate, Ranking, manifests_of
+from pytest_shiftedx.report.page.ranking import Candidate, Ranking
 from pytest_shiftedx.report.scores import by_lane
 from pytest_shiftedx.report.tables import Tone, labelled
 from pytest_shiftedx.text import listed
 
-COMPARE = ["shiftedx-bench", "compare"]
 MOST_FIGURES = 8
 
 
@@ -86,23 +88,32 @@ def _figures(candidate: Candidate, ranking: Ranking) -> list[Figure]:
 
 
 def _next_step(summary: Summary, ranking: Ranking, runs: Sequence[Run]) -> tuple[list[str], str | None]:
-    """Return the advice, and a `compare` command for the candidates that it could still clear."""
+    """Return the advice, and the commands that go on with the same work."""
     comparisons = [candidate.comparison for candidate in ranking.candidates if candidate.comparison]
     hopeful = [each for each in comparisons if each.status != "rejected"]
     baseline = comparisons[0].baseline
     if not hopeful:
-        advice = f"More cases would not help. Try a candidate that is closer to {baseline}:"
         if any(each.kind == "violation" for each in comparisons[0].obstacles):
             return list(_advice(comparisons[0])), None
-        return [*_advice(comparisons[0]), advice], _compare(summary, runs, baseline, [])
+        name = comparisons[0].candidate
+        command = _command(_run_of(summary, runs, name), _run_of(summary, runs, baseline), resumes=False)
+        advice = f"More cases would not help. Try a candidate that is closer to {baseline}"
+        advice += f", in the place of {name}:" if command else "."
+        return [*_advice(comparisons[0]), advice], command
     advice_for_best = list(_advice(hopeful[0]))
-    unsettled = [each.candidate for each in hopeful if each.verdict != "non-inferior"]
+    partial = [one for one in hopeful if any(each.kind in ("missing", "partial") for each in one.obstacles)]
+    unsettled = [each.candidate for each in hopeful if each.verdict != "non-inferior" or each in partial]
     if not unsettled or len(ranking.baselines) > 1:
         return advice_for_best, None
     if summary.arm(baseline).run_ids == summary.arm(unsettled[0]).run_ids:
         return [*advice_for_best, "Give the variant file to `shiftedx-bench compare --variants`."], None
-    how = "This command asks cases until each candidate is cleared or rejected:"
-    return [*advice_for_best, how], _compare(summary, runs, baseline, unsettled)
+    first, *others = (_run_of(summary, runs, name) for name in (baseline, *unsettled))
+    commands = [_command(first, None), *(_command(run, first) for run in others)]
+    if None in commands:
+        return [*advice_for_best, "Ask both deployments more cases of the same kind."], None
+    how = "Ask" if partial else "Add cases to the workload, your case file or your tests. Then ask"
+    how += " each deployment what it has not answered yet:"
+    return [*advice_for_best, how], "\n".join(dict.fromkeys(filter(None, commands)))
 
 
 def _advice(comparison: Comparison) -> Iterator[str]:
@@ -123,30 +134,54 @@ def _advice(comparison: Comparison) -> Iterator[str]:
         yield f"About {comparison.cases_needed:,} cases would settle the change in {name}'s score."
 
 
-def _compare(summary: Summary, runs: Sequence[Run], baseline: str, candidates: list[str]) -> str:
-    """Words in capitals stand for what the runs do not tell."""
-    manifests = [next(iter(manifests_of(summary.arm(name), runs)), None) for name in (baseline, *candidates)]
-    places = [manifest and _deployment(manifest) for manifest in manifests]
-    # Arms that took turns at one address cannot both be reached there.
-    known = [place if places.count(place) == 1 else None for place in places]
+def _run_of(summary: Summary, runs: Sequence[Run], arm: str) -> Run | None:
+    ids = summary.arm(arm).run_ids
+    return next((run for run in runs if run.manifest and run.manifest.run_id in ids), None)
+
+
+def _command(run: Run | None, baseline: Run | None, resumes: bool = True) -> str | None:
+    """Return the command that asks the run's work as the run did: in its folder, or else of another model."""
+    if not (run and run.files and (manifest := run.manifest) and manifest.rerun_options):
+        return None
+    if baseline and not baseline.files:
+        return None
+    if (study := run.files.path.parent / STUDY_FILE).is_file():
+        return load(Study, study).command
+    options = manifest.rerun_options
+    if baseline and manifest.baseline_run_id:  # a workload that came from the baseline does so again
+        options = [each for each in options if not each.endswith(run.files.workload.name)]
+    given = manifest.limits.model_dump(exclude_defaults=True)
+    if baseline and baseline.files:
+        given["baseline"] = baseline.files.path.absolute()
+        given |= {"gate": manifest.limits.gate} if manifest.limits.gate_named else {}
+    else:
+        given = {"min_accuracy": 0}
+    if resumes:
+        given["output"] = run.files.path.absolute()
+    else:
+        options = [each for each in options if not each.startswith("--shiftedx-expect-model=")]
+        given |= {"limit": manifest.limit} if manifest.limit else {}
+        if len({row.group or row.case_id for row in run.rows if row.passed is not None}) < fewest_to_clear(
+            manifest.limits.margin
+        ):
+            given.setdefault("gate", "significant")  # the default gate refuses so few cases
     words = [
-        f"{name}={place or 'FILE_OR_URL'}" for name, place in zip((baseline, *candidates), known, strict=True)
+        each.flag if each.kind == "flag" else f"{each.flag}={given[each.key]}"
+        for each in OPTIONS
+        if each.key in given
     ]
-    options = manifests[0].rerun_options if manifests[0] else []
-    own = ("--shiftedx-cases=", "--shiftedx-match=", "--shiftedx-column=", "--shiftedx-api-key-env=")
-    kept = [option.replace("--shiftedx-", "--", 1) for option in options if option.startswith(own)]
-    if summary.limits.margin != Limits().margin:
-        kept.append(f"--margin={summary.limits.margin:g}")
-    return shlex.join([*COMPARE, *words, *([] if candidates else ["CANDIDATE"]), *kept])
+    workers = max(manifest.concurrency, sum(each.startswith("--shiftedx-endpoint=") for each in options))
+    return shlex.join(["pytest", *_test_files(run), *options, *words, *([f"-n{workers}"] * (workers > 1))])
 
 
-def _deployment(manifest: Manifest) -> str | None:
-    """Return the deployment as `compare` takes it: a .gguf file, or the address of a running server."""
-    if (weights := manifest.server.weights_path or manifest.model).endswith(".gguf"):
-        return weights
-    if any(option.startswith("--shiftedx-endpoint=") for option in manifest.rerun_options):
-        return f"{manifest.endpoints[0]}#{manifest.model}" if manifest.endpoints else None
-    return None
+def _test_files(run: Run) -> list[str]:
+    """Return the files that select the run's tests. A whole workload needs none."""
+    assert run.manifest
+    ids = [*(row.nodeid or "" for row in run.rows), *(case.case_id for case in run.manifest.plan)]
+    files = list(dict.fromkeys(each.partition("::")[0] for each in ids if ".py::" in each))
+    if all(file.startswith("cases/") for file in files):
+        return [f"cases/test_{lane}.py" for lane in run.manifest.chosen_lanes or ()]
+    return files
 
 
 def _without_comparison(summary: Summary, runs: Sequence[Run]) -> Answer:
@@ -159,6 +194,8 @@ def _without_comparison(summary: Summary, runs: Sequence[Run]) -> Answer:
         for name, _, lane in by_lane(summary)
         if lane.accuracy is not None
     ]
-    advice = "Name this run with `--shiftedx-baseline` when you test the next deployment, or compare the two:"
-    command = _compare(summary, runs, summary.arms[0].name, []) if summary.arms else None
+    run = _run_of(summary, runs, summary.arms[0].name) if summary.arms else None
+    command = _command(run, run, resumes=False)
+    advice = "Name this run with `--shiftedx-baseline` when you test the next deployment"
+    advice += ", in the place of this one:" if command else "."
     return Answer("No decision", "", sentence, figures[:MOST_FIGURES], [advice], command)
