@@ -54,8 +54,8 @@ OPTIONS = (
     Option(
         "match",
         "KIND",
-        "how they are graded where a row does not say: exact (the default), number, choice, contains, regex, "
-        "json or tool-call",
+        "how they are graded where a row does not say: exact, number, choice, contains, regex, json or "
+        "tool-call (default: the kind that the key plainly is)",
     ),
     Option("column", "FIELD=NAME", "which column or key of the case file holds a field", "list"),
     Option(

@@ -55,7 +55,8 @@ def known_workloads(args: argparse.Namespace, hooks: HookRelay) -> list[Workload
     from pytest_shiftedx.run.plan import read_spec
     from pytest_shiftedx.run.settings import make_settings
 
-    given = {key: value for key in ("config", "cases") if (value := getattr(args, key))}
+    keys = ("config", "cases", "match", "column")
+    given = {key: value for key in keys if (value := getattr(args, key, None))}
     return [read_spec(make_settings(given), with_lanes=True, hooks=hooks).workload] if given else []
 
 

@@ -101,6 +101,7 @@ def _arguments(args: argparse.Namespace, folder: Path) -> list[str]:
         f"--shiftedx-endpoint={args.endpoint}",
         f"--shiftedx-model={args.model}",
         f"--shiftedx-cases={args.cases}",
+        "--shiftedx-match=exact",  # as a recording is scored
         f"--shiftedx-output={folder}",
         # Declared, so that the run cannot be resumed under another revision or on other hardware.
         f"--shiftedx-declare=hf_revision={args.revision}",

@@ -12,7 +12,8 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.records.custom_cases import MAX_CASES, CustomCase, Match, calls_in
+from pytest_shiftedx.records import promptfoo
+from pytest_shiftedx.records.custom_cases import MAX_CASES, CustomCase, Match, calls_in, is_json_container
 from pytest_shiftedx.records.entries import Placed, as_text, column_key, is_table, read_objects
 from pytest_shiftedx.records.files import read_text, validate
 from pytest_shiftedx.records.table import read_table
@@ -53,6 +54,10 @@ _SERIES = [
 # MMLU's own files have no header.
 _MMLU = ["question", "a", "b", "c", "d", "answer"]
 _WORKED_ANSWER = re.compile(r"(?:\A|\s)#### *([^\n]+?)\s*\Z")
+# A longer reply has too many right wordings to be a key.
+_SHORT_REPLY = re.compile(r"(?=.{1,60}\Z)\S+(?: \S+){0,5}")
+# Where a row holds the cells of promptfoo's columns. No column gets this name.
+_ASSERTIONS = "__expected"
 
 Fields = dict[str, Any]
 Columns = dict[str, list[str]]
@@ -70,7 +75,7 @@ class CaseFile:
 
     @property
     def has_answers(self) -> bool:
-        return "expected" in self.columns
+        return any(case.accepted for case in self.cases)
 
     @property
     def description(self) -> str:
@@ -78,9 +83,11 @@ class CaseFile:
             field if names == [field] else f"{field}={','.join(names)}"
             for field, names in self.columns.items()
         ]
-        matches = listed(case.match for case in self.cases)
+        matches = listed(case.graded_as for case in self.cases if case.accepted)
         parts = [f"{self.path.name}: {len(self.cases):,} {'case' if len(self.cases) == 1 else 'cases'}"]
         parts += [f"columns {', '.join(used)}", f"match {matches}" if self.has_answers else "no answers"]
+        if self.has_answers and (keyless := sum(not case.accepted for case in self.cases)):
+            parts.append(f"{keyless:,} with no short answer serve only for drift")
         return printable("; ".join([*parts, *([f"not used: {listed(self.unused)}"] if self.unused else [])]))
 
 
@@ -96,7 +103,7 @@ def read_case_file(path: Path, match: Match | None = None, named: Mapping[str, s
     placed = []
     for place, row in rows:
         try:
-            placed.append((place, _fields(row, columns, match, tabular)))
+            placed.append((place, _fields(row, columns, match, tabular, "expected" not in named)))
         except ValueError as error:
             raise InputError(f"{path}, {place}: {error}") from None
     _letter_answers(path, placed)
@@ -129,7 +136,18 @@ def _table_rows(path: Path, named: Mapping[str, str]) -> Iterator[Placed]:
     if twice := [key for key, count in Counter(keys).items() if count > 1 and key in known]:
         raise InputError(f"{path}: the header names the column {twice[0]} twice")
     for line, cells in table.rows:
-        yield f"line {line}", {key: cell.strip() for key, cell in zip(keys, cells, strict=True)}
+        yield f"line {line}", _keyed(dict(zip(table.columns, map(str.strip, cells), strict=True)))
+
+
+def _keyed(row: Fields) -> Fields:
+    """Return the row under `column_key` names. A key that is spelt exactly wins over one in other case."""
+    names = sorted(row, key=lambda name: name == column_key(name))
+    keyed = {column_key(name): row[name] for name in names if not promptfoo.COLUMN.fullmatch(name)}
+    if cells := [row[name] for name in sorted(row) if promptfoo.COLUMN.fullmatch(name)]:
+        keyed[_ASSERTIONS] = [
+            text for cell in cells if cell is not None and (text := str(as_text(cell)).strip())
+        ]
+    return keyed
 
 
 def _json_rows(path: Path, text: str) -> Iterator[Placed]:
@@ -140,8 +158,7 @@ def _json_rows(path: Path, text: str) -> Iterator[Placed]:
             value = {"prompt": value}
         if not isinstance(value, dict):
             raise InputError(f"{path}, {place}: must be an object with a prompt")
-        # A key that is spelt exactly wins over one in other letter case.
-        row = {column_key(key): value[key] for key in sorted(value, key=lambda key: key == column_key(key))}
+        row = _keyed(value)
         inner = {key: each for key, each in row.items() if isinstance(each, dict)}
         yield (
             place,
@@ -151,7 +168,11 @@ def _json_rows(path: Path, text: str) -> Iterator[Placed]:
 
 def _choose_columns(path: Path, names: Collection[str], named: Mapping[str, str]) -> Columns:
     columns: Columns = {}
+    if _ASSERTIONS in names and promptfoo.COLUMN.fullmatch(named.get("expected", _ASSERTIONS)):
+        columns["expected"] = [_ASSERTIONS]
     for field, name in named.items():
+        if field in columns:
+            continue
         columns[field] = [column_key(each) for each in (name.split(",") if field == "choices" else [name])]
         if columns[field] != [NO_COLUMN] and (
             missing := [each for each in columns[field] if each not in names]
@@ -180,7 +201,7 @@ def _choose_columns(path: Path, names: Collection[str], named: Mapping[str, str]
     return columns
 
 
-def _fields(row: Fields, columns: Columns, match: Match | None, tabular: bool) -> Fields:
+def _fields(row: Fields, columns: Columns, match: Match | None, tabular: bool, may_infer: bool) -> Fields:
     """Return a row under our own names, with what its layout implies."""
     fields: Fields = {}
     for field, names in columns.items():
@@ -190,7 +211,9 @@ def _fields(row: Fields, columns: Columns, match: Match | None, tabular: bool) -
         if values:
             fields[field] = values if len(names) > 1 else values[0]
     for field in ["expected"] if "messages" in fields else ["expected", "prompt"]:
-        if field in columns and field not in fields:
+        if field in columns and (
+            field not in fields or (columns[field] == [_ASSERTIONS] and not fields[field])
+        ):
             raise ValueError(f"{columns[field][0]}: is empty")
     for field in ("messages", "tools", "choices"):
         if isinstance(cell := fields.get(field), str):
@@ -201,18 +224,44 @@ def _fields(row: Fields, columns: Columns, match: Match | None, tabular: bool) -
         fields["messages"] = fields.pop("prompt")
     if str(fields.get("critical")).lower() == "x":
         fields["critical"] = True
-    expected, is_ours = fields.get("expected"), columns.get("expected") == ["expected"]
+    if columns.get("expected") == [_ASSERTIONS]:
+        fields |= promptfoo.read_assertions(fields["expected"])
+    elif "match" not in fields and promptfoo.PLAIN_ASSERTION.fullmatch(str(fields.get("expected"))):
+        fields |= promptfoo.read_assertions([fields["expected"]])
+    if (reply := _take_last_reply(fields)) and may_infer and "expected" not in fields:
+        fields |= _key_in(reply, bool(fields.get("tools")))
+    expected = fields.get("expected")
+    is_ours = columns.get("expected") in (["expected"], [_ASSERTIONS], None)
     worked = isinstance(expected, str) and not is_ours and _WORKED_ANSWER.search(expected)
     if worked:
         fields["expected"] = worked[1]
-    fields.setdefault("match", match or ("number" if worked else _implied_match(fields)))
+    if match := match or ("number" if worked else _implied_match(fields)):
+        fields.setdefault("match", match)
     # In our own column, a cell such as ["a"] may be the very text that is wanted.
-    may_list = str(fields["match"]).lower() in ("number", "choice", "contains") or (
-        not is_ours and fields["match"] == "exact"
-    )
+    kind = str(fields.get("match", "exact")).lower()
+    may_list = kind in ("number", "choice", "contains") or (not is_ours and kind == "exact")
     if tabular and may_list and isinstance(several := _structure(str(expected)), list):
         fields["expected"] = several
     return fields
+
+
+def _take_last_reply(fields: Fields) -> Fields | None:
+    """Remove and return the assistant's message that ends a conversation: it gives the answer away."""
+    messages, taken = fields.get("messages"), []
+    if isinstance(messages, list) and "prompt" not in fields:
+        while messages and isinstance(messages[-1], dict) and messages[-1].get("role") == "assistant":
+            taken.append(messages.pop())
+    return taken[0] if taken else None
+
+
+def _key_in(reply: Fields, has_tools: bool) -> Fields:
+    if calls := reply.get("tool_calls"):
+        return {"expected": calls, "match": "tool-call"} if has_tools else {}
+    content = reply.get("content")
+    parts = content if isinstance(content, list) else [{"text": content}]
+    text = "".join(str(part.get("text") or "") for part in parts if isinstance(part, dict)).strip()
+    is_key = _SHORT_REPLY.fullmatch(text) or is_json_container(text)
+    return {"expected": text.removesuffix(".") or text} if is_key else {}
 
 
 def _structure(cell: str) -> Any:
@@ -224,7 +273,7 @@ def _structure(cell: str) -> Any:
     return None
 
 
-def _implied_match(fields: Fields) -> Match:
+def _implied_match(fields: Fields) -> Match | None:
     expected = fields.get("expected")
     if fields.get("choices"):
         return "choice"
@@ -234,7 +283,7 @@ def _implied_match(fields: Fields) -> Match:
             and calls_in(expected if isinstance(expected, str) else json.dumps(expected)) is not None
         ):
             return "tool-call"
-    return "json" if isinstance(expected, dict) else "exact"
+    return "json" if isinstance(expected, dict) else None
 
 
 def _labelled(choices: Any) -> tuple[list[str], Any]:
@@ -261,7 +310,7 @@ def _letter_answers(path: Path, placed: list[Placed]) -> None:
             continue
         labels, fields["choices"] = _labelled(fields["choices"])
         if (
-            str(fields["match"]).strip().lower() != "choice"
+            str(fields.get("match")).strip().lower() != "choice"
             or not isinstance(fields["choices"], list)
             or "expected" not in fields
         ):

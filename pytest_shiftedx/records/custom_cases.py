@@ -38,6 +38,20 @@ _NUMBER = re.compile(
     r"(e[-+]?[0-9]{1,3})?(?:/([1-9][0-9]*))? ?%?"
 )
 
+# No leading zero, sign of a telephone number, exponent or slash, and fewer digits than a card number.
+_PLAIN_NUMBER = re.compile(
+    r"[-\u2212]?[$\u20ac\u00a3]?(?:0|[1-9][0-9]{0,14}|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.[0-9]+)? ?%?"
+)
+
+
+def _is_plain_number(key: str, question: str) -> bool:
+    """Only the question tells the version 3.10 from the price, and without a hint it is the version."""
+    if re.fullmatch(r"[0-9]+\.[0-9]+", key) and re.search(r"(?i)\b(?:version|release)\b", question):
+        return False
+    if re.fullmatch(r"[1-9][0-9]?\.[1-4]0", key):
+        return bool(re.search(r"(?i)[$\u20ac\u00a3]|\b(?:how m|price|cost|total|decimal|round)", question))
+    return bool(_PLAIN_NUMBER.fullmatch(key))
+
 
 def number_in(text: str) -> Decimal | None:
     """Return the value of a text that is one number and no more, such as `$1,200.50` or `1/2`."""
@@ -66,7 +80,7 @@ def calls_in(text: str) -> list[Call]:
     return calls
 
 
-def _is_json_container(item: Any) -> bool:
+def is_json_container(item: Any) -> bool:
     with suppress(ValueError, RecursionError):
         return isinstance(item, str) and isinstance(json.loads(item), dict | list)
     return False
@@ -90,6 +104,7 @@ class CustomCase(OpenRecord):
     tools: list[dict[str, Any]] = []
     choices: list[Filled] = Field(default=[], max_length=len(ascii_uppercase))
     match: MatchName = "exact"
+    """If it is not given, a key that is plainly a number, a choice's letter or JSON is graded as one."""
     critical: bool = False
     family: Filled | None = None
     group: Filled | None = None
@@ -97,9 +112,9 @@ class CustomCase(OpenRecord):
     @model_serializer(mode="wrap")
     def _without_defaults(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Keeps the hash of a workload whose cases have only an id, a prompt and an answer."""
-        return {
-            key: value for key, value in dump(self).items() if value != CustomCase.model_fields[key].default
-        }
+        fields = CustomCase.model_fields
+        kept = {key: value for key, value in dump(self).items() if value != fields[key].default}
+        return kept | {"match": "exact"} if self.graded_as == "exact" != self.plain_kind else kept
 
     @model_validator(mode="before")
     @classmethod
@@ -115,7 +130,7 @@ class CustomCase(OpenRecord):
                     "expected: must be a text or a list of texts, unless match is json or tool-call"
                 )
             return fields
-        if items and all(map(_is_json_container, items)):
+        if items and all(map(is_json_container, items)):
             return fields
         several = match == "tool-call" and items and all(isinstance(each, list) for each in items)
         values = items if several else [expected]
@@ -201,6 +216,23 @@ class CustomCase(OpenRecord):
     @property
     def accepted(self) -> list[str]:
         return [self.expected] if isinstance(self.expected, str) else self.expected or []
+
+    @property
+    def graded_as(self) -> Match:
+        """Unlike `match`, this bears on neither the request nor the case's hash."""
+        return self.match if "match" in self.model_fields_set else self.plain_kind
+
+    @property
+    def plain_kind(self) -> Match:
+        if not (keys := [each.strip() for each in self.accepted]):
+            return "exact"
+        question = str(self.conversation[-1].get("content"))
+        if all(_is_plain_number(key, question) for key in keys):
+            return "number"
+        if all(key.startswith(("{", "[")) and is_json_container(key) for key in keys):
+            return "json"
+        is_choice = len(keys[0]) == 1 and {"A", "B", *keys} <= set(re.findall(r"\b([A-J])[.):] ", question))
+        return "choice" if is_choice else "exact"
 
     @property
     def as_written(self) -> bool:

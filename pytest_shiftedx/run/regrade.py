@@ -9,7 +9,7 @@ from pluggy import HookRelay
 from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.errors import InputError, Ungraded
 from pytest_shiftedx.lanes.case import Case
-from pytest_shiftedx.lanes.registry import LanePlan
+from pytest_shiftedx.lanes.registry import OWN_LANE, LanePlan
 from pytest_shiftedx.lanes.stored import lane_traits, stored_cases
 from pytest_shiftedx.records.row import GRADED, Row
 from pytest_shiftedx.records.runs import Run
@@ -58,7 +58,8 @@ def regrade(
                 if (grade := case.regrade(_reply_of(row), row, sandbox)) is not None:
                     version = hooks.pytest_shiftedx_lane(name=row.lane).grader_version
                     fields = graded_fields(grade) | {"passed": None, "grader_version": version}
-                    new[place] = Row(**dict(row) | fields | {"metadata": row.metadata | dict(grade.metadata)})
+                    metadata = {**row.metadata, **case.metadata, **grade.metadata}
+                    new[place] = Row(**dict(row) | fields | {"metadata": metadata})
                     result.changes[row.lane, row.outcome, grade.outcome] += 1
                     continue
             except (Ungraded, InputError) as error:
@@ -83,14 +84,22 @@ def regrade_older(run: Run, lanes: Mapping[str, LanePlan], hooks: HookRelay, all
 
 
 def with_one_grader(runs: Sequence[Run], hooks: HookRelay, allow_unisolated: bool = False) -> list[Run]:
-    """Return the runs, with each lane that has grades of several versions regraded as far as it can be."""
+    """Return the runs, with each lane that has grades of several versions regraded as far as it can be.
+
+    So is the user's case file under an older grader, whose misses may have been only spelling.
+    """
     found: dict[str, set[int]] = {}
+    kinds: dict[tuple[str, str], str] = {}
     for row in (row for run in runs for row in run.rows if row.outcome in GRADED):
         found.setdefault(row.lane, set()).add(row.grader_version)
+        # A case keeps its hash when the user turns from the default match to exact. That is another grader.
+        if (kind := row.metadata.get("graded_as")) and kinds.setdefault(row.key[:2], kind) != kind:
+            found[row.lane].add(0)
     versions = {
         name: lane.grader_version
         for name, seen in found.items()
-        if len(seen) > 1 and (lane := hooks.pytest_shiftedx_lane(name=name))
+        if (lane := hooks.pytest_shiftedx_lane(name=name))
+        and (len(seen) > 1 or (name == OWN_LANE and 1 < min(seen) < lane.grader_version))
     }
     if not versions:
         return list(runs)
@@ -109,7 +118,10 @@ def _brought_up(
     made = lane_traits(run)
 
     def is_older(row: Row) -> bool:
-        return row.outcome in GRADED and row.lane in made and row.grader_version < versions.get(row.lane, 0)
+        kind, case = row.metadata.get("graded_as"), cases.get(row.key[:2])
+        is_other = bool(kind and case and case.metadata.get("graded_as") != kind)
+        is_old = row.grader_version < versions.get(row.lane, 0)
+        return row.outcome in GRADED and row.lane in made and (is_old or is_other)
 
     if not any(map(is_older, run.rows)):
         return run

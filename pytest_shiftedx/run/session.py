@@ -86,7 +86,9 @@ class Session:
     hooks: HookRelay
 
     def __post_init__(self) -> None:
-        self._standing = {row.key: row for row in self.writer.rows}
+        stored = Run(self.writer.rows, self.manifest, self.writer.files)
+        rows = regrade_older(stored, self.plan.lanes, self.hooks, self.settings.allow_unisolated).rows
+        self._standing = {row.key: row for row in rows}
         self.replayed = sum(row.outcome in SETTLED for row in self._standing.values())
         self.tried: list[Row] = []
         """The rows that this session got, repeats of an earlier skip included."""

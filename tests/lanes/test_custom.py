@@ -6,6 +6,7 @@ from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.lanes.custom import CustomSettings, make_cases
 from pytest_shiftedx.records.base import fingerprint
+from pytest_shiftedx.records.case_files import read_case_file
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
 
@@ -27,7 +28,6 @@ def case(expected, **fields):
         ("yes", " Yes\n", "pass"),
         ("yes", '{"answer": "yes."}', "wrong"),
         ("007", '{"answer": 7}', "wrong"),
-        ("42", '{"answer": 42.0}', "wrong"),
         ("yes", '{"answer": "yes or no"}', "wrong"),
         ("yes", '{"answer": ["yes"]}', "wrong"),
         ("yes", '{"answer": "no"} {"answer": "yes"}', "unparsed"),
@@ -149,6 +149,171 @@ def test_each_match_takes_the_answer_in_any_wrapping_and_no_other(fields, expect
     assert not own.grade(Reply(reasoning=right[0]))
 
 
+@pytest.mark.parametrize(
+    ("question", "expected", "right", "wrong"),
+    [
+        ("Profit?", "70000", "$70,000", "$7,000"),
+        ("How many?", "42", "42.0", "42 or 43"),
+        ("Change?", "-1,200.5", "-1200.50", "1200.5"),
+        ("Share?", "45%", "45 percent", "54%"),
+        ("How much is it?", "3.10", "$3.1", "3.01"),
+        ("Which Python?", "3.10", "3.10", "3.1"),
+        ("Which version?", "3.1", "3.1", "3.10"),
+        ("Agent?", "007", "007", "7"),
+        ("Part?", "12e3", "12E3", "12000"),
+        ("Whom do I call?", "+3120555", "+3120555", "3120555"),
+        ("Which day?", "3/4", "3/4", "0.75"),
+        ("Which?\nA) Rome\nB) Paris", "B", "(B) Paris", "A"),
+        ("Which vitamin?", "B", "b", "B) 12"),
+        ("Extract it.", '{"n": 3, "m": 1}', {"m": 1, "n": 3.0}, {"n": 4, "m": 1}),
+    ],
+)
+def test_a_key_is_graded_as_the_kind_that_it_plainly_is(question, expected, right, wrong):
+    own = case(expected, prompt=question)
+    grades = [bool(own.grade(Reply(content=json.dumps({"answer": each})))) for each in (right, wrong)]
+    assert grades == [True, False]
+    assert own.hash == case(expected, prompt=question, match="exact").hash
+
+
+def answering(answer):
+    return lambda body: json.dumps({"answer": answer})
+
+
+@pytest.mark.parametrize(("options", "passed"), [([], 1), (["--shiftedx-match=exact"], 0)])
+@pytest.mark.parametrize(
+    "stored", [{}, {"grader_version": 2, "outcome": "wrong", "passed": False, "metadata": {}}]
+)
+def test_both_arms_are_graded_alike_however_the_baseline_was(
+    serve, run, bench, folder, stored, options, passed
+):
+    (folder / "mine.csv").write_text("prompt,expected\nProfit?,70000\n")
+    server = serve(answering("$70,000"))
+    [row] = run(server, "--shiftedx-cases=mine.csv", "--shiftedx-label=old", output="old").rows
+    (folder / "old/custom.jsonl").write_text(json.dumps(row | stored) + "\n")
+    gate = "--shiftedx-baseline=old", "--shiftedx-gate=significant"
+    done = run(server, "--shiftedx-cases=mine.csv", *gate, *options)
+    bench("summarize", "old", "run", "--baseline=old", "--output=both.json")
+    for summary in (done.summary, json.loads((folder / "both.json").read_text())):
+        assert [arm["lanes"]["custom"]["passed"] for arm in summary["arms"]] == [passed, passed]
+        assert summary["comparisons"][0]["lanes"]["custom"]["pairs"] == 1
+
+
+def test_a_stored_miss_that_was_only_spelling_passes_when_its_run_is_resumed(serve, run, folder):
+    (folder / "mine.csv").write_text("prompt,expected\nProfit?,70000\n")
+    server = serve(answering("$70,000"))
+    [row] = run(server, "--shiftedx-cases=mine.csv").rows
+    older = {"grader_version": 2, "outcome": "wrong", "passed": False, "metadata": {}}
+    (folder / "run/custom.jsonl").write_text(json.dumps(row | older) + "\n")
+    done = run(server, "--shiftedx-cases=mine.csv")
+    passed = done.summary["arms"][0]["lanes"]["custom"]["passed"]
+    assert (done.status, passed, len(server.case_requests)) == (0, 1, 1)
+
+
+QUESTIONS = {
+    "Paris": "What is the capital of France?",
+    "Berlin": "What is the capital of Germany?",
+    "New Delhi": "What is the capital of India?",
+    "France": "Which country makes Comte?",
+    "Austin": "Where is the shop?",
+    "Friday": "When does it come?",
+    "14": "How many are left?",
+    "30 days": "How long may I wait?",
+    "positive": "Is this positive or negative: I love it.",
+    "negative": "Is this positive or negative: I hate it.",
+    "Mars": "List the inner planets.",
+    "Lennon": "Who wrote it?",
+    "green": "What colour is it?",
+    "Ahoy": "Greet me as a pirate.",
+}
+
+
+@pytest.mark.parametrize(
+    ("key", "right", "guesses"),
+    [
+        (
+            "Paris",
+            [
+                "The capital of France is Paris.",
+                "Paris, France.",
+                "Sure, Paris, of course!",
+                "It is Paris, not Berlin.",
+                "Paris is the capital, and it is older than Berlin and New Delhi.",
+                "One thinks of Lyon, Paris, Nice. The capital is Paris.",
+                "Paris. Berlin is the capital of Germany.",
+                "Candidates:\n- Lyon\n- Paris\n\nThe capital is Paris.",
+            ],
+            [
+                "Paris, Berlin",
+                "It is Paris, Berlin and New Delhi.",
+                "Berlin Paris New Delhi",
+                "Lyon, Paris, Nice",
+                "Paris, Lyon, or Nice",
+                "1. Lyon\n2. **Paris**\n3. Nice",
+                "Paris? Lyon? Nice?",
+                "Paris / Berlin",
+                "It is one of Lyon, Nice and Paris.",
+                "It could be Paris. It could be Lyon.",
+                "Possible answers:\n- Paris, a large city\n- Lyon, a smaller one",
+                " ".join(f"To one question the answer would surely seem {key}." for key in QUESTIONS),
+            ],
+        ),
+        ("30 days", ["You have 30 days, from 1 May."], ["7 days, 30 days, 90 days", "30 days; 14"]),
+        ("Friday", ["On Friday, 14 March."], ["Monday, Tuesday, Friday"]),
+        ("positive", ["It is positive, not negative."], ["positive, negative", "negative\npositive"]),
+        ("green", ["It is green, soft, round."], ["red, green, blue"]),
+        ("Austin", ["In Austin, Texas, USA."], ["Austin, Paris, Berlin"]),
+        ("Mars", ["Mercury, Venus, Earth, Mars"], []),
+        ("Lennon", ["Harrison, Lennon and Starr."], ["Maybe Harrison, Lennon and Starr."]),
+        ("Ahoy", ["Ahoy, matey, welcome!"], []),
+    ],
+    ids=range(9),
+)
+def test_contains_passes_a_sentence_and_no_list_of_guesses(key, right, guesses):
+    rows = [{"prompt": text, "expected": each, "match": "contains"} for each, text in QUESTIONS.items()]
+    [own] = [each for each in make_cases(CustomSettings(cases=rows), 0) if each.expected == key]
+    assert [text for text in right if not own.grade(Reply(content=text))] == []
+    assert [text for text in guesses if own.grade(Reply(content=text))] == []
+
+
+@pytest.mark.parametrize(
+    ("cells", "right", "wrong"),
+    [
+        (["icontains:Paris"], "It is paris.", "It is Rome."),
+        (["contains-any: Lyon, Paris"], "It is Paris.", "It is Rome."),
+        (["icontains-all:red,blue"], "Blue\nand red.", "Blue."),
+        (["equals:70000"], "$70,000", "7"),
+        (["Note: 10:30"], "Note: 10:30", "10:30"),
+        ([r"regex:^\d+$"], "12", "a12"),
+        (["starts-with:Dear (a)"], "Dear (a) Ada", "O Dear (a)"),
+        (["icontains:Paris", "", "not-icontains:sorry"], "Paris.", "Sorry, Paris."),
+    ],
+)
+@pytest.mark.parametrize("name", ["tests.csv", "tests.jsonl"])
+def test_a_promptfoo_assertion_is_read(tmp_path, name, cells, right, wrong):
+    row = {"question": "Which?"} | {f"__expected{n or ''}": cell for n, cell in enumerate(cells)}
+    table = f"{';'.join(row)}\n{';'.join(row.values())}"
+    (tmp_path / name).write_text(table if name.endswith("csv") else json.dumps(row))
+    [own] = make_cases(CustomSettings(cases=read_case_file(tmp_path / name).cases), 0)
+    assert [bool(own.grade(Reply(content=text))) for text in (right, wrong)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("fixed", "header"),
+    [("Who?,Bond\nWhere?,Oslo\n", "prompt,expected\n"), ("b,Where?,Oslo\na,Who?,Bond\n", "id,prompt,gold\n")],
+)
+def test_regrade_takes_corrected_keys_and_its_run_goes_on_with_them(serve, run, bench, folder, fixed, header):
+    (folder / "mine.csv").write_text(header + fixed.replace("Bond", "Bnod"))
+    (folder / "fixed.csv").write_text(header + fixed)
+    server = serve(lambda body: "It is Bond." if "Who?" in str(body) else "In Oslo.")
+    run(server, "--shiftedx-cases=mine.csv", "--shiftedx-match=contains")
+    assert "Regraded 2 rows, and 1 changed" in bench("regrade", "run", "--cases=fixed.csv", "--output=new")[1]
+    resumed = run(server, "--shiftedx-cases=fixed.csv", "--shiftedx-match=contains", output="new")
+    assert (resumed.status, len(resumed.rows), len(server.case_requests)) == (0, 2, 2), resumed.output
+    (folder / "fixed.csv").write_text(header + fixed.replace("Who?", "Whom?"))
+    output = bench("regrade", "run", "--cases=fixed.csv", "--output=other")[1]
+    assert "0 changed" in output and "fixed.csv does not ask their questions" in output
+
+
 def test_text_that_stands_only_in_an_echo_is_not_contained():
     own = case("Paris", match="contains", prompt="Is Paris the capital? Name the capital of France.")
     assert not own.grade(Reply(content=own.question)) and own.grade(Reply(content=f"{own.question} Paris."))
@@ -195,7 +360,7 @@ def test_an_application_is_sent_as_written(serve, run, folder):
     assert [row[key] for key in ("outcome", "critical", "family", "group")] == ["pass", True, "parcels", "7"]
 
 
-def test_a_run_says_which_columns_it_used_and_which_misses_are_only_spelling(serve, run, folder):
+def test_a_run_says_which_columns_it_used_and_how_it_grades(serve, run, folder):
     (folder / "mine.csv").write_text("Task,Gold,Note\nPrice?,13.50,x\nCount?,4,y\n")
     finished = run(
         serve(lambda body: '{"answer": "$13.5"}'),
@@ -203,12 +368,10 @@ def test_a_run_says_which_columns_it_used_and_which_misses_are_only_spelling(ser
         "--shiftedx-column=prompt=Task",
     )
     assert (
-        "mine.csv: 2 cases; columns prompt=task, expected=gold; match exact; not used: note"
+        "mine.csv: 2 cases; columns prompt=task, expected=gold; match number; not used: note"
         in finished.output
     )
-    figures = finished.summary["arms"][0]["lanes"]["custom"]["figures"]
-    assert figures == {"Misses that --shiftedx-match=number would pass": 1}
-    assert "Misses that --shiftedx-match=number would pass" in finished.output
+    assert [row["outcome"] for row in finished.rows] == ["pass", "wrong"]
 
 
 @pytest.mark.parametrize(

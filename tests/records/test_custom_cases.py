@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.lanes.custom import CustomSettings, make_cases
 from pytest_shiftedx.records.case_files import read_case_file
 
 CLEAN = [("007", "Say, in\ntwo lines", "3.10"), ("2", 'A "café"; or', "true")]
@@ -188,6 +189,55 @@ def test_the_user_names_columns_and_a_row_overrules_the_match_of_the_file(tmp_pa
     ]
     with pytest.raises(InputError, match="there is no column 'gold'; it has text, input"):
         cases_in(tmp_path, content, None, {"expected": "gold"})
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "llm-rubric:Is polite",
+        "similar(0.8):Hi",
+        "is-json",
+        "latency(500)",
+        "file://a.py",
+        "contains:{{city}}",
+    ],
+)
+def test_an_assertion_that_cannot_be_graded_is_refused(tmp_path, cell):
+    with pytest.raises(InputError, match=r"line 3: promptfoo's assertion .* cannot be graded"):
+        cases_in(tmp_path, f"prompt,__expected\na,b\nc,{cell}")
+
+
+def test_an_assertion_is_no_literal_answer_in_a_renamed_column_unless_the_row_says_so(tmp_path):
+    cases = cases_in(
+        tmp_path, "prompt,expected,match\na,icontains:Paris,\nb,icontains:Paris,exact\nc,cost: 5,"
+    )
+    assert [case.accepted for case in cases] == [["Paris"], ["icontains:Paris"], ["cost: 5"]]
+
+
+ASKED = [{"role": "user", "content": "Where?"}]
+CALL = {"id": "1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+
+
+@pytest.mark.parametrize(
+    ("reply", "more", "accepted"),
+    [
+        ({"content": "Paris."}, {}, ["Paris"]),
+        ({"content": [{"type": "text", "text": "42"}], "weight": 1}, {}, ["42"]),
+        ({"content": "Paris"}, {"expected": "Oslo"}, ["Oslo"]),
+        ({"content": "That depends on where you are, and on how you travel."}, {}, []),
+        ({"tool_calls": [CALL]}, {"tools": [{"name": "find"}]}, [json.dumps([CALL], sort_keys=True)]),
+    ],
+)
+def test_a_last_assistant_message_is_never_sent_and_a_short_one_is_the_key(tmp_path, reply, more, accepted):
+    [case] = cases_in(tmp_path, [{"messages": [*ASKED, {"role": "assistant"} | reply]} | more])
+    assert (case.conversation, case.accepted) == (ASKED, accepted)
+
+
+def test_a_reply_before_the_prompt_is_history_and_long_replies_leave_the_other_keys(tmp_path):
+    short, long = ([*ASKED, {"role": "assistant", "content": text}] for text in ("Oslo", "It is far. " * 9))
+    assert cases_in(tmp_path, [{"messages": short, "prompt": "Why?"}])[0].messages == short
+    cases = cases_in(tmp_path, [{"messages": short}, {"messages": long}])
+    assert [case.expected for case in make_cases(CustomSettings(cases=cases), 0)] == ["Oslo"]
 
 
 def test_a_made_id_survives_reordering_and_additions(tmp_path):

@@ -1,8 +1,8 @@
 """The user's own cases, each graded as its `match` says."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +12,10 @@ from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.grading.answers import FORM, GRADER_VERSION, texts_of
 from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.lanes.case import Case, Lane
+from pytest_shiftedx.lanes.custom.guesses import words_of
 from pytest_shiftedx.lanes.custom.matches import Exchange, grade_exchange
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.custom_cases import MAX_CASES, CustomCase, calls_in
-from pytest_shiftedx.records.row import Row
-from pytest_shiftedx.records.summary import LaneFigures
 
 SYSTEM = (
     f"You are a JSON API that gives bare answers, never sentences. Always reply with one JSON object: {FORM}."
@@ -31,8 +30,9 @@ class CustomSettings(Record):
     @field_validator("cases")
     @classmethod
     def _have_answers(cls, cases: list[CustomCase]) -> list[CustomCase]:
-        lacking = [case.id for case in cases if not case.accepted]
-        if 0 < len(lacking) < len(cases):
+        """A logged conversation has none if its last reply was too long to be a key."""
+        lacking = [case.id for case in cases if not (case.accepted or case.messages)]
+        if lacking and any(case.accepted for case in cases):
             raise ValueError(f"{lacking[0]} has no expected answer, but other cases have one")
         return cases
 
@@ -42,6 +42,8 @@ class UserCase(Case):
     """One row of a case file."""
 
     row: CustomCase
+    keys: Set[str] = field(default=frozenset(), repr=False, compare=False)
+    """The answers of the whole file, which a reply may not list as guesses."""
 
     @property
     def question(self) -> str:
@@ -66,7 +68,10 @@ class UserCase(Case):
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        return {"needs_call": all(map(calls_in, self.row.accepted))} if self.row.match == "tool-call" else {}
+        row = self.row
+        if row.match == "exact" != row.plain_kind:
+            return {"graded_as": row.graded_as}
+        return {"needs_call": all(map(calls_in, row.accepted))} if row.match == "tool-call" else {}
 
     def task(self) -> Any:
         row = self.row
@@ -75,26 +80,20 @@ class UserCase(Case):
         return [self.prompt.messages, row.tools, row.match, row.accepted]
 
     def grade(self, reply: Reply) -> Grade:
-        return grade_exchange(Exchange(self.row, self.prompt, reply))
+        return grade_exchange(Exchange(self.row, self.prompt, reply, self.keys))
 
 
 def make_cases(settings: CustomSettings, seed: int) -> Iterator[UserCase]:
     """Prompts without answers make no cases here. Another lane may take them."""
+    keys = {words_of(key) for row in settings.cases if row.match == "contains" for key in row.accepted}
     for row in filter(lambda row: row.accepted, settings.cases):
         family = row.family or f"{row.match}-match"
-        yield UserCase(id=str(row.id), family=family, critical=row.critical, group=row.group, row=row)
+        yield UserCase(
+            id=str(row.id), family=family, critical=row.critical, group=row.group, row=row, keys=keys
+        )
 
 
-def _figures(rows: Sequence[Row], settings: Mapping[str, Any]) -> LaneFigures:
-    misses = sum(row.metadata.get("same_number") is True for row in rows)
-    return LaneFigures(figures={"Misses that --shiftedx-match=number would pass": misses} if misses else {})
-
-
+# This lane's own rules have changed once more than the answer reader.
 LANE = Lane(
-    "custom",
-    CustomSettings,
-    make_cases,
-    private_settings=("cases",),
-    grader_version=GRADER_VERSION,
-    figures=_figures,
+    "custom", CustomSettings, make_cases, private_settings=("cases",), grader_version=GRADER_VERSION + 1
 )

@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,11 +27,11 @@ from pytest_shiftedx.grading.final_answer import (
 )
 from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.grading.json_text import fold, json_values, same_json, without_latex
+from pytest_shiftedx.lanes.custom.guesses import without_guesses, words_of
 from pytest_shiftedx.records.custom_cases import CustomCase, Match, calls_in, number_in
 from pytest_shiftedx.text import excerpt
 
 LOOK_ALIKE = "differs from the expected one only in how its accents are encoded (Unicode NFC or NFD)"
-SAME_NUMBER = "is the expected number in another spelling, which --shiftedx-match=number accepts"
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,8 @@ class Exchange:
     case: CustomCase
     prompt: Prompt
     reply: Reply
+    keys: Set[str] = frozenset()
+    """The `words_of` each answer in the case's file."""
 
     @property
     def asked(self) -> list[str]:
@@ -89,10 +91,6 @@ def _exact(exchange: Exchange) -> Grade:
         return grade
     if any(looks_alike(exact_answer(exchange), each) for each in accepted):
         return replace(grade, reason=f"the answer {LOOK_ALIKE}")
-    if None not in map(number_in, accepted) and _number(exchange):
-        return replace(
-            grade, reason=f"the answer {SAME_NUMBER}", metadata={**grade.metadata, "same_number": True}
-        )
     return grade
 
 
@@ -131,8 +129,16 @@ def _contains(exchange: Exchange) -> Grade:
         if leads_in_with_doubt(text[: marks[-1].start]) or AnyText().alternatives(text[marks[-1].end :]):
             return exchange.unanswered("several answers")
         answers = _final_answers(text) or [text[marks[-1].start :]]
-    found = all(any(_states(answer, phrase) for phrase in phrases) for answer in answers)
-    return exchange.graded(found, "the reply does not state the expected text")
+    if not all(any(_states(answer, phrase) for phrase in phrases) for answer in answers):
+        return exchange.graded(False, "the reply does not state the expected text")
+    own, question = list(map(words_of, phrases)), "".join(exchange.asked[-1:])
+
+    def states_alone(answer: str, phrase: str) -> bool:
+        return _states(without_guesses(answer, phrase, own, exchange.keys, question), phrase)
+
+    if exchange.is_exact or all(any(states_alone(each, phrase) for phrase in phrases) for each in answers):
+        return exchange.graded(True, "")
+    return exchange.unanswered("several answers")
 
 
 def _states(text: str, phrase: str) -> bool:
@@ -214,4 +220,5 @@ def grade_exchange(exchange: Exchange) -> Grade:
     if (calls := exchange.reply.tool_calls) and exchange.case.match != "tool-call":
         made = excerpt(calls[0].name)
         return Grade("wrong", f"extra call: {made}, though the answer is text", exchange.expected, made)
-    return _GRADERS[exchange.case.match](exchange)
+    grade, kind = _GRADERS[exchange.case.match](exchange), exchange.case.graded_as
+    return grade if grade or kind == exchange.case.match else _GRADERS[kind](exchange)
