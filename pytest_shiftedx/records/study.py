@@ -8,6 +8,7 @@ from pydantic import NonNegativeInt
 from pytest_shiftedx.records.base import Name, Record, Timestamp
 from pytest_shiftedx.records.decision import MixPart
 from pytest_shiftedx.records.manifest import Declaration
+from pytest_shiftedx.records.secrets import Command
 from pytest_shiftedx.records.variants import VariantSet
 
 STUDY_FILE = "compare.json"
@@ -33,16 +34,16 @@ class Deployment(Record):
 
     label: Name
     url: str | None = None
-    command: str | None = None
+    command: Command | None = None
     """Starts its server, with {port} still to be filled in."""
     model: str | None = None
     """The id to ask for, where the server lists several."""
     variant: VariantSet | None = None
     """Its one variant, if it is a variant of a server."""
     declared: dict[Declaration, str] = {}
-    inherited: dict[str, str] = {}
     files: list[WeightsFile] = []
     inherited: dict[str, str] = {}
+    """The settings that its server takes from the environment and from files."""
     programs: list[WeightsFile] | None = None
     """The other files that its command reads. Null until it is first served."""
     unchecked: bool = False
@@ -101,7 +102,7 @@ class Study(Record):
     mix: list[MixPart] = []
     undrawn: NonNegativeInt = 0
     """How many more cases of each family the pool can add to the folder's workload."""
-    command: str = ""
+    command: Command = ""
     """The command line that goes on."""
     started_at: Timestamp | None = None
     """When the last command began."""

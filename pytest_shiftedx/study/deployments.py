@@ -116,8 +116,8 @@ class DeploymentReader:
                 WeightsFile(path=each, size=each.stat().st_size, modified_ns=each.stat().st_mtime_ns)
                 for each in paths
             ]
-            server = ServerSettings(_words(command, "--serve"), is_llama=not serve or "llama-server" in serve)
-            inherited = {name: self.key.redact(value) for name, value in server.inherited().items()}
+            server = ServerSettings(_words(command, "--serve"), is_llama="llama-server" in command)
+            inherited = self.inherited(command)
             fields = {"command": command, "files": files, "model": self.model, "inherited": inherited}
             facts = server.facts()
             if header:
@@ -174,6 +174,10 @@ class DeploymentReader:
         return (
             f"{shlex.join(['llama-server', '-m', model, '--jinja', *words])} --host 127.0.0.1 --port {{port}}"
         )
+
+    def inherited(self, command: str) -> dict[str, str]:
+        found = ServerSettings([], is_llama="llama-server" in command).inherited()
+        return {name: self.key.redact(value) for name, value in found.items()}
 
     def is_unreadable(self, deployment: Deployment) -> bool:
         return str(deployment.command).startswith("llama-server ") and deployment.command not in self._headers

@@ -122,7 +122,9 @@ class StudyRequest:
         entries = reader.listed(from_home(settings.listed)) if settings.listed else []
         listed = {each.label: each for each in entries}
         typed = [
-            listed.get(text) or (place == 0 and self._stored_baseline(text, options)) or reader.typed(text)
+            listed.get(text)
+            or (place == 0 and self._stored_baseline(text, reader, options))
+            or reader.typed(text)
             for place, text in enumerate(settings.named)
         ]
         found = [*filter(None, typed), *([] if listed.keys() & settings.named[1:] else listed.values())]
@@ -137,7 +139,9 @@ class StudyRequest:
             raise InputError("name the baseline and then at least one candidate that differs from it")
         return found
 
-    def _stored_baseline(self, text: str, options: dict[str, Any]) -> Deployment | None:
+    def _stored_baseline(
+        self, text: str, reader: DeploymentReader, options: dict[str, Any]
+    ) -> Deployment | None:
         """Read a run folder, or a study's folder for its baseline. It is served again only if it must be."""
         label, _, what = ("", "", text) if from_home(text).exists() else text.partition("=")
         path = from_home(what).absolute()
@@ -170,6 +174,8 @@ class StudyRequest:
             "refusal": None,
         }
         update |= {"programs": None, "unchecked": deployment.can_answer and not is_gone}
+        if deployment.command:
+            update["inherited"] = reader.inherited(deployment.command)
         return deployment.model_copy(update=update | ({"command": None} if is_gone else {}))
 
     def _pool(self) -> Workload:

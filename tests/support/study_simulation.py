@@ -114,7 +114,9 @@ class SimulatedStudy:
             case Draw():
                 self.draw(step.draws)
             case Ask():
-                self.rows[step.deployment.label] += [self.answer(step.deployment.label, key) for key in step.cases]
+                self.rows[step.deployment.label] += [
+                    self.answer(step.deployment.label, key) for key in step.cases
+                ]
             case Repeat():
                 label, trials = step.deployment.label, range(1, REPEATS + 1)
                 self.repeats[label] += [self.own_answer(label, key, n) for key in step.cases for n in trials]
@@ -136,7 +138,9 @@ class SimulatedStudy:
         (coins, lost), index = self.candidate.own, int(key[1].removeprefix("own-"))
         is_lost = label != "baseline" and coins <= index < coins + lost
         chance = 0.5 if index < coins else abs((not is_lost) - (0.1 if repeat else 0))
-        return row_of(label, "own", index, self.generator.random() < chance, None, self.is_broken(), repeat or 1)
+        return row_of(
+            label, "own", index, self.generator.random() < chance, None, self.is_broken(), repeat or 1
+        )
 
     def is_broken(self):
         return bool(self.candidate.faults) and self.generator.random() < self.candidate.faults
