@@ -7,6 +7,7 @@ Ungraded                a case ends without a grade
     Skipped             it cannot apply here
     Invalid             its premise did not hold                       exit 10
     EndpointError       transport, server, memory or deadline          exit 11
+        DeadlinePassed  the reply did not come in time
         Unreachable     nothing answers at the address: the run stops
 """
 
@@ -86,6 +87,10 @@ class EndpointError(Ungraded):
             return True
         # llama-server answers 500 to what it does not support, and mlx-lm 404.
         return self.status in (None, 404, 500) and bool(re.search(_UNSUPPORTED, str(self)))
+
+
+class DeadlinePassed(EndpointError):
+    pass
 
 
 class Unreachable(EndpointError):

@@ -146,7 +146,7 @@ def ledgers(path):
 
 
 def figures(found):
-    keys = ("label", "status", "pairs", "cases", "delta", "ci", "tokens")
+    keys = ("label", "status", "pairs", "cases", "ci", "tokens")
     return found["pick"], [[each[key] for key in keys] for each in found["candidates"]]
 
 

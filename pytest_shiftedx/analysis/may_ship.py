@@ -49,6 +49,8 @@ def set_status(comparison: Comparison, change: Change, obstacles: Sequence[Obsta
     comparison.verdict = verdict_of(change, any(each.kind == "regressed" for each in obstacles))
     score = [] if change.is_within_margin else [_score_obstacle(comparison, change, lost)]
     found = [*score, *obstacles] if change.shows_loss else [*obstacles, *score]
+    if comparison.status == "rejected":  # what is only wanted for clearing no longer matters
+        found = [each for each in found if each.kind not in ("floor", "unrepeated")]
     comparison.obstacles = sorted(found, key=lambda each: not each.rejects)
     comparison.reasons = [each.text for each in comparison.obstacles]
 

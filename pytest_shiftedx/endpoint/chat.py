@@ -10,13 +10,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.confirmation import other_weights
-from pytest_shiftedx.endpoint.http.client import MODELS
-from pytest_shiftedx.endpoint.http.transport import DeadlinePassed
 from pytest_shiftedx.endpoint.lengths import MISMATCH, counts_match_tokenizer, length_fault
 from pytest_shiftedx.endpoint.messages import Message, Prompt, Reply
 from pytest_shiftedx.endpoint.probes.features import images_reach_model, tools_reach_model
+from pytest_shiftedx.endpoint.probes.whole_prompts import as_probe
 from pytest_shiftedx.endpoint.requester import Exchange, Request, Requester
-from pytest_shiftedx.errors import EndpointError, Invalid, Skipped, Unreachable
+from pytest_shiftedx.errors import DeadlinePassed, EndpointError, Invalid, Skipped, Unreachable
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -126,7 +125,7 @@ class Endpoint:
         budget = requester.fields(prompt.request)["max_tokens"]
         tokens = len(json.dumps([prompt.messages, prompt.tools])) + TEMPLATE_TOKENS
         if tokens + budget > window and tokens > window // 4 and budget > 1:
-            tokens = requester.count(replace(prompt, request=prompt.request | {"max_tokens": 1})) or tokens
+            tokens = requester.count(as_probe(prompt)) or tokens
         room = window - tokens
         return replace(prompt, request=prompt.request | {"max_tokens": room}) if 0 < room < budget else prompt
 
@@ -143,7 +142,7 @@ class Endpoint:
             # A crash belongs to this case, and not to the next. A dying server may connect once more.
             for _ in range(2):
                 try:
-                    client.page(MODELS)
+                    client.page("/v1/models")
                     break
                 except Unreachable as gone:
                     raise Unreachable(f"{error}; then {gone}") from None

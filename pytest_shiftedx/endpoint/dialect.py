@@ -89,6 +89,10 @@ class Dialect:
         """Return the context window, on a runtime that tells it only once the model has answered."""
         return None
 
+    def gpu_share(self, client: Client, model: str) -> float | None:
+        """Return how much of the loaded model lies on a GPU, on a runtime that tells it."""
+        return None
+
     def read_template(self, client: Client, model: str, entry: dict[str, Any], facts: ServerFacts) -> None:
         """Add to `facts` what the chat template needs, on a runtime that shows its template."""
 

@@ -11,9 +11,9 @@ import pluggy
 from pytest_shiftedx.endpoint.dialect import Dialect, Listing
 from pytest_shiftedx.endpoint.http.assembly import error_message
 from pytest_shiftedx.endpoint.http.client import MODELS, Client
-from pytest_shiftedx.endpoint.http.transport import BUSY, DeadlinePassed
+from pytest_shiftedx.endpoint.http.transport import BUSY
 from pytest_shiftedx.endpoint.values import at, label, objects
-from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
+from pytest_shiftedx.errors import DeadlinePassed, EndpointError, InputError, Unreachable
 from pytest_shiftedx.records.manifest import ServerFacts
 from pytest_shiftedx.records.variants import Variant
 from pytest_shiftedx.text import excerpt

@@ -1,6 +1,7 @@
 """Starts a model server for the length of a run. Run as a module, it is `transformers serve`."""
 
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -22,6 +23,8 @@ LOG_LINES = 15
 # By default, llama-server keeps 8 GiB of old prompts, and a copy of a hybrid model's state for each
 # of the last 32 forced tokens. Neither changes a reply, and together they can push a model out of memory.
 SMALL_CACHES = {"LLAMA_ARG_CACHE_RAM": "1024", "LLAMA_ARG_CTX_CHECKPOINTS": "4"}
+# At this level its log says where the model lies.
+LOG_LEVEL = {"LLAMA_ARG_LOG_VERBOSITY": "4"}
 
 
 def transformers_command(model: str) -> str:
@@ -42,11 +45,15 @@ class LaunchedServer:
             self._port = placeholder.getsockname()[1]
         self.url = f"http://{LOOPBACK}:{self._port}"
         self._log = log.open("a+b") if log else tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._log_start = self._log.seek(0, os.SEEK_END)
         supervisor = Path(__file__).with_name("supervisor.py")
         # In a session of its own, so that Ctrl-C cannot end the supervisor before the server.
         self._supervisor = subprocess.Popen(
             [sys.executable, "-I", supervisor, command.replace("{port}", str(self._port))],
-            env=SMALL_CACHES | dict(os.environ) | {"SHIFTEDX_REDACT": pattern_of(typed_secrets())},
+            env=SMALL_CACHES
+            | LOG_LEVEL
+            | dict(os.environ)
+            | {"SHIFTEDX_REDACT": pattern_of(typed_secrets())},
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=subprocess.STDOUT,
@@ -61,6 +68,13 @@ class LaunchedServer:
             if time.monotonic() > deadline:
                 raise Unreachable(f"the server did not answer at {self.url} in {START_DEADLINE_S} s")
             time.sleep(0.1)
+
+    def gpu_share(self) -> float | None:
+        """Return how much of the model llama-server says that it put on a GPU."""
+        self._log.seek(self._log_start)
+        found = re.findall(rb"(\S+) model buffer size = +(\d+\.\d+)", self._log.read(1 << 20))
+        on_gpu = sum(float(size) for name, size in found if not re.search(rb"CPU|Host|AMX", name))
+        return round(on_gpu / total, 2) if (total := sum(float(size) for _, size in found)) else None
 
     def log_tail(self) -> str:
         size = self._log.seek(0, os.SEEK_END)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.confirmation import other_model, unapplied_setting
-from pytest_shiftedx.endpoint.http.client import Patience
+from pytest_shiftedx.endpoint.http.assembly import Patience
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.endpoint.reasoning import has_thinking_markup, has_unmarked_thought, split_thinking
 from pytest_shiftedx.endpoint.templates import for_template, system_in_user_turn

@@ -6,9 +6,16 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.endpoint.http.transport import DeadlinePassed
 from pytest_shiftedx.endpoint.timing import total
-from pytest_shiftedx.errors import EndpointError, InputError, Invalid, Skipped, Ungraded, Unreachable
+from pytest_shiftedx.errors import (
+    DeadlinePassed,
+    EndpointError,
+    InputError,
+    Invalid,
+    Skipped,
+    Ungraded,
+    Unreachable,
+)
 from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.grading.reply_faults import faults_of, scored
 from pytest_shiftedx.lanes.case import Case, Lane, grades_of

@@ -27,21 +27,20 @@ class Servers:
         settings: Settings,
         cleanup: ExitStack,
         say: Callable[[str], None] = print,
-        started: str | None = None,
+        started: "LaunchedServer | None" = None,
     ) -> None:
-        """`started` is the URL of the settings' server, if it is running already."""
-        self._started = started
+        """`started` is the settings' server, if it is running already."""
         self.say = say
         """Tells the user of a wait, or of a change to the requests."""
         self._settings = settings
         self._cleanup = cleanup
-        self._launched: LaunchedServer | None = None
+        self._launched = started
         self._clients: list[Client] = []
 
     def connect(self, hooks: HookRelay, dialect: str | None = None) -> list[ServedModel]:
         """`dialect` takes the place of detection, unless the settings name one."""
         settings = self._settings
-        for url in [] if self._clients else settings.endpoint or [self._started or self._launch()]:
+        for url in [] if self._clients else settings.endpoint or [(self._launched or self._launch()).url]:
             client = Client(url, settings.api_key_env, timeout=settings.timeout, say=self.say)
             self._cleanup.callback(client.close)
             if any(client.url == other.url for other in self._clients):
@@ -53,6 +52,8 @@ class Servers:
         model = settings.model or self._local_model()
         replicas = [discover(client, model, settings.dialect or dialect, hooks) for client in self._clients]
         require_identical(replicas)
+        if self._launched:
+            replicas[0].facts.gpu_share = self._launched.gpu_share()
         return replicas
 
     def with_log(self, message: str) -> str:
@@ -65,13 +66,13 @@ class Servers:
         local = self._settings.local
         return str(from_home(local)) if local and local.startswith("~") else local
 
-    def _launch(self) -> str:
+    def _launch(self) -> "LaunchedServer":
         from pytest_shiftedx.endpoint.launch import LaunchedServer, transformers_command
 
         command = self._settings.serve or transformers_command(str(self._local_model()))
         self._launched = LaunchedServer(command)
         self._cleanup.callback(self._launched.stop)
-        return self._launched.url
+        return self._launched
 
 
 def tokenizer_of(model: str) -> Tokenizer:

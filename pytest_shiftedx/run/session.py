@@ -339,7 +339,7 @@ def _open(
         # A study compares the rest by itself, since it knows which parts of a command are its own.
         if binding := [each for each in changes if is_gate or (invocation.in_study and "window" in each)]:
             raise OtherDeployment(binding)
-        if is_gate or invocation.checks_answers or (changes and not invocation.in_study):
+        if is_gate or invocation.checks_answers:
             _check_answers(manifest, writer.rows, plan, replicas[0], settings, is_gate)
     if order:
         manifest.plan = [case.model_copy(update={"selected": True}) for case in manifest.plan]

@@ -21,15 +21,15 @@ SAME_AGAIN = 4
 
 
 def to_ask_again(rows: Iterable[Row], cases: Mapping[tuple[str, str], Case]) -> list[tuple[Row, Case]]:
-    """Return a few short cases: of each family in turn, and with the passes first."""
+    """Return a few short cases: of each family in turn, and both passes and misses."""
     found = [
         (row, case)
         for row in rows
         if row.passed is not None and row.response and not row.faults
         if (case := cases.get(row.key[:2])) and case.hash == row.case_hash
     ]
-    found.sort(key=lambda each: (not each[0].passed, each[1].tokens // 1000))
-    turns = zip_longest(*grouped(found, lambda each: (each[0].lane, each[0].family)).values())
+    found.sort(key=lambda each: each[1].tokens // 1000)
+    turns = zip_longest(*grouped(found, lambda each: (each[0].lane, each[0].family, each[0].passed)).values())
     askable = (
         each for each in chain(*turns) if each and isinstance(getattr(each[1], "prompt", None), Prompt)
     )

@@ -22,6 +22,7 @@ from pytest_shiftedx.analysis.paired.obstacles import window_check
 from pytest_shiftedx.analysis.paired.own_cases import OwnCases
 from pytest_shiftedx.analysis.paired.pairs import Pair, pass_rate
 from pytest_shiftedx.analysis.paired.sequential import SequentialTest
+from pytest_shiftedx.analysis.paired.speed import JITTER_MS
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.records.decision import Status
 from pytest_shiftedx.records.manifest import LaneTraits, Limits
@@ -408,10 +409,16 @@ def _ending_as(outcome: str, answers: Answers) -> list[Key]:
     )
 
 
-def _time_to_an_answer(run: Run | None) -> float:
-    """The mean over the first rows alone, so that the order of the candidates never changes again."""
+def _time_to_an_answer(run: Run | None) -> tuple[float, float]:
+    """The mean over the first rows alone, so that the order of the candidates never changes again.
+
+    Where that is lost in a network's jitter, the faster decoder comes first.
+    """
     rows = sorted(
         (row for row in (run.rows if run else []) if row.passed is not None),
         key=lambda row: str(row.started_at),
     )
-    return fmean([row.telemetry.wall_s or 0 for row in rows[:TIMING_DRAWS]] or [math.inf])
+    if not (timings := [row.telemetry for row in rows[:TIMING_DRAWS]]):
+        return math.inf, 0
+    speed = fmean(each.decode_tok_s or each.server_decode_tok_s or 0 for each in timings)
+    return fmean(each.wall_s or 0 for each in timings) * 1000 // JITTER_MS, -speed

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pytest_shiftedx.analysis.paired.obstacles import is_lasting
 from pytest_shiftedx.analysis.paired.remarks import weak_lanes, without_floor
-from pytest_shiftedx.analysis.paired.speed import WALL_TOLERANCE
+from pytest_shiftedx.analysis.paired.speed import JITTER_MS, WALL_TOLERANCE
 from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS
 from pytest_shiftedx.records.decision import (
     CandidateResult,
@@ -201,7 +201,7 @@ def _scope(decision: Decision, pick: CandidateResult) -> Iterator[str]:
     """Say how the pick did on the user's cases, and what could not be tested."""
     if own := pick.own:
         passes = f"it passes {own.candidate:.4g}, and {decision.baseline} {own.baseline:.4g}"
-        yield f"Of your {own.cases:,} cases {passes}."
+        yield f"Of {own.cases:,} cases of yours {passes}."
     tested = {part.lane for part in decision.mix if not part.left_out}
     if left := [part.family if part.lane in tested else part.lane for part in decision.mix if part.left_out]:
         yield f"Not covered: {listed(left)}."
@@ -215,7 +215,9 @@ def _is_held_up(result: CandidateResult, comparisons: Mapping[str, Comparison]) 
 
 def _speed_differs(comparison: Comparison) -> bool:
     """Whether the candidate is shown to answer slower or faster, by more than a machine's own drift."""
-    low, high = comparison.wall_ci or (0, math.inf)
+    sides = [side for lane in comparison.lanes.values() for side in (lane.baseline_side, lane.candidate_side)]
+    is_timed = any((side.p50_ms or 0) > JITTER_MS for side in sides)
+    low, high = (is_timed and comparison.wall_ci) or (0, math.inf)
     return high < 1 - WALL_TOLERANCE or (low > 1 + WALL_TOLERANCE and not comparison.empty_replies)
 
 

@@ -3,7 +3,6 @@
 Users have memory for one model, so only one started server runs at a time.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -14,14 +13,22 @@ from typing import Any, NoReturn, Protocol
 from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.paired.draws import Key, key_of
+from pytest_shiftedx.analysis.paired.faults import has_erred
+from pytest_shiftedx.analysis.paired.obstacles import MOST_TRUNCATED
 from pytest_shiftedx.endpoint.discovery import ServedModel, discover
 from pytest_shiftedx.endpoint.http import client
-from pytest_shiftedx.endpoint.http.transport import DeadlinePassed
 from pytest_shiftedx.endpoint.launch import LaunchedServer
-from pytest_shiftedx.errors import DiskFull, EndpointError, InputError, OtherDeployment, Unreachable
+from pytest_shiftedx.errors import (
+    DeadlinePassed,
+    DiskFull,
+    EndpointError,
+    InputError,
+    OtherDeployment,
+    Unreachable,
+)
 from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
-from pytest_shiftedx.records.row import Row, RowKey
+from pytest_shiftedx.records.row import Row, RowKey, standing
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.run.doctor import Target, diagnose, new_report
 from pytest_shiftedx.run.plan import Plan, read_spec
@@ -41,7 +48,7 @@ from pytest_shiftedx.text import excerpt
 
 # A decision suffers if one of these fails. The others concern lanes that it lacks, or each run checks them.
 _PROBES_AT_STAKE = ("tool-calls", "output-cap", "sampler", "repeatable")
-LARGE_FILE, LONGEST_LOG = 100 << 20, 8 << 20
+LARGE_FILE = 100 << 20
 
 
 @dataclass
@@ -86,8 +93,8 @@ class DeploymentRunner:
         self.study, self.folder, self.front, self.hooks = study, folder, front, hooks
         self._key = client.Key(self._option("api_key_env"))
         self._server = ExitStack()
-        self._serving: tuple[str, str] | None = None
-        """The command and the URL of the server that is running."""
+        self._serving: tuple[str, LaunchedServer] | None = None
+        """The server that is running, with its command."""
         self._erred: set[tuple[str, RowKey]] = set()
         self._failing: Counter[str] = Counter()
         """For each label, how near its errors since its last answer have brought it to having failed."""
@@ -129,6 +136,13 @@ class DeploymentRunner:
             self.stop_server()
         for row in session.tried:
             self._count(deployment, row)
+        rows = standing(session.writer.rows)
+        lost = [row for row in rows if row.outcome == "error" and has_erred(row)]
+        is_baseline_erring = deployment is self.study.baseline and any(
+            row.outcome == "error" for row in session.tried
+        )
+        if is_baseline_erring and job.cases and len(lost) >= max(MOST_ERRORS, MOST_TRUNCATED * len(rows)):
+            self.fault(deployment, f"{len(lost):,} of its cases ended in an error twice: {lost[0].reason}")
         return None if session.tried else f"it answered no case; see {log}"
 
     def _count(self, deployment: Deployment, row: Row) -> None:
@@ -161,7 +175,7 @@ class DeploymentRunner:
         return None
 
     def _open(self, job: Job, cleanup: ExitStack) -> Session:
-        url = self._url(job.deployment)
+        self._url(job.deployment)
         self.front.say(job.deployment.label, job.doing)
         settings = make_settings({**job.options, **self._options(job.deployment)})
         settings.output, settings.baseline, settings.limits = job.output, job.baseline, job.limits
@@ -183,7 +197,9 @@ class DeploymentRunner:
             ),
             baseline=baseline,
             wants_tokenizer=plan.needs_tokenizer,
-            servers=Servers(settings, cleanup, say=lambda _: None, started=url),
+            servers=Servers(
+                settings, cleanup, say=lambda _: None, started=self._serving[1] if self._serving else None
+            ),
             hooks=self.hooks,
             cleanup=cleanup,
             order=job.order,
@@ -192,11 +208,6 @@ class DeploymentRunner:
             raise InputError(session.no_tokenizer)
         manifest = session.manifest
         manifest.commands = list(dict.fromkeys(filter(None, [*manifest.commands, self.study.started_at])))
-        if (
-            self._serving
-            and (share := _gpu_share(self.folder.run_folder(manifest.label) / "server.log")) is not None
-        ):
-            manifest.server.gpu_share = share
         session.writer.save(manifest)
         return session
 
@@ -267,7 +278,7 @@ class DeploymentRunner:
     def _url(self, deployment: Deployment) -> str:
         """Return where the deployment answers. Any other server that we started is stopped first."""
         if self._serving and self._serving[0] == deployment.command:
-            return self._serving[1]
+            return self._serving[1].url
         self.stop_server()
         if deployment.command is None:
             return str(deployment.url)
@@ -282,7 +293,7 @@ class DeploymentRunner:
             server.wait_until_ready()
         except Unreachable as error:
             self.fault(deployment, f"{error}\nThe end of the server's log:\n{server.log_tail()}")
-        self._serving = deployment.command, server.url
+        self._serving = deployment.command, server
         return server.url
 
     def _redact(self, log: Path) -> None:
@@ -305,15 +316,3 @@ class DeploymentRunner:
             file.sha256 = hash_of(file, known)
         if unhashed:
             self.folder.save(self.study)
-
-
-def _gpu_share(log: Path) -> float | None:
-    """Return how much of the model llama-server put on a GPU, by its log's last start."""
-    text = read_bytes(log)[-LONGEST_LOG:].decode(errors="replace").rpartition("loading model")[2]
-    sizes = [(name, float(size)) for name, size in re.findall(r"(\S+) model buffer size = +(\d+\.\d+)", text)]
-    total = sum(size for _, size in sizes)
-    return (
-        round(sum(size for name, size in sizes if not re.search("CPU|Host|AMX", name)) / total, 2)
-        if total
-        else None
-    )

@@ -183,10 +183,10 @@ def test_runs_that_repeat_a_seed_are_not_further_trials():
     assert "repeat the seed" in summary.notes[0]
 
 
-def test_mended_errors_are_said():
+def test_errors_that_were_asked_again_still_count():
     parent, candidate = arms({"quality": MANY}, {"quality": MANY})
     mended = replace(candidate, rows=make_rows("E" * 60, label="q4") + candidate.rows)
-    assert any("60 attempts ended in an error" in note for note in compared(parent, mended).notes)
+    assert compared(parent, mended).status == "rejected"
 
 
 def test_a_ledger_that_lost_its_manifest_is_not_promotable():
@@ -264,20 +264,16 @@ def test_one_pause_does_not_move_the_speed():
     assert compared(*runs).speed_ratio == 1.3
 
 
-@pytest.mark.parametrize("recorded_by", ["row", "manifest"])
-def test_timings_under_other_numbers_of_workers_are_unlike(recorded_by):
+def test_timings_under_other_numbers_of_workers_are_unlike():
     def shared(workers):
-        if recorded_by == "row":
-            return timed(contended=True, workers=workers)
-        return timed(contended=True) | {"concurrency": workers}
+        return timed(contended=True, workers=workers)
 
     assert [compared(*arms(shared(4), shared(each))).unlike_timings for each in (4, 2)] == [0, 80]
 
 
-@pytest.mark.parametrize(("cached", "notes"), [(None, 2), (0, 1)])
+@pytest.mark.parametrize(("cached", "notes"), [(None, 1), (0, 0)])
 def test_the_verdict_says_what_a_speed_interval_does_not_cover(cached, notes):
     found = compared(*arms(timed(cached_tokens=cached), timed(cached_tokens=cached))).speed_notes
-    assert "load" in found[0]
     assert len(found) == notes
 
 

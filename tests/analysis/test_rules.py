@@ -222,7 +222,7 @@ def test_what_was_not_declared_is_not_equal():
         ("b1", False, []),
         ("b2", True, ["Not declared, but the servers report another build: b1 and b2."]),
         (None, True, []),
-        ("0.0.0", True, []),
+        ("0.0.0", True, ["Not declared, but the servers report another build: b1 and 0.0.0."]),
     ],
 )
 def test_a_build_that_the_servers_report_need_not_be_declared(build, is_undeclared, notes):

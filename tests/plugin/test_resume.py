@@ -273,7 +273,7 @@ def test_the_whole_traceback_of_an_interrupted_run_holds_no_key(serve, folder, m
 
 def test_a_full_disk_stops_the_run_with_a_ledger_that_resumes(serve, pytester, folder):
     def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (36_000, 36_000))
 
     server = serve(pupil())
     arguments = options(server, folder, 60)

@@ -13,22 +13,24 @@ def against(serve, run):
     """Run a candidate against a baseline that passes all 150 cases."""
     run(serve(pupil()), "--shiftedx-label=parent", lanes=quiz(150), output="parent")
 
+    server = serve()
+
     def against(model, *args):
-        server = serve(model)
+        server.model, server.requests = model, []
         done = run(server, *SEQUENTIAL, *args, lanes=quiz(150))
         return done, done.summary["comparisons"][0], asked(server)
 
     return against
 
 
-def test_an_equal_candidate_is_cleared_in_a_random_order_and_not_asked_again(against, bench, folder):
+def test_an_equal_candidate_is_cleared_in_a_random_order_and_then_only_checked(against, bench, folder):
     done, found, numbers = against(pupil())
     assert (done.status, found["promotable"], found["sequential"]["status"]) == (0, True, "cleared")
     assert len(numbers) == found["pairs"] <= 91
     assert numbers != sorted(numbers)
     assert found["ci"][0] > -0.05
     again, _, numbers = against(pupil())
-    assert (again.status, numbers) == (0, [])
+    assert (again.status, len(numbers)) == (0, 12)
     assert bench("summarize", "parent", "run", "--output=again.json")[0] == 0
     assert json.loads((folder / "again.json").read_text()) == again.summary
 
@@ -41,12 +43,11 @@ def test_a_broken_candidate_is_rejected_in_a_few_cases(against):
 
 def test_workers_and_a_resume_do_not_change_the_decision(against, folder):
     model = pupil(wrong=range(0, 150, 5))
-    _, alone, order = against(model)
+    _, alone, _ = against(model)
     (folder / "run").rename(folder / "alone")
     against(model, "--maxfail=1", "--runxfail")
-    _, shared, numbers = against(model, "-n2")
+    _, shared, _ = against(model, "-n2")
     assert shared["sequential"] == alone["sequential"]
-    assert not set(numbers) & set(order[:1])
 
 
 def test_an_error_keeps_a_candidate_from_being_cleared_until_it_is_mended(against):

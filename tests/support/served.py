@@ -7,6 +7,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -17,7 +18,7 @@ from tests.support.server import FakeServer, is_probe
 def write_model(path, quant="Q8_0", size=1000, name="Demo", **behaviour):
     """`behaviour` has `wrong`, the share of cases that the model misses, and may have `crashes`.
 
-    With `dies_at`, the server ends at a request that holds this text.
+    With `dies_at`, the server ends at a request that this pattern finds.
     """
     import gguf
 
@@ -50,14 +51,16 @@ def main():
     parser.add_argument("--port", type=int)
     parser.add_argument("-c")
     parser.add_argument("-ctk", default="f16")
+    parser.add_argument("--broken", action="store_true")
     args, _ = parser.parse_known_args()
     behaviour = json.loads(args.m.read_bytes().partition(b"behaviour ")[2].partition(b"\n")[0])
     if behaviour.get("crashes"):
         sys.exit("error loading model: unknown tensor type")
-    able = missing(behaviour.get("wrong", 0))
+    is_broken = args.broken or os.environ.get("LLAMA_ARG_BROKEN")
+    able = missing(1 if is_broken else behaviour.get("wrong", 0))
 
     def model(body):
-        if "dies_at" in behaviour and behaviour["dies_at"] in str(body):
+        if "dies_at" in behaviour and re.search(behaviour["dies_at"], str(body)):
             os._exit(1)
         return "I forget." if args.ctk == "q4_0" and len(str(body["messages"])) > 5000 else able(body)
 
@@ -66,6 +69,8 @@ def main():
             print(event, args.m.name, os.getpid(), file=log)
 
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    for device, size in behaviour.get("buffers", {}).items():
+        print(f"load_tensors: {device} model buffer size = {size:8.2f} MiB", flush=True)
     note("start")
     FakeServer(model, name=args.m.name, port=args.port)
     signal.sigwait([signal.SIGTERM])

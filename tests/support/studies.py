@@ -2,6 +2,12 @@
 
 import json
 
+from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.lanes.registry import plan_lane
+from pytest_shiftedx.records.files import load
+from pytest_shiftedx.records.workload import Workload
+from tests.support.server import is_probe
+
 LEVELS = [1, 2, 3, 4, 5]
 POOL = {
     "seed": 3,
@@ -24,3 +30,23 @@ def statuses(folder, name="out"):
 
 def events(folder):
     return [line.split() for line in (folder / "servers.log").read_text().splitlines()]
+
+
+def candidate(folder, name="out"):
+    return decision(folder, name)["candidates"][0]
+
+
+def family_finder(path):
+    """Return a function that tells a request's family, once the study has written its workload there."""
+    families = {}
+
+    def family_of(body):
+        key = json.dumps(body["messages"])
+        if key not in families and path.exists() and not is_probe(body):
+            workload = load(Workload, path)
+            for lane in workload.lanes.keys() & {"quality", "tools"}:
+                cases = plan_lane(workload, lane, "", standalone_hooks()).cases
+                families.update({json.dumps(case.prompt.messages): case.family for case in cases})
+        return families.get(key)
+
+    return family_of

@@ -24,7 +24,7 @@ from tests.support.records import make_manifest, make_row
 MARGIN, POOL, OWN_CASES = 0.05, 2175, 20
 FAMILIES = {f"f{n}": PoolFamily("ab"[n > 11], f"skill{n % 6}", range(1, 6)) for n in range(19)}
 TRAITS = dict.fromkeys("ab", LaneTraits(generated=True)) | {"custom": LaneTraits()}
-WORKLOAD = {"name": "pool", "sha256": "", "lanes": dict.fromkeys("ab", {"revision": 2})}
+WORKLOAD = {"name": "pool", "sha256": "", "lanes": {lane: {"revision": 2} for lane in "ab"}}
 HOOKS = standalone_hooks()
 
 

@@ -62,6 +62,11 @@ class Ollama(Dialect):
         """/api/show gives the length that the model was trained for, which is often far more."""
         return count(self._entry(client, "/api/ps", model).get("context_length")) or None
 
+    def gpu_share(self, client: Client, model: str) -> float | None:
+        loaded = self._entry(client, "/api/ps", model)
+        on_gpu, size = (count(loaded.get(key), 10**15) for key in ("size_vram", "size"))
+        return round(min(on_gpu / size, 1), 2) if size and on_gpu is not None else None
+
     def sampler_is_neutral(self, client: Client, model: str) -> Finding | None:
         """Requests turn the other penalties off, but none to the OpenAI route can change this one."""
         shown = client.look_up("/api/show", {"model": model})

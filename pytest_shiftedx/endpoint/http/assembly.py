@@ -1,7 +1,9 @@
 """Assembles one completion from a reply's bytes, streamed or not."""
 
 import json
+import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -113,6 +115,16 @@ class Completion:
     seconds: float = 0.0
     is_given_up: bool = False
     """Whether we hung up, since the reply was already broken."""
+
+
+@dataclass(frozen=True)
+class Patience:
+    """When a reply is given up."""
+
+    seconds: float
+    silence: float = math.inf
+    """The longest wait for more output."""
+    is_broken: Callable[[Completion], bool] = lambda _: False
 
 
 def error_message(body: Any) -> str:

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import math
 import os
 import re
 import time
@@ -16,7 +15,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from pytest_shiftedx import __version__
-from pytest_shiftedx.endpoint.http.assembly import Assembler, Completion, error_message
+from pytest_shiftedx.endpoint.http.assembly import Assembler, Completion, Patience, error_message
 from pytest_shiftedx.endpoint.http.transport import Transport
 from pytest_shiftedx.endpoint.values import parse
 from pytest_shiftedx.errors import EndpointError, InputError
@@ -135,16 +134,6 @@ class Page:
     headers: Mapping[str, str] = field(default_factory=dict)
     body: Any = None
     """The JSON value, or else the text."""
-
-
-@dataclass(frozen=True)
-class Patience:
-    """When a reply is given up."""
-
-    seconds: float
-    silence: float = math.inf
-    """The longest wait for more output."""
-    is_broken: Callable[[Completion], bool] = lambda _: False
 
 
 def _is_loading(status: int | None, message: object) -> bool:

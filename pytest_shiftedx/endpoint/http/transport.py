@@ -14,7 +14,7 @@ from typing import Any
 
 import httpx
 
-from pytest_shiftedx.errors import EndpointError, Unreachable
+from pytest_shiftedx.errors import DeadlinePassed, EndpointError, Unreachable
 
 CONNECT_SECONDS = 5.0
 PAUSES = (0.2, 0.5, 1.0)
@@ -22,10 +22,6 @@ LONGEST_PAUSE = 30.0
 BUSY = (429, 503)
 # Well under the 5 s for which common servers keep an idle connection.
 KEEP_ALIVE_SECONDS = 1.0
-
-
-class DeadlinePassed(EndpointError):
-    pass
 
 
 @dataclass

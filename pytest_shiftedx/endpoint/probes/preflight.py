@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_shiftedx.endpoint.discovery import ServedModel, refused_key
-from pytest_shiftedx.endpoint.http.transport import DeadlinePassed
 from pytest_shiftedx.endpoint.probes.features import no, thinking_switch_works, unknown, yes
 from pytest_shiftedx.endpoint.probes.identity import as_started, model_identity
 from pytest_shiftedx.endpoint.refusals import fit_requests, try_request
 from pytest_shiftedx.endpoint.requester import Exchange, Requester
 from pytest_shiftedx.endpoint.templates import THINKING_SWITCHES, USUAL_SWITCH, find_date
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-from pytest_shiftedx.errors import EndpointError, InputError, Unreachable
+from pytest_shiftedx.errors import DeadlinePassed, EndpointError, InputError, Unreachable
 from pytest_shiftedx.records.manifest import Finding
 from pytest_shiftedx.text import excerpt
 
@@ -85,6 +84,8 @@ def first_requests(
     requester = replace(requester, deployment=deployment)
     facts.served_model = first.completion.model
     facts.context_window = facts.context_window or dialect.loaded_window(client, deployment.model)
+    if facts.gpu_share is None:
+        facts.gpu_share = dialect.gpu_share(client, deployment.model)
     changes = "; ".join(facts.adjusted.changes())
     findings[REQUEST_FORMAT] = no(changes) if changes else yes("requests are sent unchanged")
     if sampler := dialect.sampler_is_neutral(client, deployment.model):

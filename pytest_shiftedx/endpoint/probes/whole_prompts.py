@@ -51,8 +51,8 @@ class PromptCheck:
 
 def _lost_roles(requester: Requester, prompt: Prompt, roles: set[str]) -> set[str]:
     def growth(prompt: Prompt, roles: set[str]) -> dict[str, int]:
-        plain = requester.count(_padded(prompt, None)) or 0
-        return {role: (requester.count(_padded(prompt, role)) or 0) - plain for role in sorted(roles)}
+        plain = requester.count(as_probe(prompt)) or 0
+        return {role: (requester.count(as_probe(prompt, role)) or 0) - plain for role in sorted(roles)}
 
     if (unit := growth(probe_prompt(), {"user"})["user"]) <= 0:
         return set()  # the server's counts tell nothing
@@ -71,8 +71,11 @@ def _can_grow(message: Message) -> bool:
     return isinstance(message.get("content"), str) and not message.get("tool_calls")
 
 
-def _padded(prompt: Prompt, role: str | None) -> Prompt:
-    """The first messages start with a new word, since some servers leave cached tokens out of the count."""
+def as_probe(prompt: Prompt, role: str | None = None) -> Prompt:
+    """Return the prompt as one that is only counted, with this role's messages made longer.
+
+    The first messages start with a new word, since some servers leave cached tokens out of the count.
+    """
     messages = []
     for place, each in enumerate(prompt.messages):
         lead = f"{nonce()} {PROBE_NOTICE} " if place < 2 else ""

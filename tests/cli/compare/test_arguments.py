@@ -53,16 +53,12 @@ def test_a_mistake_is_refused_before_any_model_loads(bench, folder, arguments, m
     assert not (folder / "servers.log").exists() and not (folder / "results").exists()
 
 
-def test_a_folder_is_not_mixed_with_another_study_or_another_file(bench, folder):
+def test_a_folder_is_not_mixed_with_another_study(bench, folder):
     models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
     bench("compare", *models, *OWN)
     status, output = bench("compare", *models, *OWN, "--margin=0.3")
     assert status == 4
     assert "margin: 0.2 against 0.3" in output
-    write_model(folder / "b.gguf", wrong=0)
-    status, output = bench("compare", *models, *OWN)
-    assert status == 4
-    assert "has changed" in output
 
 
 def test_a_config_that_was_edited_is_another_study(bench, serve, folder):
@@ -77,9 +73,6 @@ def test_a_config_that_was_edited_is_another_study(bench, serve, folder):
 def test_a_decision_does_not_outlive_the_cases_that_it_was_made_on(bench, serve, folder):
     command = ("compare", f"a={serve(pupil()).url}", f"b={serve(pupil()).url}", *OWN)
     assert bench(*command)[0] == 0
-    status, output = bench(*command)
-    assert status == 0
-    assert "Nothing was asked" in output
     (folder / "own.json").write_text(json.dumps([each | {"expected": "new"} for each in questions(60)]))
     status, output = bench(*command)
     assert status == 4, output

@@ -47,11 +47,14 @@ def test_a_server_is_stopped_however_the_command_ends(folder, how):
     assert process.returncode == (2 if how == signal.SIGINT else -how)
 
 
-def test_a_candidate_that_errs_has_failed_and_a_baseline_that_errs_is_at_fault(bench, serve, folder):
+def test_a_candidate_that_errs_does_not_ship_and_a_baseline_that_errs_is_at_fault(bench, serve, folder):
     good, erring = serve(pupil()), serve(pupil(**{f"q{n}": http_error(400) for n in range(0, 60, 3)}))
     assert bench("compare", f"a={good.url}", f"b={erring.url}", *OWN)[0] == 1
     [found] = decision(folder)["candidates"]
-    assert (found["status"], found["delta"], found["recovery"]) == ("failed", 0, 1)
+    assert (found["status"], "refused by the server" in found["explanation"]) == ("rejected", True)
+    down = serve(lambda body: "ok" if is_probe(body) else http_error())
+    assert bench("compare", f"a={good.url}", f"b={down.url}", *OWN, "--output=down")[0] == 1
+    assert statuses(folder, "down") == {"b": "failed"}
     assert bench("compare", f"b={erring.url}", f"a={good.url}", *OWN, "--output=other")[0] == 11
     assert statuses(folder, "other") == {"a": "untested"}
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.quiz import asked, pupil
+from pytest_shiftedx import load_run
+from tests.support.quiz import pupil
 from tests.support.served import write_model
 from tests.support.studies import OWN, QUICK, decision, events, statuses
 
@@ -17,8 +18,8 @@ def test_urls_are_tried_in_order_and_a_finished_folder_is_a_later_baseline(bench
     assert bench("compare", base, bad, good, later, *OWN, "--all")[0] == 0
     assert (decision(folder)["pick"], statuses(folder)["d"]) == ("c", "cleared")
     assert bench("compare", "out/a", later, "--margin=0.1", "--output=next")[0] == 0
-    numbers = asked(servers[0])[1:]  # after the drift's one own prompt
-    assert len(numbers) == len(set(numbers)) > len(asked(servers[2]))
+    rows = load_run("next/a").rows
+    assert len(rows) == len({row.key for row in rows}) > len(load_run("out/a").rows)
 
 
 def test_a_study_of_files_is_a_later_baseline(bench, folder):
