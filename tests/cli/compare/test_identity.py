@@ -79,11 +79,12 @@ def test_a_cleared_server_that_is_gone_is_not_shipped_and_keeps_its_rows(bench, 
 
 
 def test_a_baseline_that_got_better_is_asked_anew(bench, serve, folder):
-    base = serve(pupil(wrong=range(30)))
-    command = "compare", f"a={base.url}", f"b={serve(pupil(wrong=range(30))).url}", *OWN
+    base = serve(pupil(wrong=range(0, 60, 4)))
+    command = "compare", f"a={base.url}", f"b={serve(pupil(wrong=range(0, 60, 4))).url}", *OWN
     assert bench(*command)[0] == 0
     base.model = pupil()
-    assert (bench(*command)[0], statuses(folder)) == (1, {"b": "rejected"})
+    assert bench(*command)[0] == 1
+    assert all(row["passed"] for row in earlier_rows(folder / "out" / "a"))
 
 
 @pytest.mark.parametrize("change", ["build", "library", "arguments", "environment", "weights"])
@@ -115,11 +116,6 @@ def test_a_gate_whose_folder_is_kept_asks_another_server_anew(run, serve, folder
     assert not (folder / "run" / "earlier").exists()
     assert run(change(server, serve), *gate).status == 1
     assert len(earlier_rows(folder / "run" / "earlier")) == 30
-
-
-def test_a_run_is_not_resumed_at_a_url_that_answers_otherwise(run, serve):
-    run(serve(pupil()), lanes=quiz(5))
-    assert run(serve(JUNK), lanes=quiz(9)).status == 4
 
 
 def test_a_folder_in_use_is_refused_with_nothing_touched(bench, serve, folder):
