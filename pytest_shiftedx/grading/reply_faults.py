@@ -24,6 +24,7 @@ FEWEST_REPEATS = 4
 LONGEST_PIECE = 2000
 PROSE_LOOP, STRUCTURED_LOOP, LETTER_LOOP = 600, 6000, 120
 _STRUCTURE = re.compile(r"[|{}\[\]<>=;\t]|\w\(|\n {2}|\n *[-*+] ")
+_OBJECT_AFTER_OBJECT = re.compile(r'\}\s*\{\s*"')
 _ASKS_TO_REPEAT = re.compile(r"(?i)\b(?:\d{2,}|\w+ty|hundred|thousand) times\b|\brepeat\b")
 
 _TEMPLATE_TOKEN = re.compile(
@@ -36,7 +37,7 @@ _END_OF_TURN = re.compile(r"<[^<>\s]*(?:end|eo[st])[^<>\s]*>")
 _BROKEN_CHARACTERS = re.compile(
     r"[\ufffd\x00-\x08\x0e-\x1a\x1c-\x1f]"
     r"|[\xc2\xc3][\x80-\xbf]|\xe2[\x80\u20ac]|\xf0[\x9f\u0178]|[\xe3-\xe9][\x80-\x9f]"  # UTF-8 read as Latin
-    r"|<0x[0-9A-F]{2}>|[a-z][\u0120\u2581][a-z]"  # a tokenizer's own spelling of bytes and spaces
+    r"|<0x[0-9A-F]{2}>|(?<=[a-z])[\u0120\u2581](?=[a-z])"  # a tokenizer's own spelling of bytes and spaces
 )
 # Random tokens join many scripts within words. These are the ones that never rightly share a word.
 _SCRIPTS = ("LATIN", "CYRILLIC", "ARABIC", "HEBREW", "THAI", "DEVANAGARI", "CJK", "HANGUL")
@@ -102,12 +103,15 @@ def _said(prompt: Prompt) -> str:
 
 
 def _is_new(pattern: re.Pattern[str], text: str, prompt: Prompt) -> bool:
-    return bool(pattern.search(text)) and not pattern.search(_said(prompt))
+    found = set(pattern.findall(text))
+    return bool(found) and bool(found - set(pattern.findall(_said(prompt))))
 
 
 def _loops(text: str, prompt: Prompt) -> bool:
     for piece, length in _repetitions(text):
         is_structured = _STRUCTURE.search(piece * 2) or not re.search(r"[^\W\d_]|[!?@]", piece)
+        if _OBJECT_AFTER_OBJECT.search(piece * 2):  # one answer again and again, and no list
+            is_structured = None
         least = STRUCTURED_LOOP if is_structured else LETTER_LOOP if len(piece) == 1 else PROSE_LOOP
         if text.count("```", 0, text.find(piece * FEWEST_REPEATS)) % 2:
             least = STRUCTURED_LOOP

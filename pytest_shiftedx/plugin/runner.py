@@ -33,6 +33,7 @@ from pytest_shiftedx.text import excerpt
 if TYPE_CHECKING:
     from pytest_shiftedx.sandbox import Sandbox
 
+FOR_A_FLOOR = 6
 XFAIL = pytest.xfail.Exception
 UNTRUSTED: tuple[Outcome, ...] = ("error", "invalid")
 
@@ -160,7 +161,10 @@ class CaseRunner:
             case.model_copy(update={"selected": (case.lane, case.case_id) in selected}) for case in plan
         ]
         order = Order.of(chosen, traits)
-        cases_in_turn = dict.fromkeys([*order.checks, *order.reserve, *order.cases(draws.most)])
+        # The order is fixed from here on, so what a floor is likeliest to want from the reserve comes early.
+        firsts = {key for found in order.families.values() for draw in found[:FOR_A_FLOOR] for key in draw}
+        early = filter(firsts.__contains__, order.reserve)
+        cases_in_turn = dict.fromkeys([*order.checks, *early, *order.cases(draws.most), *order.reserve])
         places = {key[:2]: place for place, key in enumerate(cases_in_turn)}
         waiting = {each.key[:2] for each in cases} - places.keys()
         keys = {item: item.stash[CASE].key[:2] for item in session.items if CASE in item.stash}

@@ -1,5 +1,6 @@
 """A row: one attempt at one case."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
@@ -21,7 +22,6 @@ Fault = Literal[
     "call-as-text",
     "call-off-schema",
     "error",
-    "refused",
     "stall",
     "crash",
 ]
@@ -34,11 +34,10 @@ FAULTS: dict[Fault, str] = {
     "call-as-text": "writes a tool call as text",
     "call-off-schema": "makes a call that fits no tool's schema",
     "error": "ends in a server error",
-    "refused": "is refused by the server",
     "stall": "stalls",
     "crash": "takes the server down",
 }
-SERVER_FAULTS: frozenset[Fault] = frozenset({"error", "refused", "stall", "crash"})
+SERVER_FAULTS: frozenset[Fault] = frozenset({"error", "stall", "crash"})
 CALL_FAULTS: frozenset[Fault] = frozenset({"call-as-text", "call-off-schema"})
 
 # Far above any measurement, and low enough for sums and ratios to stay finite.
@@ -166,17 +165,20 @@ class Row(OpenRecord):
         return self.lane, self.case_id, self.variant, self.trial
 
 
+_TOO_LONG = re.compile(r"(?i)HTTP 4\d\d.*(context (size|length|window)|too long|max_model_len)")
+
+
 def standing(rows: Iterable[Row]) -> list[Row]:
     """Return the last row for each key, with the server's faults from the attempts before it.
 
-    A request that was refused and later answered met another set-up, so that refusal does not count.
+    A prompt that was too long and later answered met a larger window, so that error does not count.
     """
     last: dict[RowKey, Row] = {}
     for row in rows:
         key = row.lane, row.case_id, row.variant, row.trial
         if (earlier := last.get(key)) and earlier.outcome == "error":
-            faults = _errors_of(earlier)
-            kept = [each for each in faults if each != "refused" or row.outcome == "error"]
+            is_mended = row.outcome != "error" and _TOO_LONG.search(earlier.reason or "")
+            kept = [] if is_mended else _errors_of(earlier)
             own = _errors_of(row) if row.outcome == "error" else row.faults or []
             row = row.model_copy(update={"faults": [*kept, *own]}) if kept else row
         last[key] = row

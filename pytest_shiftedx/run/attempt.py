@@ -171,7 +171,7 @@ def _server_faults(error: BaseException | None, manifest: Manifest) -> list[Faul
         return []
     if isinstance(error, Unreachable) and manifest.start_command:
         return ["crash"]
-    return ["stall"] if isinstance(error, DeadlinePassed) else ["refused" if error.is_refusal else "error"]
+    return ["stall"] if isinstance(error, DeadlinePassed) else ["error"]
 
 
 def graded_fields(grade: Grade) -> dict[str, Any]:

@@ -30,8 +30,8 @@ DEFAULT_CONFIG = "quant-gate-v1"
 DEFAULT_EFFORT = "medium"
 # Beside a sequential test on generated cases, so many of the user's own are asked, and every critical one.
 MOST_OWN_CHECKS = 200
-# Beyond those, each family has a reserve for its floor, up to so many cases in all.
-MOST_OF_A_FAMILY = 40
+# The reserve, which is asked as it is needed, goes up to so many cases in all, or of a family.
+MOST_OWN_CASES, MOST_OF_A_FAMILY = 2000, 40
 
 
 class PlanSpec(Record):
@@ -87,7 +87,9 @@ class Plan:
             kept, families = set[str](), Counter[str | None]()
             for group in shuffled(planned_case(name, case) for case in cases):
                 is_check = len(kept) < MOST_OWN_CHECKS
-                if is_check or any(families[case.family] < MOST_OF_A_FAMILY for case in group):
+                if len(kept) < MOST_OWN_CASES or any(
+                    families[case.family] < MOST_OF_A_FAMILY for case in group
+                ):
                     kept.update(case.case_id for case in group)
                     families.update(case.family for case in group)
                     self._reserve.update(

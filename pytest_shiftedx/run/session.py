@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from pytest_shiftedx.endpoint.dialect import Dialect
 from pytest_shiftedx.endpoint.discovery import ServedModel
 from pytest_shiftedx.endpoint.forcing.tracer import references_of
 from pytest_shiftedx.endpoint.probes.preflight import run_preflight, with_tokenizer
+from pytest_shiftedx.endpoint.probes.whole_prompts import PromptCheck
 from pytest_shiftedx.endpoint.templates import for_template
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError, OtherDeployment
@@ -46,7 +48,7 @@ from pytest_shiftedx.run.prefill import probe_reuse
 from pytest_shiftedx.run.regrade import regrade_older, with_one_grader
 from pytest_shiftedx.run.servers import Servers, tokenizer_of
 from pytest_shiftedx.run.settings import SWITCH_STATE, Settings
-from pytest_shiftedx.run.stored_answers import require_same_answers, to_ask_again
+from pytest_shiftedx.run.stored_answers import askable, require_same_answers
 from pytest_shiftedx.text import printable
 
 # So many in a row end a session.
@@ -102,6 +104,9 @@ class Session:
         rows = regrade_older(stored, self.plan.lanes, self.hooks, self.settings.allow_unisolated).rows
         self._standing = {row.key: row for row in rows}
         self.replayed = sum(row.outcome in SETTLED for row in self._standing.values())
+        self._erred = {row.key[:2] for row in self.writer.rows if row.outcome == "error"}
+        self._new_errors = 0
+        """The cases that have erred for the first time, since the last answer."""
         self.tried: list[Row] = []
         """The rows that this session got, repeats of an earlier skip included."""
 
@@ -146,6 +151,10 @@ class Session:
         changed = {key for key, value in news.items() if getattr(manifest, key) != value}
         if row:
             self.tried.append(row)
+            self._new_errors = (
+                self._new_errors + (row.key[:2] not in self._erred) if row.outcome == "error" else 0
+            )
+            self._erred.update([row.key[:2]] if row.outcome == "error" else [])
         if row and self._is_news(row):
             self.writer.append(row)
             self._standing[row.key] = row
@@ -187,9 +196,8 @@ class Session:
         """Outside a study, errors are results, and under a deadline of the user's a case may just be long."""
         in_study = self.invocation.in_study
         stalls = sum(row.faults == ["stall"] for row in self.tried[-MOST_STALLS:])
-        errors = sum(row.outcome == "error" for row in self.tried[-MOST_ERRORS:])
         has_stalled = stalls == MOST_STALLS and (in_study or not self.settings.timeout)
-        return has_stalled or (in_study and errors == MOST_ERRORS)
+        return has_stalled or (in_study and self._new_errors >= MOST_ERRORS)
 
     def settled_rows(self) -> Iterator[Row]:
         return (row for row in self._standing.values() if row.outcome in SETTLED)
@@ -214,11 +222,7 @@ class Session:
             references=references_of(
                 self.baseline.standing_rows() if self.baseline else self._standing.values()
             ),
-            prompt_counts={
-                row.case_hash: count
-                for row in (self.baseline.rows if self.baseline else ())
-                if (count := row.telemetry.prompt_tokens) and row.passed is not None
-            },
+            prompt_counts=_prompt_counts(self.baseline.rows if self.baseline else []),
             settled=[(row.key, Result.of(row)) for row in self.settled_rows()],
         )
 
@@ -368,6 +372,11 @@ def _open(
     )
 
 
+def _prompt_counts(rows: list[Row]) -> dict[str, int]:
+    counts = ((row.case_hash, row.telemetry.prompt_tokens) for row in rows if row.passed is not None)
+    return {case_hash: count for case_hash, count in counts if count}
+
+
 def _check_answers(
     manifest: Manifest, rows: list[Row], plan: Plan, replica: ServedModel, settings: Settings, is_gate: bool
 ) -> None:
@@ -375,7 +384,7 @@ def _check_answers(
         each.name: for_template(each, manifest.request, manifest.server)
         for each in manifest.variants.variants
     }
-    findings = dict(manifest.probes)
+    findings, prompts = dict(manifest.probes), PromptCheck(_prompt_counts(rows))
 
     def endpoint(row: Row) -> Endpoint:
         request = dict(manifest.request)
@@ -388,11 +397,12 @@ def _check_answers(
             timeout=settings.timeout,
             findings=findings,
             is_broken=is_broken,
+            check_count=partial(prompts.fault, row.case_hash),
         )
 
     cases = {(name, case.id): case for name, lane in plan.lanes.items() for case in lane.cases}
     graded = [row for row in standing(rows) if row.passed is not None]
-    if stored := to_ask_again(graded, cases):
+    if stored := askable(graded, cases):
         require_same_answers(stored, endpoint, settings.allow_unisolated)
     elif is_gate and graded and not (manifest.server.weights or manifest.server.weights_path):
         asked = {row.key[:2] for row in graded}

@@ -4,7 +4,8 @@ No server shows all of itself: a file can change under its name, and a cache's t
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from itertools import chain, zip_longest
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
 
 from pytest_shiftedx.analysis.paired.drift import same_output
 from pytest_shiftedx.endpoint.chat import Endpoint
@@ -15,61 +16,72 @@ from pytest_shiftedx.lanes.case import Case
 from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.row import Row
 
-CASES = 12
-# A server that gives one new reply so many times in a row is not merely unsteady.
-SAME_AGAIN = 4
+FEWEST_CASES, MOST_CASES = 12, 100
+# A reply that is new so many times in a row, or a family that flips so often, is not merely unsteady.
+IN_A_ROW = 4
 
 
-def to_ask_again(rows: Iterable[Row], cases: Mapping[tuple[str, str], Case]) -> list[tuple[Row, Case]]:
-    """Return a few short cases: of each family in turn, and both passes and misses."""
+@dataclass(frozen=True)
+class StoredAnswer:
+    row: Row
+    case: Case
+    prompt: Prompt
+
+
+def askable(rows: Iterable[Row], cases: Mapping[tuple[str, str], Case]) -> list[list[StoredAnswer]]:
+    """Return the answers whose cases can be asked alone: each family's passes, and then all the misses."""
     found = [
-        (row, case)
+        StoredAnswer(row, case, prompt)
         for row in rows
         if row.passed is not None and row.response and not row.faults
         if (case := cases.get(row.key[:2])) and case.hash == row.case_hash
+        if isinstance(prompt := getattr(case, "prompt", None), Prompt)
     ]
-    found.sort(key=lambda each: each[1].tokens // 1000)
-    turns = zip_longest(*grouped(found, lambda each: (each[0].lane, each[0].family, each[0].passed)).values())
-    askable = (
-        each for each in chain(*turns) if each and isinstance(getattr(each[1], "prompt", None), Prompt)
-    )
-    return [each for each, _ in zip(askable, range(CASES), strict=False)]
+    found.sort(key=lambda each: each.case.tokens // 1000)
+    return list(grouped(found, lambda each: each.row.passed and (each.row.lane, each.row.family)).values())
 
 
 def require_same_answers(
-    stored: list[tuple[Row, Case]], endpoint: Callable[[Row], Endpoint], allow_unisolated: bool
+    families: list[list[StoredAnswer]], endpoint: Callable[[Row], Endpoint], allow_unisolated: bool
 ) -> None:
-    """Greedy replies vary on some servers, so one that differs is not enough, unless it then stays."""
+    """Greedy replies vary on some servers, so one that differs is not enough."""
     from pytest_shiftedx.sandbox import Sandbox
 
-    def ask(row: Row, case: Case) -> Reply:
-        return endpoint(row).chat(case.prompt)  # type: ignore[attr-defined]
+    def ask(stored: StoredAnswer) -> Reply:
+        return endpoint(stored.row).chat(stored.prompt)
 
-    def has_flipped(row: Row, case: Case, reply: Reply) -> bool:
-        if faults_of(reply, case.prompt):  # type: ignore[attr-defined]
-            return True
-        grade = case.regrade(reply, row, Sandbox(allow_unisolated))
-        return grade is not None and bool(grade) != row.passed
+    def has_flipped(stored: StoredAnswer, reply: Reply) -> bool:
+        grade = stored.case.regrade(reply, stored.row, Sandbox(allow_unisolated))
+        return bool(faults_of(reply, stored.prompt)) or (
+            grade is not None and bool(grade) != stored.row.passed
+        )
 
-    differing, flipped = [], []
-    for row, case in stored:
+    def stays(stored: StoredAnswer, reply: Reply) -> bool:
+        """A reply that was made in a batch may rightly differ from the one that is made alone."""
+        return not stored.row.telemetry.contended and all(
+            same_output(reply, ask(stored)) for _ in range(IN_A_ROW)
+        )
+
+    def is_changed(stored: StoredAnswer, family: list[StoredAnswer], reply: Reply) -> bool:
+        others = [each for each in family if each is not stored][: IN_A_ROW - 1]
+        return stays(stored, reply) or (
+            len(others) > 1 and all(has_flipped(each, ask(each)) for each in others)
+        )
+
+    turns = zip_longest(*([(each, family) for each in family] for family in families))
+    chosen = list(islice(filter(None, chain(*turns)), min(max(len(families), FEWEST_CASES), MOST_CASES)))
+    differing, flips = [], 0
+    for stored, family in chosen:
         try:
-            reply = ask(row, case)
-            if row.response and not same_output(row.response, reply):
-                differing.append((row, case, reply))
-                flipped += [differing[-1]] if has_flipped(row, case, reply) else []
+            if stored.row.response and not same_output(stored.row.response, reply := ask(stored)):
+                differing.append((stored, reply))
+                is_flip = has_flipped(stored, reply)
+                flips += is_flip
+                if is_flip and (2 * flips > len(chosen) or is_changed(stored, family, reply)):
+                    raise OtherDeployment([f"the stored case {stored.row.case_id} now gets another grade"])
         except Skipped:
             continue
         except Invalid as error:
             raise OtherDeployment([f"a stored case is now invalid: {error}"]) from None
-        if 2 * len(flipped) >= len(stored):
-            break
-    # A reply that was made in a batch may differ from the one that is made alone.
-    doubted = flipped or (differing if 2 * len(differing) > len(stored) else [])
-    stays = (
-        all(same_output(reply, ask(row, case)) for _ in range(SAME_AGAIN))
-        for row, case, reply in doubted[:1]
-        if not row.telemetry.contended
-    )
-    if (flipped and 2 * len(flipped) >= len(stored)) or any(stays):
-        raise OtherDeployment([f"{len(differing)} stored cases that were asked again got another reply"])
+    if 2 * len(differing) > len(chosen) and stays(*differing[0]):
+        raise OtherDeployment([f"{len(differing)} of {len(chosen)} stored cases now get another reply"])

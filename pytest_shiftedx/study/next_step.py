@@ -39,6 +39,7 @@ RETIMED_DRAWS = 12
 # So many of the user's cases are worth asking of a rejected candidate, so that their score is whole.
 MOST_TO_FINISH = 50
 MOST_FOR_A_FLOOR = 8
+OWN_BLOCK = 100
 
 
 @dataclass(frozen=True)
@@ -147,7 +148,14 @@ class CandidateTest:
         step = self._mend_baseline() or self._catch_up(most)
         if most:
             return step or self._lead(most)
-        return step or self._repeat() or self._raise_floors() or self._lead(None) or self._time_again()
+        return (
+            step
+            or self._repeat()
+            or self._widen_sample()
+            or self._raise_floors()
+            or self._lead(None)
+            or self._time_again()
+        )
 
     def _mend_baseline(self) -> Step | None:
         """An error gets a second try, and one more in each later command."""
@@ -185,6 +193,17 @@ class CandidateTest:
             if self._limits.repeats and (flips := self._own.waiting(side)):
                 return Repeat(deployment, [key_of(pair.candidate[0]) for pair in flips])
         return None
+
+    def _widen_sample(self) -> Step | None:
+        """Ask more of the user's cases, while those so far leave room for a loss."""
+        lanes = self._own.too_few()
+        cases = _unanswered([key for key in self._order.reserve if key[0] in lanes], self._answers)[
+            :OWN_BLOCK
+        ]
+        if ready := list(takewhile(lambda key: self.baseline.has_all([key]), cases)):
+            return Ask(self.deployment, ready)
+        can_ask = cases and self.study.baseline.can_answer
+        return Ask(self.study.baseline, _unanswered(cases, self.baseline)) if can_ask else None
 
     def _raise_floors(self) -> Step | None:
         """Find more cases for each family whose floor is open. The baseline goes first: it may prove weak."""

@@ -28,7 +28,7 @@ from pytest_shiftedx.errors import (
 )
 from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
-from pytest_shiftedx.records.row import Row, RowKey, standing
+from pytest_shiftedx.records.row import Row, standing
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.run.doctor import Target, diagnose, new_report
 from pytest_shiftedx.run.plan import Plan, read_spec
@@ -95,7 +95,7 @@ class DeploymentRunner:
         self._server = ExitStack()
         self._serving: tuple[str, LaunchedServer] | None = None
         """The server that is running, with its command."""
-        self._erred: set[tuple[str, RowKey]] = set()
+        self._erred: set[tuple[str, Key]] = set()
         self._failing: Counter[str] = Counter()
         """For each label, how near its errors since its last answer have brought it to having failed."""
         self.tried: set[tuple[str, Key]] = set()
@@ -152,9 +152,9 @@ class DeploymentRunner:
             self._failing[label] = 0
         elif row.faults in (["stall"], []):
             self._failing[label] += MOST_ERRORS
-        elif (label, row.key) not in self._erred:
+        elif (label, key_of(row)) not in self._erred:
             self._failing[label] += MOST_STALLS
-            self._erred.add((label, row.key))
+            self._erred.add((label, key_of(row)))
         if self._failing[label] >= MOST_ERRORS * MOST_STALLS:
             self.fault(deployment, f"its last cases all ended in an error: {row.reason}")
 

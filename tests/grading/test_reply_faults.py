@@ -31,6 +31,8 @@ def call(arguments, name="track"):
         ({"reasoning": "Let me see", "truncated": True}, "no-stop"),
         ({"content": "Paris. " + "the " * 200}, "loop"),
         ({"content": "Paris. " + "I hope that this helps you with your question.\n" * 20 + "Bye."}, "loop"),
+        ({"content": '{"answer": 7}\n' * 60}, "loop"),
+        ({"content": "<|im_start|>Paris", "asked": "Never write <tool_call>."}, "template-token"),
         ({"content": "G" * 200}, "loop"),
         ({"content": "!" * 200}, "loop"),
         ({"content": "Paris" + "\n" * 7000}, "loop"),

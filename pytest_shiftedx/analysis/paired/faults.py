@@ -26,12 +26,12 @@ def with_errors_scored(baseline: Sequence[Row], candidate: Sequence[Row]) -> tup
     unmatched = 0
     for row in sorted(candidate, key=lambda row: str(row.started_at)) if erred else candidate:
         if has_erred(row):
-            new[id(row)], unmatched = _scored(row, False), unmatched + 1
+            new[id(row)], unmatched = scored_as(row, False), unmatched + 1
         if erred and (other := erred.get(row.key[:2] + row.key[3:])):
             if unmatched:
-                new[id(other)], unmatched = _scored(other, False), unmatched - 1
+                new[id(other)], unmatched = scored_as(other, False), unmatched - 1
             elif other.passed is None:
-                new[id(other)] = _scored(other, bool(row.passed))
+                new[id(other)] = scored_as(other, bool(row.passed))
     return [new.get(id(row), row) for row in baseline], [new.get(id(row), row) for row in candidate]
 
 
@@ -41,7 +41,7 @@ def has_erred(row: Row) -> bool:
     return errors > 1 if row.outcome == "error" else errors > 0 and row.outcome in GRADED
 
 
-def _scored(row: Row, passed: bool) -> Row:
+def scored_as(row: Row, passed: bool) -> Row:
     return row.model_copy(update={"outcome": "pass" if passed else "wrong", "passed": passed})
 
 

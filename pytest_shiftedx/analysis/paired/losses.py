@@ -15,6 +15,7 @@ from pytest_shiftedx.analysis.paired.fixed import FixedTest
 from pytest_shiftedx.analysis.paired.pairs import Pair, by_family, differences_of, scores_of
 from pytest_shiftedx.analysis.statistics import collapse_chance, mean_difference, sign_flip_tails
 from pytest_shiftedx.records.manifest import Limits
+from pytest_shiftedx.records.row import SERVER_FAULTS
 from pytest_shiftedx.records.summary import Obstacle, ObstacleKind
 from pytest_shiftedx.text import excerpt, listed
 
@@ -97,9 +98,10 @@ def critical_flips(pairs: list[Pair]) -> list[Pair]:
 
 
 def repeats(pair: Pair, sampled: bool) -> bool:
-    """Whether a case was lost often enough to tell that from sampling."""
+    """Whether a case was lost often enough to tell that from sampling, or from one error."""
     has_trials = all(len(distinct_draws(rows)) > 1 for rows in (pair.baseline, pair.candidate))
-    return pair.difference <= -CRITICAL_FALL and (has_trials or not sampled)
+    may_be_chance = sampled or any(SERVER_FAULTS.intersection(row.faults or ()) for row in pair.candidate)
+    return pair.difference <= -CRITICAL_FALL and (has_trials or not may_be_chance)
 
 
 def _has_loss(pairs: list[Pair], fewest: int = 1) -> bool:

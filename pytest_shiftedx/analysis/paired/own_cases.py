@@ -10,9 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_shiftedx.analysis.arms import case_key, distinct_draws
+from pytest_shiftedx.analysis.paired.faults import scored_as
+from pytest_shiftedx.analysis.paired.fixed import FixedTest
 from pytest_shiftedx.analysis.paired.floors import FEWEST_PASSES, floor_share
 from pytest_shiftedx.analysis.paired.losses import CRITICAL_FALL, GradedLane, critical_flips, fall, repeats
-from pytest_shiftedx.analysis.paired.pairs import Pair, by_family, pair_up, pass_rate
+from pytest_shiftedx.analysis.paired.pairs import Pair, by_family, differences_of, pair_up, pass_rate
 from pytest_shiftedx.records.decision import OwnScore
 from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.row import GRADED, Row
@@ -23,6 +25,8 @@ REPEATS = 8
 FEWEST_REPEATS = 4
 # A loss in the repeats is firm if it is so many standard errors.
 FIRM_Z = 2
+# Repeats are sampled, so they cannot excuse a first loss that is less likely than this.
+FIRST_LOSS_ALPHA = 0.02
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,8 @@ class OwnCases:
     ) -> None:
         self._lanes, self._limits = [lane for lane in lanes if lane.pairs and not lane.void], limits
         self._rows = baseline, candidate
-        self._repeats = {pair.key: pair for pair in pair_up(baseline, candidate, GRADED)}
+        scored = [scored_as(row, False) if row.faults else row for row in candidate]  # errors too
+        self._repeats = {pair.key: pair for pair in pair_up(baseline, scored, GRADED)}
 
     def to_repeat(self) -> list[Pair]:
         """Return the flips that a check waits for, whether or not they have been repeated."""
@@ -62,15 +67,22 @@ class OwnCases:
         for scope in self._scopes():
             settled = list(map(self._settled, scope.flips))
             found = f"{scope.name} {fall(scope.pairs, scope.lane)}"
-            if None not in settled:
-                if _is_firm_loss(list(filter(None, settled)), scope.limit):
-                    text = f"{found}, and repeats bear that out: {listed(self._lost(scope.pairs), 3)}"
-                    yield Obstacle(kind="own-cases", text=text, rejects=True)
-            elif sum(-pair.difference for pair in scope.flips) >= scope.limit:
+            is_lost = sum(-pair.difference for pair in scope.flips) >= scope.limit
+            if None not in settled and _is_firm_loss(list(filter(None, settled)), scope.limit):
+                text = f"{found}, and repeats bear that out: {listed(self._lost(scope.pairs), 3)}"
+                yield Obstacle(kind="own-cases", text=text, rejects=True)
+            elif is_lost and None in settled:
                 yield Obstacle(kind="unrepeated", text=f"{found}, and no repeats tell that from chance{how}")
+            elif is_lost and FixedTest(differences_of(scope.pairs)).shows_loss(FIRST_LOSS_ALPHA):
+                text = f"{found}, which is too much for chance, though sampled repeats do not bear it out"
+                yield Obstacle(kind="own-cases", text=text)
+        for name in self.too_few():
+            yield Obstacle(
+                kind="unrepeated", text=f"the cases of {name} that are not yet asked could hide a loss"
+            )
         for lane, pair in self._unsure_critical():
             if (again := self._settled(pair)) is None:
-                text = f"the critical case {excerpt(pair.case_id)} was lost, perhaps to sampling{how}"
+                text = f"the critical case {excerpt(pair.case_id)} was lost, perhaps by chance{how}"
                 yield Obstacle(kind="unrepeated", text=text)
             elif again.difference <= -CRITICAL_FALL:
                 text = f"a critical case regressed: {excerpt(pair.case_id)}"
@@ -80,6 +92,16 @@ class OwnCases:
         ):
             text = f"cases that flipped are yet to be repeated: {listed(sorted(waiting), 3)}"
             yield Obstacle(kind="unrepeated", text=text)
+
+    def too_few(self) -> list[str]:
+        """Return the lanes of which only a sample was asked, and one that leaves room for a loss."""
+        samples = (each for each in self._lanes if each.own and each.is_whole and any(each.unasked.values()))
+        margin = self._limits.margin
+        return [
+            each.name
+            for each in samples
+            if not FixedTest(differences_of(each.pairs)).change(margin).is_within_margin
+        ]
 
     def waiting(self, side: int) -> list[Pair]:
         """Return the flips that the baseline, which is side 0, or the candidate has yet to repeat."""

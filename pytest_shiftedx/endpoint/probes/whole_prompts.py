@@ -4,8 +4,8 @@ Templates may differ rightly, so a gap proves nothing. The probe lengthens the p
 time: if the count does not grow with them, they do not reach the model.
 """
 
+import json
 from collections.abc import Mapping
-from dataclasses import replace
 
 from pytest_shiftedx.endpoint.lengths import TRUNCATION
 from pytest_shiftedx.endpoint.messages import Message, Prompt
@@ -31,7 +31,7 @@ class PromptCheck:
     ) -> Invalid | None:
         if not count or (expected := self._counts.get(case_hash, count)) == count:
             return None
-        roles = {each["role"] for each in prompt.messages if _can_grow(each)}
+        roles = set(map(_role, prompt.messages))
         if known := next(filter(None, map(self._roles.get, sorted(roles))), None):
             return known
         if roles <= self._roles.keys() and expected - count <= self._explained + MORE_TOKENS:
@@ -62,25 +62,40 @@ def _lost_roles(requester: Requester, prompt: Prompt, roles: set[str]) -> set[st
         if error.is_refusal:  # a server that refuses a longer prompt does not cut it
             return set()
         raise
-    padded = [each["role"] for each in prompt.messages if _can_grow(each)]
+    padded = list(map(_role, prompt.messages))
     return {role for role in roles if grown[role] < unit * (padded.count(role) - 0.5)}
 
 
-def _can_grow(message: Message) -> bool:
-    """Some templates rightly leave out the text that comes with a call."""
-    return isinstance(message.get("content"), str) and not message.get("tool_calls")
+def _role(message: Message) -> str:
+    return "tool call" if message.get("tool_calls") else str(message["role"])
 
 
 def as_probe(prompt: Prompt, role: str | None = None) -> Prompt:
     """Return the prompt as one that is only counted, with this role's messages made longer.
 
-    The first messages start with a new word, since some servers leave cached tokens out of the count.
+    Whatever may come first starts with a new word, since some servers leave cached tokens out of the count.
     """
-    messages = []
-    for place, each in enumerate(prompt.messages):
-        lead = f"{nonce()} {PROBE_NOTICE} " if place < 2 else ""
-        text = f"{lead}{each.get('content')}{PADDING if each['role'] == role else ''}"
-        messages.append(each | {"content": text} if _can_grow(each) else each)
-    return replace(
-        prompt, messages=messages, request={"max_tokens": 1}, exact_tokens=None, shares_prefix=False
-    )
+    messages = [
+        _with_text(
+            each, f"{nonce()} {PROBE_NOTICE} " if place < 2 else "", PADDING if _role(each) == role else ""
+        )
+        for place, each in enumerate(prompt.messages)
+    ]
+    tools = [
+        each | {"function": each["function"] | {"name": f"{nonce()}_{each['function'].get('name')}"[:64]}}
+        for each in prompt.tools[:1]
+    ]
+    return Prompt(messages, [*tools, *prompt.tools[1:]], {"max_tokens": 1})
+
+
+def _with_text(message: Message, before: str, after: str) -> Message:
+    """A call grows in its arguments, since some templates rightly leave out the text that comes with it."""
+    if calls := message.get("tool_calls"):
+        function = calls[0]["function"] | {
+            "arguments": json.dumps({"text": f"{before}{calls[0]['function'].get('arguments')}{after}"})
+        }
+        return message | {"tool_calls": [calls[0] | {"function": function}, *calls[1:]]}
+    if isinstance(content := message.get("content") or "", str):
+        return message | {"content": before + content + after}
+    ends = [[{"type": "text", "text": text}] if text else [] for text in (before, after)]
+    return message | {"content": [*ends[0], *content, *ends[1]]}

@@ -7,6 +7,8 @@ import pytest
 
 from pytest_shiftedx import load_run
 from pytest_shiftedx.endpoint import requester
+from pytest_shiftedx.lanes.tools.case import after_call
+from pytest_shiftedx.lanes.tools.definitions import tool
 from tests.support import faults
 from tests.support.expert import expert
 from tests.support.llama_server import LlamaServer
@@ -159,11 +161,38 @@ def erring_once(every, fault=faults.server_error):
     return model
 
 
-@pytest.mark.parametrize("fault", [faults.server_error, faults.reset_in_stream])
+@pytest.mark.parametrize("fault", [faults.server_error, faults.reset_in_stream, http_error(400)])
 def test_errors_count_against_a_candidate_though_a_second_try_answers(compare, folder, fault):
     found, _ = compare(pupil(), erring_once(11, fault), "--config=none", own_cases(folder, 400))
     assert found["status"] == "rejected"
     assert "server error" in " ".join(found["reasons"])
+
+
+@pytest.mark.parametrize("answers", [[False], [False, True]])
+def test_own_cases_on_which_the_server_keeps_erring_are_lost(compare, folder, answers):
+    turns = [itertools.cycle(answers) for _ in range(6)]
+
+    def erring(body):
+        return (
+            http_error()
+            if number_of(body) in (1, 3, 5) and not next(turns[number_of(body)])
+            else expert(body)
+        )
+
+    found, _ = compare(expert, erring, "--config=pool.json", own_cases(folder, 20))
+    assert (found["status"], found["own"]["candidate"]) == ("rejected", 17)
+
+
+def test_a_loss_that_shows_only_under_greedy_decoding_is_not_cleared(compare, folder):
+    def greedy(body):
+        return expert(body) if body["temperature"] else losing(range(6))(body)
+
+    assert compare(expert, greedy, "--config=pool.json", own_cases(folder, 20))[0]["status"] == "undecided"
+
+
+def test_a_sample_of_the_users_cases_grows_while_it_could_hide_a_loss(compare, folder):
+    found, _ = compare(expert, losing(range(0, 400, 25)), "--config=pool.json", own_cases(folder, 400))
+    assert found["own"]["cases"] > 200
 
 
 def test_one_blip_does_not_reject(compare, folder):
@@ -208,7 +237,14 @@ def without_role(role):
     [
         (without_role("system"), "rejected", "drops the system message"),
         (lambda body: without_role("system")(body) + 200, "rejected", "drops the system message"),
-        (without_role("assistant"), "rejected", "drops the assistant message"),
+        (
+            lambda body: rough_count(
+                body | {"messages": [m for m in body["messages"] if "tool_calls" not in m]}
+            ),
+            "rejected",
+            "drops the tool call",
+        ),
+        (without_role("tool"), "rejected", "drops the tool message"),
         (lambda body: min(rough_count(body), 2048), "rejected", "the server cuts it"),
         (lambda body: rough_count(body) - 9, "cleared", ""),
         (lambda body: rough_count(body) * 3 // 4, "cleared", ""),
@@ -217,8 +253,10 @@ def without_role(role):
 def test_a_gap_in_prompt_counts_rejects_only_if_the_probe_finds_a_loss(
     compare, serve, folder, count, status, named
 ):
-    turns = [("system", "Be brief."), ("user", "lengthwise," * 1100), ("assistant", "Noted.")]
-    history = [{"role": role, "content": text} for role, text in turns]
+    turns = [("system", "Be brief."), ("user", "lengthwise," * 1100)]
+    history = [{"role": role, "content": text} for role, text in turns] + after_call(
+        tool("t", ""), {}, "done"
+    )
     (folder / "own.json").write_text(json.dumps([each | {"messages": history} for each in questions(60)]))
     found, _ = compare(pupil(), serve(pupil(), count=count), *OWN)
     assert found["status"] == status

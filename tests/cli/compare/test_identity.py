@@ -7,7 +7,7 @@ import pytest
 
 from pytest_shiftedx.records.runs import FolderLock
 from tests.support.llama_server import LlamaServer
-from tests.support.quiz import asked, pupil, quiz
+from tests.support.quiz import asked, pupil, questions, quiz
 from tests.support.served import write_model
 from tests.support.studies import OWN, candidate, events, statuses
 
@@ -61,6 +61,17 @@ def test_a_server_that_is_the_same_is_asked_only_a_few_cases_again(bench, serve,
     assert bench(*command)[0] == 0
     assert [len(asked(each)) for each in servers] == [count + 12 for count in before]
     assert not (folder / "out" / "earlier").exists()
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_server_that_has_lost_one_family_of_many_is_asked_anew(bench, serve, folder, workers):
+    cases = [each | {"family": f"f{number // 4}"} for number, each in enumerate(questions(64))]
+    (folder / "own.json").write_text(json.dumps(cases))
+    server = serve(pupil())
+    command = "compare", f"a={serve(pupil()).url}", f"b={server.url}", *OWN, "--margin=0.07", f"-n{workers}"
+    assert bench(*command)[0] == 0
+    server.model = pupil(wrong=range(60, 64))
+    assert bench(*command)[0] == 1
 
 
 def test_a_server_whose_wording_varies_is_the_same(bench, serve, folder):

@@ -51,7 +51,7 @@ def test_a_candidate_that_errs_does_not_ship_and_a_baseline_that_errs_is_at_faul
     good, erring = serve(pupil()), serve(pupil(**{f"q{n}": http_error(400) for n in range(0, 60, 3)}))
     assert bench("compare", f"a={good.url}", f"b={erring.url}", *OWN)[0] == 1
     [found] = decision(folder)["candidates"]
-    assert (found["status"], "refused by the server" in found["explanation"]) == ("rejected", True)
+    assert (found["status"], "server error" in found["explanation"]) == ("rejected", True)
     down = serve(lambda body: "ok" if is_probe(body) else http_error())
     assert bench("compare", f"a={good.url}", f"b={down.url}", *OWN, "--output=down")[0] == 1
     assert statuses(folder, "down") == {"b": "failed"}
