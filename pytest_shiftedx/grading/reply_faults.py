@@ -24,7 +24,7 @@ FEWEST_REPEATS = 4
 LONGEST_PIECE = 2000
 PROSE_LOOP, STRUCTURED_LOOP, LETTER_LOOP = 600, 6000, 120
 _STRUCTURE = re.compile(r"[|{}\[\]<>=;\t]|\w\(|\n {2}|\n *[-*+] ")
-_OBJECT_AFTER_OBJECT = re.compile(r'\}\s*\{\s*"')
+_NO_STRUCTURE = re.compile(r'\}\s*\{\s*"|\n[A-Z](?:[\w,\']* ){6}[\w,\' ]*[.?!]\n')
 _ASKS_TO_REPEAT = re.compile(r"(?i)\b(?:\d{2,}|\w+ty|hundred|thousand) times\b|\brepeat\b")
 
 _TEMPLATE_TOKEN = re.compile(
@@ -118,6 +118,12 @@ def _loops(text: str, prompt: Prompt) -> bool:
         if length >= least and not _is_asked_for(piece, _said(prompt)):
             return True
     return False
+
+
+def _is_structured(text: str) -> bool:
+    """Whether the text is a table, a list, code or numbers. One JSON answer after another is none."""
+    has_letters = re.search(r"[^\W\d_]|[!?@]", text)
+    return not has_letters or bool(_STRUCTURE.search(text) and not _NO_STRUCTURE.search(text))
 
 
 def _repetitions(text: str) -> Iterable[tuple[str, int]]:
