@@ -19,8 +19,9 @@ from pytest_shiftedx.records.study import Study
 from pytest_shiftedx.run.baseline import DECIDING_WORKLOADS
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
+from pytest_shiftedx.study.evidence import State
 from pytest_shiftedx.study.folder import StudyFolder
-from pytest_shiftedx.study.next_step import State, next_step
+from pytest_shiftedx.study.next_step import next_step
 from pytest_shiftedx.study.next_step import tests_of as candidate_tests
 from tests.support.expert import expert
 from tests.support.quiz import asked, pupil, questions, quiz

@@ -109,12 +109,9 @@ def _is_new(pattern: re.Pattern[str], text: str, prompt: Prompt) -> bool:
 
 def _loops(text: str, prompt: Prompt) -> bool:
     for piece, length in _repetitions(text):
-        is_structured = _STRUCTURE.search(piece * 2) or not re.search(r"[^\W\d_]|[!?@]", piece)
-        if _OBJECT_AFTER_OBJECT.search(piece * 2):  # one answer again and again, and no list
-            is_structured = None
-        least = STRUCTURED_LOOP if is_structured else LETTER_LOOP if len(piece) == 1 else PROSE_LOOP
-        if text.count("```", 0, text.find(piece * FEWEST_REPEATS)) % 2:
-            least = STRUCTURED_LOOP
+        is_in_code = text.count("```", 0, text.find(piece * FEWEST_REPEATS)) % 2
+        least = STRUCTURED_LOOP if is_in_code or _is_structured(piece * 2) else PROSE_LOOP
+        least = LETTER_LOOP if len(piece) == 1 and least == PROSE_LOOP else least
         if length >= least and not _is_asked_for(piece, _said(prompt)):
             return True
     return False

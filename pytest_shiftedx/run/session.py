@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +13,19 @@ from pytest_shiftedx.analysis.paired.draws import with_draws
 from pytest_shiftedx.analysis.paired.matchups import as_baseline
 from pytest_shiftedx.analysis.rules import check_before_run
 from pytest_shiftedx.analysis.summary import summarize
-from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.dialect import Dialect
 from pytest_shiftedx.endpoint.discovery import ServedModel
 from pytest_shiftedx.endpoint.forcing.tracer import references_of
 from pytest_shiftedx.endpoint.probes.preflight import run_preflight, with_tokenizer
-from pytest_shiftedx.endpoint.probes.whole_prompts import PromptCheck
-from pytest_shiftedx.endpoint.templates import for_template
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError, OtherDeployment
-from pytest_shiftedx.grading.reply_faults import is_broken
 from pytest_shiftedx.records.base import now
 from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.manifest import Manifest, PlannedCase
 from pytest_shiftedx.records.protocol import Protocol, load_protocol
-from pytest_shiftedx.records.row import SETTLED, Row, standing
+from pytest_shiftedx.records.row import SETTLED, Row
 from pytest_shiftedx.records.runs import Run, RunFiles, RunWriter, repeats_of
 from pytest_shiftedx.records.summary import Summary, Violation
-from pytest_shiftedx.run.attempt import sampling_seed
 from pytest_shiftedx.run.manifest import (
     adjustments_so_far,
     build_manifest,
@@ -48,7 +42,7 @@ from pytest_shiftedx.run.prefill import probe_reuse
 from pytest_shiftedx.run.regrade import regrade_older, with_one_grader
 from pytest_shiftedx.run.servers import Servers, tokenizer_of
 from pytest_shiftedx.run.settings import SWITCH_STATE, Settings
-from pytest_shiftedx.run.stored_answers import askable, require_same_answers
+from pytest_shiftedx.run.stored_answers import check_stored_answers, prompt_counts
 from pytest_shiftedx.text import printable
 
 # So many in a row end a session.
@@ -222,7 +216,7 @@ class Session:
             references=references_of(
                 self.baseline.standing_rows() if self.baseline else self._standing.values()
             ),
-            prompt_counts=_prompt_counts(self.baseline.rows if self.baseline else []),
+            prompt_counts=prompt_counts(self.baseline.rows if self.baseline else []),
             settled=[(row.key, Result.of(row)) for row in self.settled_rows()],
         )
 
@@ -344,7 +338,7 @@ def _open(
         if binding := [each for each in changes if is_gate or (invocation.in_study and "window" in each)]:
             raise OtherDeployment(binding)
         if is_gate or invocation.checks_answers:
-            _check_answers(manifest, writer.rows, plan, replicas[0], settings, is_gate)
+            check_stored_answers(manifest, writer.rows, plan, replicas[0], settings, is_gate)
     if order:
         manifest.plan = [case.model_copy(update={"selected": True}) for case in manifest.plan]
     if plan.spec.in_draws:
@@ -370,47 +364,6 @@ def _open(
         plan,
         hooks,
     )
-
-
-def _prompt_counts(rows: list[Row]) -> dict[str, int]:
-    counts = ((row.case_hash, row.telemetry.prompt_tokens) for row in rows if row.passed is not None)
-    return {case_hash: count for case_hash, count in counts if count}
-
-
-def _check_answers(
-    manifest: Manifest, rows: list[Row], plan: Plan, replica: ServedModel, settings: Settings, is_gate: bool
-) -> None:
-    variants = {
-        each.name: for_template(each, manifest.request, manifest.server)
-        for each in manifest.variants.variants
-    }
-    findings, prompts = dict(manifest.probes), PromptCheck(_prompt_counts(rows))
-
-    def endpoint(row: Row) -> Endpoint:
-        request = dict(manifest.request)
-        return Endpoint(
-            replace(replica, facts=manifest.server),
-            seed=sampling_seed(row.case_id, row.trial, request.pop("seed", 0)),
-            request=request,
-            variant=variants[row.variant],
-            stream=bool(manifest.stream),
-            timeout=settings.timeout,
-            findings=findings,
-            is_broken=is_broken,
-            check_count=partial(prompts.fault, row.case_hash),
-        )
-
-    cases = {(name, case.id): case for name, lane in plan.lanes.items() for case in lane.cases}
-    graded = [row for row in standing(rows) if row.passed is not None]
-    if stored := askable(graded, cases):
-        require_same_answers(stored, endpoint, settings.allow_unisolated)
-    elif is_gate and graded and not (manifest.server.weights or manifest.server.weights_path):
-        asked = {row.key[:2] for row in graded}
-        # A run of long cases that was cut off goes on, since its remaining cases test what answers now.
-        if all((case.lane, case.case_id) in asked for case in manifest.plan if case.selected):
-            raise OtherDeployment(
-                ["the server does not name its weights, and no stored case can be asked alone"]
-            )
 
 
 def _open_output(path: Path, invocation: Invocation, cleanup: ExitStack) -> RunWriter:

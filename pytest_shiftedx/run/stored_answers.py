@@ -4,17 +4,25 @@ No server shows all of itself: a file can change under its name, and a cache's t
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice, zip_longest
 
 from pytest_shiftedx.analysis.paired.drift import same_output
 from pytest_shiftedx.endpoint.chat import Endpoint
+from pytest_shiftedx.endpoint.discovery import ServedModel
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
+from pytest_shiftedx.endpoint.probes.whole_prompts import PromptCheck
+from pytest_shiftedx.endpoint.templates import for_template
 from pytest_shiftedx.errors import Invalid, OtherDeployment, Skipped
-from pytest_shiftedx.grading.reply_faults import faults_of
+from pytest_shiftedx.grading.reply_faults import faults_of, is_broken
 from pytest_shiftedx.lanes.case import Case
 from pytest_shiftedx.records.base import grouped
-from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.records.manifest import Manifest
+from pytest_shiftedx.records.row import Row, standing
+from pytest_shiftedx.run.attempt import sampling_seed
+from pytest_shiftedx.run.plan import Plan
+from pytest_shiftedx.run.settings import Settings
 
 FEWEST_CASES, MOST_CASES = 12, 100
 # A reply that is new so many times in a row, or a family that flips so often, is not merely unsteady.
@@ -28,7 +36,49 @@ class StoredAnswer:
     prompt: Prompt
 
 
-def askable(rows: Iterable[Row], cases: Mapping[tuple[str, str], Case]) -> list[list[StoredAnswer]]:
+def prompt_counts(rows: list[Row]) -> dict[str, int]:
+    counts = ((row.case_hash, row.telemetry.prompt_tokens) for row in rows if row.passed is not None)
+    return {case_hash: count for case_hash, count in counts if count}
+
+
+def check_stored_answers(
+    manifest: Manifest, rows: list[Row], plan: Plan, replica: ServedModel, settings: Settings, is_gate: bool
+) -> None:
+    """Raise OtherDeployment if the rows are not this server's."""
+    variants = {
+        each.name: for_template(each, manifest.request, manifest.server)
+        for each in manifest.variants.variants
+    }
+    findings, prompts = dict(manifest.probes), PromptCheck(prompt_counts(rows))
+
+    def endpoint(row: Row) -> Endpoint:
+        request = dict(manifest.request)
+        return Endpoint(
+            replace(replica, facts=manifest.server),
+            seed=sampling_seed(row.case_id, row.trial, request.pop("seed", 0)),
+            request=request,
+            variant=variants[row.variant],
+            stream=bool(manifest.stream),
+            timeout=settings.timeout,
+            findings=findings,
+            is_broken=is_broken,
+            check_count=partial(prompts.fault, row.case_hash),
+        )
+
+    cases = {(name, case.id): case for name, lane in plan.lanes.items() for case in lane.cases}
+    graded = [row for row in standing(rows) if row.passed is not None]
+    if stored := _askable(graded, cases):
+        _require_same_answers(stored, endpoint, settings.allow_unisolated)
+    elif is_gate and graded and not (manifest.server.weights or manifest.server.weights_path):
+        asked = {row.key[:2] for row in graded}
+        # A run of long cases that was cut off goes on, since its remaining cases test what answers now.
+        if all((case.lane, case.case_id) in asked for case in manifest.plan if case.selected):
+            raise OtherDeployment(
+                ["the server does not name its weights, and no stored case can be asked alone"]
+            )
+
+
+def _askable(rows: Iterable[Row], cases: Mapping[tuple[str, str], Case]) -> list[list[StoredAnswer]]:
     """Return the answers whose cases can be asked alone: each family's passes, and then all the misses."""
     found = [
         StoredAnswer(row, case, prompt)
@@ -41,7 +91,7 @@ def askable(rows: Iterable[Row], cases: Mapping[tuple[str, str], Case]) -> list[
     return list(grouped(found, lambda each: each.row.passed and (each.row.lane, each.row.family)).values())
 
 
-def require_same_answers(
+def _require_same_answers(
     families: list[list[StoredAnswer]], endpoint: Callable[[Row], Endpoint], allow_unisolated: bool
 ) -> None:
     """Greedy replies vary on some servers, so one that differs is not enough."""

@@ -20,8 +20,9 @@ from pytest_shiftedx.run.manifest import changed_cases, joined
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study import workloads
+from pytest_shiftedx.study.evidence import State
 from pytest_shiftedx.study.folder import StudyFolder, orders_of, stored_run
-from pytest_shiftedx.study.next_step import Ask, Draw, Repeat, State, Step, Verify, next_step
+from pytest_shiftedx.study.next_step import Ask, Draw, Repeat, Step, Verify, next_step
 from pytest_shiftedx.study.pilot import FixWorkload, Pilot, PilotRound
 from pytest_shiftedx.study.serving import DeploymentFault, DeploymentRunner, Front, Job
 from pytest_shiftedx.text import excerpt, listed

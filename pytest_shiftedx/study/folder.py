@@ -100,7 +100,7 @@ class StudyFolder:
         return dict(zip(found, with_one_grader(list(found.values()), hooks), strict=True))
 
     def summary(self, study: Study, hooks: HookRelay) -> tuple[Summary, list[Run]]:
-        from pytest_shiftedx.study import next_step, pick  # they need numpy
+        from pytest_shiftedx.study import evidence, next_step, pick  # they need numpy
 
         by_label = self.runs(study, hooks)
         runs = list(by_label.values())
@@ -116,7 +116,7 @@ class StudyFolder:
             for row in run.rows
             if row.outcome != "error"
         }
-        tests = next_step.tests_of(study, next_step.State(by_label, orders, tried=tried), hooks)
+        tests = next_step.tests_of(study, evidence.State(by_label, orders, tried=tried), hooks)
         pilot = self.pilot_rows(study.baseline.label)
         summary.decision = pick.decide(study, summary, tests, by_label, pilot)
         return summary, runs

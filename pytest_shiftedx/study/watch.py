@@ -11,7 +11,8 @@ from pytest_shiftedx.records.manifest import Limits, PlannedCase
 from pytest_shiftedx.records.runs import Run, repeats_of
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.run.session import Session
-from pytest_shiftedx.study.next_step import Ask, CandidateTest, State, next_step, tests_of
+from pytest_shiftedx.study.evidence import State
+from pytest_shiftedx.study.next_step import Ask, CandidateTest, next_step, tests_of
 
 # A look takes time in proportion to the rows, so a long run looks less often. It may ask that many too many.
 ROWS_FOR_EACH_CASE_UNSEEN = 1000

@@ -15,7 +15,8 @@ from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
-from pytest_shiftedx.study.next_step import State, next_step, tests_of
+from pytest_shiftedx.study.evidence import State
+from pytest_shiftedx.study.next_step import next_step, tests_of
 from tests.support.records import make_manifest, make_row
 
 HOOKS = standalone_hooks()

@@ -17,7 +17,8 @@ from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.records.manifest import LaneTraits, Limits, PlannedCase
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
-from pytest_shiftedx.study.next_step import Ask, Draw, Repeat, State, next_step, tests_of
+from pytest_shiftedx.study.evidence import State
+from pytest_shiftedx.study.next_step import Ask, Draw, Repeat, next_step, tests_of
 from pytest_shiftedx.study.pilot import FixWorkload, Pilot, PilotRound, PoolFamily
 from tests.support.records import make_manifest, make_row
 
