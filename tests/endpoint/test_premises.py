@@ -9,6 +9,7 @@ from itertools import takewhile
 import pytest
 from PIL import Image
 
+from pytest_shiftedx.endpoint.chat import DEFAULT_SYSTEM
 from pytest_shiftedx.endpoint.messages import Prompt
 from pytest_shiftedx.errors import EndpointError, Invalid, Skipped
 from pytest_shiftedx.records.variants import Variant
@@ -202,4 +203,8 @@ def test_a_prompt_of_unknown_length_is_not_counted_if_plainly_cut(serve, sent, r
 
 def test_a_growing_history_is_not_taken_for_cut_where_cached_tokens_are_left_out(serve):
     endpoint = endpoint_of(serve(count=leaving_out_cached()), window=1024)
-    assert [endpoint.chat("word " * sent).telemetry.prompt_tokens for sent in (800, 900)] == [805, 100]
+    brief = {"max_tokens": 1}  # so that no other request is needed to fit the budget
+    assert [
+        endpoint.chat(Prompt.of(DEFAULT_SYSTEM, "word " * sent, request=brief)).telemetry.prompt_tokens
+        for sent in (800, 900)
+    ] == [805, 100]

@@ -51,7 +51,9 @@ def test_workers_and_a_resume_do_not_change_the_decision(against, folder):
 
 
 def test_an_error_keeps_a_candidate_from_being_cleared_until_it_is_mended(against):
-    done, found, _ = against(pupil(**{f"q{n}": http_error(400) for n in range(0, 150, 10)}))
+    done, found, _ = against(
+        pupil(**{f"q{n}": http_error(400, "past the context size") for n in range(0, 150, 10)})
+    )
     assert (done.status, found["promotable"], found["sequential"]["status"]) == (11, None, "undecided")
     done, found, _ = against(pupil())
     assert found["promotable"] is True
@@ -78,7 +80,7 @@ def test_own_cases_are_a_check_that_comes_first_and_can_reject(serve, run):
     found, numbers, requests = attempt("good", ())
     assert found["promotable"] is True
     assert numbers[0] == 259
-    assert len(numbers) in (200, 201)
+    assert len(numbers) in (206, 207)  # with the first of the reserve
     assert found["pairs"] <= requests - len(numbers)
     found, numbers, requests = attempt("critical", [259])
     assert found["promotable"] is False

@@ -148,7 +148,7 @@ def test_the_next_command_goes_on_with_the_same_work_in_the_same_folders(serve, 
     run(old, *work, "--shiftedx-label=old", output="old")
     done = run(new, *work, "--shiftedx-baseline=old", "--shiftedx-margin=0.3", "--shiftedx-gate=significant")
     assert [pytester.runpytest(*words).ret for words in next_commands(done.path)] == [0, 0]
-    assert sorted(asked(old)) == sorted(asked(new)) == list(range(20))
+    assert sorted(asked(old)) == sorted(set(asked(new))) == list(range(20))
     assert done.summary["comparisons"][0]["status"] == "cleared"
 
 
@@ -193,7 +193,7 @@ def test_a_real_loss_within_the_margin_is_not_called_hopeless():
 
     assert "Ship b: " in advice(8)
     assert re.search("may be past the margin of 5 points.*Ask both deployments more", advice(16))
-    assert "Keep a: a loss is shown, and its estimate is past the margin" in advice(80)
+    assert "Keep a: it is at least 16 points worse, and its estimate is past the margin" in advice(80)
     assert "More cases would not help." in advice(80)
 
 

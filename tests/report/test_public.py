@@ -24,7 +24,7 @@ from tests.support.records import START, make_run
 NAMES = {
     "Row": {"label", "variant", "lane", "case_id", "family", "violation"},
     "Manifest": {"label"},
-    "PlannedCase": {"lane", "case_id"},
+    "PlannedCase": {"lane", "case_id", "family"},
     "Variant": {"name"},
     "VariantSet": {"parent"},
     "TaskPin": {"task_ids"},

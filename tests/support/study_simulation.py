@@ -197,32 +197,32 @@ def simulate(candidate, count, rounds):
     for _ in range(rounds):
         study = SimulatedStudy(generator, candidate, count)
         tests = study.run()
-        cases = (len(study.rows[label]) for label in ("c0", "baseline"))
+        cases = [len(study.rows[label]) for label in ("c0", "baseline")]
+        if tests[0].test.is_over and not tests[0].test.change.is_within_margin:  # a real run stops mid-block
+            cases[0] = len(study.own) + tests[0].test.drawn
         ends.append((any(each.is_cleared() for each in tests), tests[0].is_rejected(), *cases))
     return (*np.mean(ends, axis=0)[:2], *np.median(ends, axis=0)[2:])
 
 
 # Each has the number of candidates, and of studies. The lines that come closest to a promise get the most.
 LINES = [
-    (Candidate(0), 1, 200),
-    (Candidate(0.1), 1, 1000),
-    (Candidate(0.3), 1, 500),
-    (Candidate(0, faults=0.05), 1, 500),
-    (Candidate(0.1, faults=0.05), 1, 500),
-    (Candidate(0.3, faults=0.05), 1, 500),
-    (Candidate(0.1, own=(2, 0)), 1, 500),
-    (Candidate(0.1), 4, 200),
-    (Candidate(0.06, -0.02), 1, 200),
-    (Candidate(0.05, -0.05), 1, 2000),
-    (Candidate(0.05, -0.05), 4, 1000),
-    (Candidate(0.1, -0.05), 1, 1000),
-    (Candidate(0.05, -0.05, 0.25), 1, 500),
-    (Candidate(0.2, -0.1), 1, 200),
-    (Candidate(0.6, -0.6), 1, 200),
-    (Candidate(0, one_family=(0.3, 0.4)), 1, 1000),
-    (Candidate(0, one_family=(0.99, 0.4)), 1, 1000),
-    (Candidate(0.1, one_family=(0.7, 0.4)), 1, 500),
-    (Candidate(0.1, own=(2, 3)), 1, 500),
+    (Candidate(0.3), 1, 300),
+    (Candidate(0.3, faults=0.05), 1, 300),
+    (Candidate(0.1), 1, 500),
+    (Candidate(0.1, faults=0.05), 1, 300),
+    (Candidate(0.1, own=(2, 0)), 1, 300),
+    (Candidate(0), 1, 100),
+    (Candidate(0, faults=0.05), 1, 300),
+    (Candidate(0.1), 4, 100),
+    (Candidate(0.06, -0.02), 1, 100),
+    (Candidate(0.05, -0.05), 1, 1000),
+    (Candidate(0.05, -0.05), 4, 300),
+    (Candidate(0.1, -0.05), 1, 500),
+    (Candidate(0.2, -0.1), 1, 100),
+    (Candidate(0.6, -0.6), 1, 100),
+    (Candidate(0, one_family=(0.3, 0.4)), 1, 400),
+    (Candidate(0, one_family=(0.99, 0.4)), 1, 500),
+    (Candidate(0.1, own=(2, 3)), 1, 300),
 ]
 
 

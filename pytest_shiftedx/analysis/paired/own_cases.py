@@ -15,6 +15,7 @@ from pytest_shiftedx.analysis.paired.fixed import FixedTest
 from pytest_shiftedx.analysis.paired.floors import FEWEST_PASSES, floor_share
 from pytest_shiftedx.analysis.paired.losses import CRITICAL_FALL, GradedLane, critical_flips, fall, repeats
 from pytest_shiftedx.analysis.paired.pairs import Pair, by_family, differences_of, pair_up, pass_rate
+from pytest_shiftedx.lanes.registry import OWN_LANE
 from pytest_shiftedx.records.decision import OwnScore
 from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.row import GRADED, Row
@@ -132,7 +133,7 @@ class OwnCases:
         margin = self._limits.margin
         for lane in (each for each in self._lanes if each.own):
             if lane.is_whole and (self._limits.sequential or len(self._lanes) > 1):
-                name = "your cases" if lane.name == "custom" else lane.name
+                name = "your cases" if lane.name == OWN_LANE else lane.name
                 yield _Scope(name, lane, lane.pairs, margin * len(lane.pairs) + 1e-9)
             for family, pairs in by_family(lane.pairs).items():
                 passes = sum(pass_rate(pair.baseline) for pair in pairs)
