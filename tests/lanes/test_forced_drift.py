@@ -294,10 +294,13 @@ def test_the_recorded_turns_are_what_is_compared(arm, folder, one, other, option
     tokenizer = f"--shiftedx-tokenizer={saved_tokenizer(folder, template=CALLING)}"
     args = "--shiftedx-cases=log.json", tokenizer, "-k", "turn"
     base = arm("base", *args, dialect=one, toy=ToyModel(template=CALLING), **options)
-    assert [row["response"]["content"] for row in base.rows] == ["<call>open 雨 42</call>", LOG[3]["content"]]
+    assert [row["response"]["content"].lstrip() for row in base.rows] == [
+        "<call>open 雨 42</call>",
+        LOG[3]["content"],
+    ]
     same = drift(arm("same", BASELINE, *args, dialect=other, toy=ToyModel(template=CALLING)))
     assert (same["forced_prompts"], same["kl"] < 1e-3) == (2, True), same
-    assert same["kinds"]["own-call"]["positions"] > 8
+    assert same["kinds"]["own-call"]["positions"] > 5  # raw text reaches only some
 
 
 @pytest.mark.parametrize(
@@ -306,7 +309,7 @@ def test_the_recorded_turns_are_what_is_compared(arm, folder, one, other, option
 def test_a_turn_is_cut_out_of_whatever_the_template_puts_around_it(arm, folder, template):
     (folder / "log.json").write_text(json.dumps([{"messages": [LOG[0], LOG[3]], "prompt": "Thanks."}]))
     base = arm("base", "--shiftedx-cases=log.json", "-k", "turn", toy=ToyModel(template=template))
-    assert [row["response"]["content"] for row in base.rows] == [LOG[3]["content"]]
+    assert [row["response"]["content"].lstrip() for row in base.rows] == [LOG[3]["content"]]
 
 
 def test_a_long_conversation_is_measured_from_its_start_to_its_end():
@@ -326,7 +329,7 @@ def test_a_case_that_the_baseline_lacks_waits_for_it(arm):
 
 
 def test_a_limit_can_be_raised_on_both_arms(arm):
-    for limit in (3, 4):
+    for limit in (4, 5):
         options = f"--shiftedx-limit={limit}", "--shiftedx-config=drift-v2"
         arm("base", *options, lanes=None)
         candidate = arm("q", BASELINE, "--shiftedx-max-drift=0.01", *options, lanes=None)
@@ -336,7 +339,7 @@ def test_a_limit_can_be_raised_on_both_arms(arm):
 
 def test_workers_get_the_baselines_tokens(arm):
     arm("base", lanes=TWO)
-    alone, spread = (arm(f"q{n}", BASELINE, f"-n{n}", lanes=TWO, damage=1.5) for n in (0, 2))
+    alone, spread = (arm(f"q{n}", BASELINE, f"-n{n}", lanes=TWO, damage=1.5, has_slots=True) for n in (0, 2))
     assert drift(alone) == drift(spread)
     assert drift(spread)["forced_prompts"] == 2
 

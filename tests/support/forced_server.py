@@ -77,8 +77,10 @@ class ToyModel:
 class ForcedServer(FakeServer):
     """`shift` gives each position of a prompt the logprobs of an earlier one."""
 
-    def __init__(self, toy=None, *, dialect="llama.cpp", most_top=20, shift=0, is_strict=False):
-        self.is_strict = is_strict
+    def __init__(
+        self, toy=None, *, dialect="llama.cpp", most_top=20, shift=0, is_strict=False, has_slots=False
+    ):
+        self.is_strict, self.has_slots = is_strict, has_slots
         self.toy, self.dialect, self.most_top, self.shift, self.raw = (
             toy or ToyModel(),
             dialect,
@@ -147,7 +149,7 @@ class ForcedServer(FakeServer):
             pieces = [list(toy.data(id)) if "\ufffd" in toy.name(id) else toy.name(id) for id in ids]
             named = [{"id": id, "piece": piece} for id, piece in zip(ids, pieces, strict=True)]
             return {"tokens": named if body.get("with_pieces") else ids}
-        if body["cache_prompt"] and self.slot[: len(body["prompt"])] == body["prompt"]:
+        if not self.has_slots and body["cache_prompt"] and self.slot[: len(body["prompt"])] == body["prompt"]:
             raise ConnectionError("a hybrid model's state cannot go back")
         self.slot = body["prompt"]
         ids = toy.encode(body["logit_bias"][0][0]) if "logit_bias" in body else toy.greedy(body["prompt"], 1)

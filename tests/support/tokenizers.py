@@ -6,7 +6,7 @@ import string
 from functools import cache
 
 from jinja2 import Environment
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from pytest_shiftedx.lanes.context import words
 
@@ -48,6 +48,7 @@ def byte_pairs(pieces, *, split):
     tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *map("".join, merges)]
     tokenizer = Tokenizer(models.BPE(numbered(tokens), merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=split)
+    tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
 
 
