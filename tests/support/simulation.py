@@ -118,7 +118,7 @@ TABLE = {
     "20 points lost, 400 cases, steady, early stop": Scenario((400,), steady, 0.8, stop_early=True),
 }
 
-ROUNDS = 1000
+ROUNDS = 500
 
 
 def table_line(name):
