@@ -96,7 +96,12 @@ def study(folder):
         requests = (len(first.requests) + len(second.requests)) / len(seconds)
     cpu = statistics.median(seconds[1:])
     measured = f"{cpu:.1f} CPU s, or {cpu / requests * 1000:.0f} ms for each of {requests:.0f} requests"
-    yield Line("A default `compare` of two equal, instant stand-ins", "at most 5 CPU s", measured, cpu <= 5)
+    yield Line(
+        "A default `compare` of two equal, instant stand-ins",
+        "at most 25 ms a request",
+        measured,
+        cpu <= 0.025 * requests,
+    )
 
 
 def prompt(folder):
