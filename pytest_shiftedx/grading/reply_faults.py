@@ -6,10 +6,12 @@ What the prompt itself holds or asks for is no fault: a model may be told to cop
 import json
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
+from itertools import count
 from typing import Any
 
 from pytest_shiftedx.endpoint.http.assembly import Completion
@@ -23,9 +25,15 @@ from pytest_shiftedx.records.row import CALL_FAULTS, FAULTS, Fault, ToolCall
 FEWEST_REPEATS = 4
 LONGEST_PIECE = 2000
 PROSE_LOOP, STRUCTURED_LOOP, LETTER_LOOP = 600, 6000, 120
+# A reply that makes one and the same call so many times loops too.
+SAME_CALLS = 6
 _STRUCTURE = re.compile(r"[|{}\[\]<>=;\t]|\w\(|\n {2}|\n *[-*+] ")
 _NO_STRUCTURE = re.compile(r'\}\s*\{\s*"|\n[A-Z](?:[\w,\']* ){6}[\w,\' ]*[.?!]\n')
 _ASKS_TO_REPEAT = re.compile(r"(?i)\b(?:\d{2,}|\w+ty|hundred|thousand) times\b|\brepeat\b")
+_COUNTS = dict(zip(("six", "seven", "eight", "nine", "ten", "eleven", "twelve"), count(6))) | {"twenty": 20}
+_SO_MANY_TIMES = re.compile(
+    rf"(?i)\b(\d{{1,2}}|{'|'.join(_COUNTS)}) (?:times|\w+ times|dice|\w*(?:roll|call|toss|flip)e?s)\b"
+)
 
 _TEMPLATE_TOKEN = re.compile(
     r"<[|\uff5c][\w\u2581:.-]{1,40}[|\uff5c]?>|<\w{1,20}\|>|\[\|\w{1,20}\|\]|<</?SYS>>"
@@ -48,7 +56,7 @@ def faults_of(reply: Reply, prompt: Prompt) -> list[Fault]:
     # A prompt that sets its own budget may want only the start of a reply.
     is_cut_on_purpose = "max_tokens" in prompt.request and prompt.exact_tokens is None
     text = reply.content.rstrip("\ufffd") if reply.truncated else reply.content
-    found = set(_text_faults(text, [reply.reasoning or "", *(c.arguments for c in reply.tool_calls)], prompt))
+    found = set(_text_faults(text, [reply.reasoning or ""], reply.tool_calls, prompt))
     if reply.truncated and not is_cut_on_purpose:
         found.add("no-stop")
     if prompt.tools and leaked_call(text) and not leaked_call(_said(prompt)):
@@ -62,16 +70,19 @@ def faults_of(reply: Reply, prompt: Prompt) -> list[Fault]:
 def is_broken(so_far: Completion, prompt: Prompt) -> bool:
     """Whether a reply that is still being written has a fault that nothing after it can mend."""
     thought, answer, start = split_thinking(so_far.content)
-    others = [thought, so_far.reasoning, *(call.arguments for call in so_far.tool_calls)]
-    found = set(_text_faults(answer.rstrip("\ufffd"), others, prompt))
+    found = set(_text_faults(answer.rstrip("\ufffd"), [thought, so_far.reasoning], so_far.tool_calls, prompt))
     # Until a thought is closed, this text may be one that the template opened.
     is_answer = start or so_far.reasoning or _END_OF_TURN.search(answer)
     return bool(found - {"template-token"} or (found and is_answer and not leaked_call(answer)))
 
 
-def _text_faults(answer: str, others: Iterable[str], prompt: Prompt) -> Iterable[Fault]:
-    """`others` are the thought and the calls' arguments, in which a model may well mention a tag."""
-    for text in filter(None, (answer, *others)):
+def _text_faults(
+    answer: str, thoughts: Iterable[str], calls: Sequence[ToolCall], prompt: Prompt
+) -> Iterable[Fault]:
+    """In a thought or in a call's arguments, a model may well mention a tag."""
+    if len(calls) >= SAME_CALLS and _repeats_a_call(calls, prompt):
+        yield "loop"
+    for text in filter(None, (answer, *thoughts, *(call.arguments for call in calls))):
         if _loops(text, prompt):
             yield "loop"
         if _is_new(_BROKEN_CHARACTERS, text, prompt) or _mixes_scripts(text, prompt):
@@ -115,6 +126,13 @@ def _loops(text: str, prompt: Prompt) -> bool:
         if length >= least and not _is_asked_for(piece, _said(prompt)):
             return True
     return False
+
+
+def _repeats_a_call(calls: Sequence[ToolCall], prompt: Prompt) -> bool:
+    """A prompt may ask for one call many times, as for rolls of a die, and then names that number."""
+    most = max(Counter((call.name, call.arguments) for call in calls).values())
+    asked = (_COUNTS.get(each.casefold()) or int(each) for each in _SO_MANY_TIMES.findall(_said(prompt)))
+    return most >= SAME_CALLS and most > max(asked, default=0)
 
 
 def _is_structured(text: str) -> bool:

@@ -34,6 +34,11 @@ def call(arguments, name="track"):
         ({"content": '{"answer": 7}\n' * 60}, "loop"),
         ({"content": "<|im_start|>Paris", "asked": "Never write <tool_call>."}, "template-token"),
         ({"content": "G" * 200}, "loop"),
+        ({"tool_calls": [call({"id": "7"})] * 6, "tools": TOOLS}, "loop"),
+        (
+            {"tool_calls": [call({"id": n}) for n in "78" * 9], "asked": "Try 3 times.", "tools": TOOLS},
+            "loop",
+        ),
         ({"content": "!" * 200}, "loop"),
         ({"content": "Paris" + "\n" * 7000}, "loop"),
         ({"content": "Paris", "reasoning": "Wait, let me check that again. " * 30}, "loop"),
@@ -83,8 +88,10 @@ def test_a_broken_reply_is_seen(reply, fault):
         {"content": "Paris", "reasoning": "I could write <tool_call> here, but need not."},
         {"content": '{"name": "Ada", "arguments": []}'},
         {"tool_calls": [call({"id": "7", "speed": "fast"})], "tools": TOOLS},
+        {"tool_calls": [call({"id": str(n)}) for n in range(40)], "tools": TOOLS},
+        {"tool_calls": [call({"id": "7"})] * 10, "asked": "Track parcel 7 ten times.", "tools": TOOLS},
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_a_sound_reply_is_not_flagged(reply):
     assert faults(**reply) == []
@@ -119,12 +126,17 @@ def test_a_right_answer_in_a_broken_reply_scores_zero(run, serve, reply, outcome
     assert [(row["outcome"], row["faults"]) for row in rows] == [(outcome, [fault]), ("pass", [])]
 
 
-@pytest.mark.parametrize("field", ["content", "reasoning_content"])
-def test_a_loop_is_ended_when_it_is_seen(run, serve, field):
+ONE_MORE_CALL = [{"function": {"name": "track", "arguments": '{"id": "7"}'}}]
+
+
+@pytest.mark.parametrize(
+    "piece", [{"content": "and so on, "}, {"reasoning_content": "and so on, "}, {"tool_calls": ONE_MORE_CALL}]
+)
+def test_a_loop_is_ended_when_it_is_seen(run, serve, piece):
     def endless(handler):
         handler.start_stream()
         while True:
-            handler.event(delta({field: "and so on, "}))
+            handler.event(delta(piece))
 
     [row] = run(serve(pupil(q0=endless)), lanes=quiz(1)).rows
     assert (row["passed"], row["faults"]) == (False, ["no-stop", "loop"])
