@@ -32,7 +32,7 @@ _NO_STRUCTURE = re.compile(r'\}\s*\{\s*"|\n[A-Z](?:[\w,\']* ){6}[\w,\' ]*[.?!]\n
 _ASKS_TO_REPEAT = re.compile(r"(?i)\b(?:\d{2,}|\w+ty|hundred|thousand) times\b|\brepeat\b")
 _COUNTS = dict(zip(("six", "seven", "eight", "nine", "ten", "eleven", "twelve"), count(6))) | {"twenty": 20}
 _SO_MANY_TIMES = re.compile(
-    rf"(?i)\b(\d{{1,2}}|{'|'.join(_COUNTS)}) (?:times|\w+ times|dice|\w*(?:roll|call|toss|flip)e?s)\b"
+    rf"(?i)\b(\d{{1,2}}|{'|'.join(_COUNTS)}) (?:times|dice|rolls|calls|tosses|flips)\b"
 )
 
 _TEMPLATE_TOKEN = re.compile(
