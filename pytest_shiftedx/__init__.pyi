@@ -18,6 +18,7 @@ from .lanes.boundary import BoundaryCase as BoundaryCase
 from .lanes.case import Case as Case
 from .lanes.case import Lane as Lane
 from .lanes.context.case import ContextCase as ContextCase
+from .lanes.conversation.turns import ConversationCase as ConversationCase
 from .lanes.custom import UserCase as UserCase
 from .lanes.dice import Dice as Dice
 from .lanes.drift import DriftCase as DriftCase

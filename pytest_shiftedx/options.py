@@ -102,7 +102,7 @@ OPTIONS = (
     Option("margin", "X", "the loss of score that you accept (default: 0.05)", asks=False),
     Option("min-speedup", "X", "the least decode speed ratio (default: the variant file's)", asks=False),
     Option("max-drift", "KL", "the most drift from the baseline, in nats a token", asks=False),
-    Option("context", "TOKENS", "the window that you need (default: the baseline's)", asks=False),
+    Option("context", "TOKENS", "the longest conversation that you need; 0 leaves conversations out"),
     Option("common-subset", None, "compare different workloads on the cases they share", "flag", asks=False),
     Option("stop-early", None, "stop once the candidate is shown to have regressed", "flag", asks=False),
     Option(

@@ -51,7 +51,7 @@ def set_status(comparison: Comparison, change: Change, obstacles: Sequence[Obsta
     found = [*score, *obstacles] if change.shows_loss else [*obstacles, *score]
     if comparison.status == "rejected":  # what is only wanted for clearing no longer matters
         found = [each for each in found if each.kind not in ("floor", "unrepeated")]
-    comparison.obstacles = sorted(found, key=lambda each: not each.rejects)
+    comparison.obstacles = sorted(found, key=lambda each: (not each.rejects, each.kind != "faults"))
     comparison.reasons = [each.text for each in comparison.obstacles]
 
 

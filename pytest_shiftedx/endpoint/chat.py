@@ -18,7 +18,7 @@ from pytest_shiftedx.endpoint.requester import Exchange, Request, Requester
 from pytest_shiftedx.errors import DeadlinePassed, EndpointError, Invalid, Skipped, Unreachable
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
     from pytest_shiftedx.endpoint.discovery import ServedModel
     from pytest_shiftedx.endpoint.http.assembly import Completion
@@ -84,8 +84,23 @@ class Endpoint:
     def chat(self, prompt: Prompt | str) -> Reply:
         """Return the reply. Raise Skipped, Invalid or EndpointError if there is none that may be graded."""
         __tracebackhide__ = True
-        if isinstance(prompt, str):
-            prompt = Prompt.of(DEFAULT_SYSTEM, prompt)
+        prompt = Prompt.of(DEFAULT_SYSTEM, prompt) if isinstance(prompt, str) else prompt
+        return self._accept(prompt, self._send(self._prepare(prompt), self._requester))
+
+    def chat_at_once(self, prompts: Sequence[Prompt]) -> list[Reply]:
+        """Return the replies to prompts that are all in flight together."""
+        __tracebackhide__ = True
+        from multiprocessing.pool import ThreadPool  # its threads do not hold up an interrupted run
+
+        requests = list(map(self._prepare, prompts))
+        requester = replace(self._requester, workers=self._requester.workers * len(prompts))
+        with ThreadPool(len(prompts)) as threads:
+            exchanges = threads.map(lambda request: self._send(request, requester), requests, chunksize=1)
+        # The baseline's row has only the total of their counts.
+        self._check_count = lambda *_: None
+        return list(map(self._accept, prompts, exchanges))
+
+    def _prepare(self, prompt: Prompt) -> Request:
         if prompt.tools:
             self._require_tools()
         if prompt.images:
@@ -99,7 +114,10 @@ class Endpoint:
                 raise Skipped(f"the case sets {name}, but {why}")
         request = self._requester.prepare(self._within_window(prompt))
         self.request_hash = self.request_hash or hashlib.sha256(request.body).hexdigest()
-        exchange = self._send(request)
+        return request
+
+    def _accept(self, prompt: Prompt, exchange: Exchange) -> Reply:
+        deployment = self._requester.deployment
         self.replies.append(exchange.reply)
         self.exchanges.append((prompt, exchange.reply))
         self._reasoning_field = exchange.completion.reasoning_field or self._reasoning_field
@@ -129,11 +147,11 @@ class Endpoint:
         room = window - tokens
         return replace(prompt, request=prompt.request | {"max_tokens": room}) if 0 < room < budget else prompt
 
-    def _send(self, request: Request) -> Exchange:
+    def _send(self, request: Request, requester: Requester) -> Exchange:
         # A reply that is given up has no usage, which a prompt of an exact length needs.
         prompt, client = request.prompt, self._requester.deployment.client
         try:
-            return self._requester.send(
+            return requester.send(
                 request, lambda so_far: not prompt.exact_tokens and self._is_broken(so_far, prompt)
             )
         except EndpointError as error:

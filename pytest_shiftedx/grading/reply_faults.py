@@ -28,7 +28,7 @@ PROSE_LOOP, STRUCTURED_LOOP, LETTER_LOOP = 600, 6000, 120
 # A reply that makes one and the same call so many times loops too.
 SAME_CALLS = 6
 _STRUCTURE = re.compile(r"[|{}\[\]<>=;\t]|\w\(|\n {2}|\n *[-*+] ")
-_NO_STRUCTURE = re.compile(r'\}\s*\{\s*"|\n[A-Z](?:[\w,\']* ){6}[\w,\' ]*[.?!]\n')
+_NO_STRUCTURE = re.compile(r'\}\s*\{\s*"|\n[A-Z](?:[^\s|{}=]* ){6}[^\n|{}=]*[.?!]\n|\A\d*\n\d\d+\n\d*\Z')
 _ASKS_TO_REPEAT = re.compile(r"(?i)\b(?:\d{2,}|\w+ty|hundred|thousand) times\b|\brepeat\b")
 _COUNTS = dict(zip(("six", "seven", "eight", "nine", "ten", "eleven", "twelve"), count(6))) | {"twenty": 20}
 _SO_MANY_TIMES = re.compile(
@@ -136,9 +136,9 @@ def _repeats_a_call(calls: Sequence[ToolCall], prompt: Prompt) -> bool:
 
 
 def _is_structured(text: str) -> bool:
-    """Whether the text is a table, a list, code or numbers. One JSON answer after another is none."""
+    """Whether the text is a table, a list, code or numbers. One answer after another is none."""
     has_letters = re.search(r"[^\W\d_]|[!?@]", text)
-    return not has_letters or bool(_STRUCTURE.search(text) and not _NO_STRUCTURE.search(text))
+    return bool(not has_letters or _STRUCTURE.search(text)) and not _NO_STRUCTURE.search(text)
 
 
 def _repetitions(text: str) -> Iterable[tuple[str, int]]:

@@ -63,6 +63,11 @@ class Case(ABC):
         return 0
 
     @property
+    def depth(self) -> int | None:
+        """The tokens of its conversation, in a lane that is judged by depth."""
+        return None
+
+    @property
     def metadata(self) -> Mapping[str, Any]:
         """What every row of the case records, whatever its outcome."""
         return {}
@@ -153,6 +158,8 @@ class Lane(Generic[SettingsT]):
     """False for a lane whose cases are measured, and have no right answer."""
     is_check: bool = False
     """Whether a sequential test asks all its cases first, and draws none. Such a lane can only reject."""
+    by_depth: bool = False
+    """Whether its cases are turns of conversations, which are judged at each depth and not as a whole."""
     generated: bool = False
     """Whether the cases come from a seed. If not, they and their critical marks are the user's."""
     request: dict[str, Any] = field(default_factory=dict)

@@ -1,7 +1,4 @@
-"""The recall lane: questions on long documents of a rough length, so that it needs no tokenizer.
-
-It is the check that `compare` adds where deployments differ in their KV cache.
-"""
+"""The recall lane: questions on long documents of a rough length, so that it needs no tokenizer."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -15,7 +15,18 @@ from pytest_shiftedx.records.files import validate
 from pytest_shiftedx.records.workload import Workload
 
 # The built-in lanes, in the order in which reports show them.
-LANES = ("context", "quality", "tools", "agentic", "vision", "drift", "recall", "custom", "boundary")
+LANES = (
+    "context",
+    "quality",
+    "tools",
+    "agentic",
+    "vision",
+    "drift",
+    "recall",
+    "conversation",
+    "custom",
+    "boundary",
+)
 # The lanes that a model card lists first, or else names as not tested.
 CARD_LANES = ("quality", "context", "tools", "agentic", "vision")
 # The lane of the user's case file, and of test functions that name no other.
@@ -24,11 +35,6 @@ OWN_LANE = "custom"
 LaneSettings = dict[str, dict[str, Any]]
 # The short forced drift that `compare` starts with: one prompt of each kind.
 DRIFT_CHECK: LaneSettings = {"drift": {"count": 5, "forced": {"reply_tokens": 32}}}
-
-
-def long_prompt_check(window: int | None) -> LaneSettings:
-    """Return the lane that `compare` adds where KV caches differ. It leaves a quarter of the window free."""
-    return {"recall": {"tokens": min(max((window or 8192) * 3 // 4, 1024), 32768)}}
 
 
 def built_in_lane(name: str) -> Lane[Any] | None:

@@ -17,10 +17,11 @@ from pytest_shiftedx.report.terminal import render_terminal
 from pytest_shiftedx.run.baseline import require_passable_gate
 from pytest_shiftedx.run.finish import write_results
 from pytest_shiftedx.run.messages import Selection
+from pytest_shiftedx.run.opening import Opening, ProtocolError
 from pytest_shiftedx.run.plan import Plan
 from pytest_shiftedx.run.prefill import cost_notice
 from pytest_shiftedx.run.servers import Servers
-from pytest_shiftedx.run.session import Invocation, ProtocolError, Session, open_session
+from pytest_shiftedx.run.session import Invocation, Session
 from pytest_shiftedx.run.settings import Settings
 from pytest_shiftedx.text import printable_lines
 
@@ -66,7 +67,7 @@ class Controller(Recorder):
         servers = Servers(self.settings, self._cleanup, self._say)
         try:
             with usage_errors():
-                self.run = open_session(
+                self.run = Opening(
                     self.settings,
                     self.plan,
                     self._invocation,
@@ -75,7 +76,7 @@ class Controller(Recorder):
                     servers=servers,
                     hooks=self.config.hook,
                     cleanup=self._cleanup,
-                )
+                ).open()
         except EndpointError as error:
             self._reports = [RunReport("endpoint", ExitStatus.INCOMPLETE, servers.with_log(str(error)))]
         except DiskFull as error:

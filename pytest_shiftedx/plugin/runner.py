@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_shiftedx.analysis.paired.draws import Order, with_draws
+from pytest_shiftedx.analysis.paired.draws import Order, key_of, with_draws
 from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.discovery import ServedModel, find_dialect
 from pytest_shiftedx.endpoint.forcing.tracer import Tracer
 from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.probes.whole_prompts import PromptCheck
-from pytest_shiftedx.endpoint.templates import for_template
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import EndpointError, InputError, Skipped, Ungraded, Unreachable
 from pytest_shiftedx.grading.reply_faults import is_broken
@@ -22,7 +21,7 @@ from pytest_shiftedx.records.base import fingerprint
 from pytest_shiftedx.records.manifest import Finding
 from pytest_shiftedx.records.row import GRADED, SETTLED, Outcome
 from pytest_shiftedx.records.variants import Variant
-from pytest_shiftedx.run.attempt import Attempt, CaseItem, FunctionCase, sampling_seed
+from pytest_shiftedx.run.attempt import Attempt, CaseItem, FunctionCase, endpoint_for, variants_of
 from pytest_shiftedx.run.baseline import require_passable_gate
 from pytest_shiftedx.run.messages import REPORT_ATTRIBUTE, Assignment, CaseMessage, Result, Selection
 from pytest_shiftedx.run.plan import planned_case
@@ -33,7 +32,7 @@ from pytest_shiftedx.text import excerpt
 if TYPE_CHECKING:
     from pytest_shiftedx.sandbox import Sandbox
 
-FOR_A_FLOOR = 6
+FOR_A_FLOOR, BEFORE_CONVERSATIONS = 6, 24
 XFAIL = pytest.xfail.Exception
 UNTRUSTED: tuple[Outcome, ...] = ("error", "invalid")
 
@@ -45,10 +44,7 @@ class CaseRunner:
         self._tokenizer = tokenizer
         self._sandbox: Sandbox | None = None
         manifest = assignment.manifest
-        self._variants = {
-            each.name: for_template(each, manifest.request, manifest.server)
-            for each in manifest.variants.variants
-        }
+        self._variants = variants_of(manifest)
         self._settled = dict(assignment.settled)
         self._findings: dict[str, Finding] = {}
         has_baseline = manifest.baseline_run_id is not None
@@ -68,16 +64,13 @@ class CaseRunner:
             pytest.fail(
                 "name shiftedx_endpoint as an argument, so that the test is known as a case", pytrace=False
             )
-        manifest, each = self.assignment.manifest, self._attempt.item
-        request = dict(manifest.request)
-        self._attempt.endpoint = Endpoint(
+        each = self._attempt.item
+        self._attempt.endpoint = endpoint_for(
             self.deployment,
-            seed=sampling_seed(each.case.id, each.repeat.trial, request.pop("seed", 0)),
-            request=request,
-            variant=self.variant(),
-            stream=bool(manifest.stream),
+            self.assignment.manifest,
+            self.variant(),
+            (each.case.id, each.repeat.trial),
             timeout=self.assignment.timeout,
-            profile=manifest.profile,
             findings=self._findings,
             tracer=lambda *asked: self._tracer.trace(self._parent(each), each.case.hash, *asked),
             workers=self.assignment.workers,
@@ -164,7 +157,9 @@ class CaseRunner:
         # The order is fixed from here on, so what a floor is likeliest to want from the reserve comes early.
         firsts = {key for found in order.families.values() for draw in found[:FOR_A_FLOOR] for key in draw}
         early = filter(firsts.__contains__, order.reserve)
-        cases_in_turn = dict.fromkeys([*order.checks, *early, *order.cases(draws.most), *order.reserve])
+        drawn = order.cases(draws.most)
+        first, deep = drawn[: len(order.checks) + BEFORE_CONVERSATIONS], map(key_of, order.conversations)
+        cases_in_turn = dict.fromkeys([*order.checks, *early, *first, *deep, *drawn, *order.reserve])
         places = {key[:2]: place for place, key in enumerate(cases_in_turn)}
         waiting = {each.key[:2] for each in cases} - places.keys()
         keys = {item: item.stash[CASE].key[:2] for item in session.items if CASE in item.stash}

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from pytest_shiftedx.records.base import Record
+from pytest_shiftedx.records.conversation import Reach
 
 Status = Literal["cleared", "rejected", "undecided"]
 # In a study, a candidate may also have no comparison, or one that it could not finish.
@@ -82,7 +83,7 @@ class DeploymentResult(Record):
     tokens: Tokens = Field(default_factory=Tokens)
 
 
-class CandidateResult(DeploymentResult):
+class CandidateResult(Reach, DeploymentResult):
     status: CandidateStatus
     reasons: list[str] = []
     """Why it is not cleared. Empty if it is."""

@@ -42,6 +42,8 @@ class PlannedCase(Record):
     critical: bool = False
     family: str | None = None
     group: str | None = None
+    depth: PositiveInt | None = Field(default=None, exclude_if=lambda depth: depth is None)
+    """The tokens of its conversation."""
     reserve: bool = False
     """Whether a sequential test asks it only if its family's floor needs it."""
     selected: bool | None = None
@@ -65,6 +67,7 @@ class LaneTraits(Record):
     in_verdict: bool = True
     scored: bool = True
     is_check: bool = False
+    by_depth: bool = False
     generated: bool = False
     request: dict[str, Any] = {}
 
@@ -184,7 +187,9 @@ class Limits(Record):
     min_speedup: PositiveFloat | None = None
     max_drift: NonNegativeFloat | None = None
     context: NonNegativeInt | None = None
-    """The window that the user needs, in tokens. Null is the baseline's."""
+    """The longest conversation that the user needs, in tokens. Null is the baseline's window."""
+    depths: list[PositiveInt] | None = None
+    """The depths of conversation that a study demands. Null is those that are planned."""
     common_subset: bool = False
     stop_early: bool = False
     sequential: bool = False

@@ -165,7 +165,7 @@ class Row(OpenRecord):
         return self.lane, self.case_id, self.variant, self.trial
 
 
-_TOO_LONG = re.compile(r"(?i)HTTP 4\d\d.*(context (size|length|window)|too long|max_model_len)")
+TOO_LONG = re.compile(r"(?i)HTTP 4\d\d.*(context (size|length|window)|too long|max_model_len)")
 
 
 def standing(rows: Iterable[Row]) -> list[Row]:
@@ -177,7 +177,7 @@ def standing(rows: Iterable[Row]) -> list[Row]:
     for row in rows:
         key = row.lane, row.case_id, row.variant, row.trial
         if (earlier := last.get(key)) and earlier.outcome == "error":
-            is_mended = row.outcome != "error" and _TOO_LONG.search(earlier.reason or "")
+            is_mended = row.outcome != "error" and TOO_LONG.search(earlier.reason or "")
             kept = [] if is_mended else _errors_of(earlier)
             own = _errors_of(row) if row.outcome == "error" else row.faults or []
             row = row.model_copy(update={"faults": [*kept, *own]}) if kept else row

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import NonNegativeInt
 
 from pytest_shiftedx.records.base import Name, Record, Timestamp
+from pytest_shiftedx.records.conversation import SHALLOWEST, depths_up_to
 from pytest_shiftedx.records.decision import MixPart
 from pytest_shiftedx.records.manifest import Declaration
 from pytest_shiftedx.records.secrets import Command
@@ -36,6 +37,8 @@ class Deployment(Record):
     url: str | None = None
     command: Command | None = None
     """Starts its server, with {port} still to be filled in."""
+    may_split: bool = False
+    """Whether we chose the command's slots, and so may divide its window among more of them."""
     model: str | None = None
     """The id to ask for, where the server lists several."""
     variant: VariantSet | None = None
@@ -102,6 +105,8 @@ class Study(Record):
     mix: list[MixPart] = []
     undrawn: NonNegativeInt = 0
     """How many more cases of each family the pool can add to the folder's workload."""
+    context: NonNegativeInt | None = 0
+    """The deepest conversation that is tested. It is 0 if none is, and null until it is chosen."""
     command: Command = ""
     """The command line that goes on."""
     started_at: Timestamp | None = None
@@ -111,6 +116,11 @@ class Study(Record):
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    @property
+    def needed_context(self) -> int | None:
+        """What the user gave as --context."""
+        return int(str(self.options["context"])) if self.options.get("context") else None
 
     @property
     def caches_differ(self) -> bool:
@@ -123,9 +133,11 @@ class Study(Record):
     @property
     def open_limits(self) -> dict[str, Any]:
         """The limits that may change from one command to the next."""
-        context = self.options.get("context")
+        # Until the depths are chosen, one stands for them all, so that no candidate is cleared without.
+        context = SHALLOWEST * self.baseline.can_answer if self.context is None else self.context
         return {
             "candidates": self.shares,
-            "context": int(str(context)) if context else None,
+            "context": self.needed_context,
+            "depths": depths_up_to(context),
             "repeats": self.baseline.can_answer,
         }

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from pytest_shiftedx.records.agentic import AgenticFigures
 from pytest_shiftedx.records.base import Record
+from pytest_shiftedx.records.conversation import Reach
 from pytest_shiftedx.records.decision import STANDINGS, Decision, OwnScore, SequentialResult, Status
 from pytest_shiftedx.records.manifest import Declaration, LaneTraits, Limits
 from pytest_shiftedx.records.power_log import Energy
@@ -19,7 +20,7 @@ ObstacleKind = Literal[
     "own-cases",  # a loss on the user's cases that repeats bear out
     "unrepeated",  # one that has had no repeats
     "faults",  # more broken replies or server errors than the baseline has
-    "floor",  # a family is not shown to keep its share of the score
+    "floor",  # a family or a depth is not shown to keep enough of the score
     "window",  # the context window is smaller than is needed
     "lane-at-zero",
     "collapse",  # of a lane or a family
@@ -363,7 +364,7 @@ class Obstacle(Record):
     """Whether it speaks against the candidate. Otherwise, too little speaks for it."""
 
 
-class Comparison(Paired):
+class Comparison(Reach, Paired):
     """Its own figures pool the pairs of all lanes: they are a test, and no score."""
 
     baseline: str

@@ -18,8 +18,8 @@ from pytest_shiftedx import __version__
 from pytest_shiftedx.records.files import read_text
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Summary
-from pytest_shiftedx.report import costs, differences, drift, numbers, scores, verdicts
-from pytest_shiftedx.report.page import coverage, plots
+from pytest_shiftedx.report import costs, depths, differences, drift, numbers, scores, verdicts
+from pytest_shiftedx.report.page import coverage, depth_plots, plots
 from pytest_shiftedx.report.page.answer import answer_of
 from pytest_shiftedx.report.page.cases import link, list_cases
 from pytest_shiftedx.report.page.losses import losses_of
@@ -60,6 +60,7 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
         losses = losses_of(ranking)
         sections: Sections = {
             "candidates": ("What does each candidate cost?", [("candidates.html", plots.trade_off(ranking))]),
+            "depths": ("How deep does it hold?", _depths(summary, ranking)),
             "losses": ("What broke?", [("losses.html", losses)] if losses else []),
             **trust,
             **cases,
@@ -78,6 +79,11 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
         ranking=ranking,
         counts=listed.counts,
     )
+
+
+def _depths(summary: Summary, ranking: Ranking) -> list[Part]:
+    drawn: list[Part] = [("depths.html", found)] if (found := depth_plots.depth_plots(ranking)) else []
+    return [*drawn, *(("table.html", table) for table in depths.depth_tables(summary))]
 
 
 def _violations(summary: Summary, ranking: Ranking) -> tuple[list[Statement], list[Statement]]:

@@ -3,7 +3,7 @@
 import re
 
 from pytest_shiftedx.records.summary import Summary
-from pytest_shiftedx.report import costs, differences, drift, scores, verdicts
+from pytest_shiftedx.report import costs, depths, differences, drift, scores, verdicts
 from pytest_shiftedx.report.decision_table import decision_notes, decision_table
 from pytest_shiftedx.report.tables import Table
 from pytest_shiftedx.report.verdicts import Statement
@@ -12,6 +12,7 @@ from pytest_shiftedx.text import printable
 TABLES = (
     scores.score_tables,
     differences.delta_tables,
+    depths.depth_tables,
     differences.speed_tables,
     drift.drift_tables,
     scores.context_tables,

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from pytest_shiftedx.records.decision import Decision
 from pytest_shiftedx.records.summary import Summary
-from pytest_shiftedx.report import costs, differences, drift, scores, verdicts
+from pytest_shiftedx.report import costs, depths, differences, drift, scores, verdicts
 from pytest_shiftedx.report.decision_table import decision_notes, decision_table
 from pytest_shiftedx.report.tables import Cell, Table, Tone, labelled, split_by_arm
 from pytest_shiftedx.report.verdicts import Statement
@@ -26,6 +26,7 @@ TABLES = (
     costs.acceptance_tables,
     costs.energy_tables,
     differences.delta_tables,
+    depths.depth_tables,
     differences.speed_tables,
     drift.drift_tables,
 )
@@ -37,7 +38,9 @@ _COLOURS = {"": "", "good": "green", "bad": "red", "warn": "yellow"}
 def render_terminal(summary: Summary, *, width: int, colour: bool) -> str:
     screen = Screen(width, colour)
     if summary.decision:
-        return "\n\n".join("\n".join(block) for block in _decision(summary.decision, screen) if block)
+        return "\n\n".join(
+            "\n".join(block) for block in _decision(summary, summary.decision, screen) if block
+        )
     tables = [part for make in TABLES for table in make(summary) for part in screen.fitted(table)]
     blocks = [list(screen.table(table)) for table in tables]
     blocks.append([line for note in summary.notes for line in screen.wrap(note)])
@@ -47,10 +50,11 @@ def render_terminal(summary: Summary, *, width: int, colour: bool) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def _decision(decision: Decision, screen: "Screen") -> Iterator[list[str]]:
-    """One sentence and one table. Everything else is in the report."""
+def _decision(summary: Summary, decision: Decision, screen: "Screen") -> Iterator[list[str]]:
+    """The answer, the deployments and their depths. Everything else is in the report."""
     yield screen.headline(decision.answer, "good" if decision.pick else "warn")
     yield list(screen.table(decision_table(decision)))
+    yield from (list(screen.table(table)) for table in depths.depth_tables(summary))
     yield [line for note in decision_notes(decision) for line in screen.wrap(note)]
     yield [line for advice in decision.advice for part in advice.split("\n") for line in screen.wrap(part)]
     yield ["To go on:", GAP + printable(decision.next)] if decision.next else []

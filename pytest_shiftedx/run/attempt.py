@@ -6,6 +6,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from pytest_shiftedx.endpoint.chat import Endpoint
+from pytest_shiftedx.endpoint.discovery import ServedModel
+from pytest_shiftedx.endpoint.templates import for_template
 from pytest_shiftedx.endpoint.timing import total
 from pytest_shiftedx.errors import (
     DeadlinePassed,
@@ -22,6 +24,7 @@ from pytest_shiftedx.lanes.case import Case, Lane, grades_of
 from pytest_shiftedx.records.base import fingerprint, now
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.row import CALL_FAULTS, GRADED, Fault, Response, Row, RowKey, Telemetry
+from pytest_shiftedx.records.variants import Variant
 from pytest_shiftedx.run.messages import Assignment
 
 MAX_REASON = 2000
@@ -105,8 +108,8 @@ class Attempt:
         metadata = {**case.metadata, **grade.metadata}
         if self.item.has_turns:
             metadata["agentic_control_profile"] = manifest.agentic_profile
-        telemetry.contended = assignment.workers > 1
-        telemetry.workers = assignment.workers if telemetry.contended else None
+        telemetry.contended |= assignment.workers > 1
+        telemetry.workers = assignment.workers if assignment.workers > 1 else None
         return Row(
             run_id=manifest.run_id,
             label=manifest.label,
@@ -158,6 +161,29 @@ class Attempt:
         if error is None:
             return Grade("pass")
         return Grade("truncated" if replies[-1].truncated else "wrong", str(error) or "assertion failed")
+
+
+def variants_of(manifest: Manifest) -> dict[str, Variant]:
+    """Return the run's variants by name, as its chat template sees them."""
+    variants = manifest.variants.variants
+    return {each.name: for_template(each, manifest.request, manifest.server) for each in variants}
+
+
+def endpoint_for(
+    deployment: ServedModel, manifest: Manifest, variant: Variant, trial: tuple[str, int], **options: Any
+) -> Endpoint:
+    """Return an endpoint that asks as the run does. `trial` is a case's id and its trial's number."""
+    request = dict(manifest.request)
+    seed, stream = sampling_seed(*trial, request.pop("seed", 0)), bool(manifest.stream)
+    return Endpoint(
+        deployment,
+        seed=seed,
+        request=request,
+        variant=variant,
+        stream=stream,
+        profile=manifest.profile,
+        **options,
+    )
 
 
 def sampling_seed(case_id: str, trial: int, salt: int) -> int:

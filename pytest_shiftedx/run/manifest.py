@@ -165,10 +165,14 @@ def resumed(earlier: Manifest, current: Manifest, plan: Plan, path: Path) -> Man
     return carried
 
 
+def window_change(earlier: Manifest, current: Manifest) -> list[str]:
+    windows = earlier.server.context_window, current.server.context_window
+    return [f"the context window: {windows[0]} against {windows[1]}"] if len({*windows} - {None}) > 1 else []
+
+
 def serving_changes(earlier: Manifest, current: Manifest) -> list[str]:
     """Return what differs in how the model is served. A run may go on across that, but no verdict may."""
-    windows = earlier.server.context_window, current.server.context_window
-    found = [f"the context window: {windows[0]} against {windows[1]}"] if len({*windows} - {None}) > 1 else []
+    found = window_change(earlier, current)
     if earlier.start_command != current.start_command:
         found.append("the command that starts the server")
     elif not (current.start_command or set(earlier.endpoints) & set(current.endpoints)):
@@ -202,7 +206,9 @@ def changed_cases(earlier: Manifest, plan: Plan) -> list[str]:
 def _workload_changes(earlier: Manifest, current: Manifest, plan: Plan) -> Iterator[str]:
     """A run may gain cases. It may not lose or change one, nor change a setting that is not their number."""
     before, after = earlier.workload.lanes, current.workload.lanes
-    if before.keys() != after.keys():
+    # A study adds its conversations once the first short cases are answered.
+    added = {name for name in after.keys() - before.keys() if plan.spec.only is not None}
+    if before.keys() != after.keys() - added:
         yield f"the lanes {listed(sorted(before)) or 'none'} against {listed(sorted(after)) or 'none'}"
         return
     if changed := changed_cases(earlier, plan):

@@ -83,7 +83,10 @@ class Plan:
         whole = self._whole[name]
         cases = whole.cases[: self.spec.limit]
         has_pool = any(each.lane.generated and each.lane.traits.can_be_drawn for each in self._whole.values())
-        if self.spec.in_draws and has_pool and not whole.lane.generated:
+        if self.spec.in_draws and whole.lane.by_depth:  # the test asks what each depth needs
+            cases = whole.cases
+            self._reserve.update((name, case.id) for case in cases)
+        elif self.spec.in_draws and has_pool and not whole.lane.generated:
             kept, families = set[str](), Counter[str | None]()
             for group in shuffled(planned_case(name, case) for case in cases):
                 is_check = len(kept) < MOST_OWN_CHECKS
@@ -149,6 +152,7 @@ def planned_case(lane: str, case: Case, reserve: bool = False) -> PlannedCase:
         critical=case.critical,
         family=case.family,
         group=case.group,
+        depth=case.depth,
         reserve=reserve,
         selected=False,
     )
@@ -206,6 +210,7 @@ def _lanes(
     workload: Workload, settings: Settings, own: CaseFile | None, source: str, hooks: HookRelay
 ) -> LaneSettings:
     given = {key: getattr(settings, key) for key in settings.model_fields_set}
+    given |= {"context": settings.limits.context} if settings.limits.context else {}
     lanes = apply_options(workload.lanes, given, source, hooks)
     if own:
         lanes[OWN_LANE] = {"cases": [case.model_dump() for case in own.cases]}

@@ -1,59 +1,38 @@
-"""Opens a run, new or resumed: every check that can come before the first case."""
+"""An open run: it records rows, and tells its workers what to ask."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.paired.draws import with_draws
-from pytest_shiftedx.analysis.paired.matchups import as_baseline
-from pytest_shiftedx.analysis.rules import check_before_run
 from pytest_shiftedx.analysis.summary import summarize
-from pytest_shiftedx.endpoint.dialect import Dialect
 from pytest_shiftedx.endpoint.discovery import ServedModel
 from pytest_shiftedx.endpoint.forcing.tracer import references_of
-from pytest_shiftedx.endpoint.probes.preflight import run_preflight, with_tokenizer
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-from pytest_shiftedx.errors import InputError, OtherDeployment
 from pytest_shiftedx.records.base import now
-from pytest_shiftedx.records.files import load, write_record
-from pytest_shiftedx.records.manifest import Manifest, PlannedCase
-from pytest_shiftedx.records.protocol import Protocol, load_protocol
+from pytest_shiftedx.records.files import write_record
+from pytest_shiftedx.records.manifest import Manifest
+from pytest_shiftedx.records.protocol import Protocol
 from pytest_shiftedx.records.row import SETTLED, Row
-from pytest_shiftedx.records.runs import Run, RunFiles, RunWriter, repeats_of
-from pytest_shiftedx.records.summary import Summary, Violation
+from pytest_shiftedx.records.runs import Run, RunWriter, repeats_of
+from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.run.manifest import (
-    adjustments_so_far,
-    build_manifest,
     joined,
-    model_digest,
-    require_expected_model,
-    resumed,
-    serving_changes,
-    tokenizer_versions,
 )
 from pytest_shiftedx.run.messages import Assignment, CaseMessage, Draws, Result, Selection
-from pytest_shiftedx.run.plan import Plan, with_default_thinking
-from pytest_shiftedx.run.prefill import probe_reuse
+from pytest_shiftedx.run.plan import Plan
 from pytest_shiftedx.run.regrade import regrade_older, with_one_grader
-from pytest_shiftedx.run.servers import Servers, tokenizer_of
-from pytest_shiftedx.run.settings import SWITCH_STATE, Settings
-from pytest_shiftedx.run.stored_answers import check_stored_answers, prompt_counts
+from pytest_shiftedx.run.servers import Servers
+from pytest_shiftedx.run.settings import Settings
+from pytest_shiftedx.run.stored_answers import prompt_counts
 from pytest_shiftedx.text import printable
 
 # So many in a row end a session.
 MOST_STALLS, MOST_ERRORS = 2, 5
-
-
-class ProtocolError(Exception):
-    """The protocol rules this run out before it starts."""
-
-    def __init__(self, violations: list[Violation]) -> None:
-        self.violations = violations
 
 
 @dataclass(frozen=True)
@@ -70,6 +49,8 @@ class Invocation:
     in_study: bool = False
     checks_answers: bool = False
     """Whether a study wants stored answers checked, as it does once a command."""
+    window_is_split: bool = False
+    """Whether a study has divided the server's window among more slots, for this session alone."""
 
     @property
     def diagnostic(self) -> bool:
@@ -219,204 +200,3 @@ class Session:
             prompt_counts=prompt_counts(self.baseline.rows if self.baseline else []),
             settled=[(row.key, Result.of(row)) for row in self.settled_rows()],
         )
-
-
-def open_session(
-    settings: Settings,
-    plan: Plan,
-    invocation: Invocation,
-    *,
-    baseline: Run | None,
-    wants_tokenizer: bool,
-    servers: Servers,
-    hooks: HookRelay,
-    cleanup: ExitStack,
-    order: Sequence[PlannedCase] = (),
-) -> Session:
-    """`order` numbers the draws, if a study does. All of its cases count as selected."""
-    # The user's files come first, since a server can take minutes to start.
-    protocol = load_protocol(settings.protocol)
-    baseline = baseline and regrade_older(baseline, plan.lanes, hooks, settings.allow_unisolated)
-    wants_tokenizer |= bool(settings.tokenizer and invocation.workers > 1)
-    writer = _open_output(settings.output, invocation, cleanup) if settings.output else None
-    given = (
-        settings,
-        plan,
-        invocation,
-        protocol,
-        baseline,
-        wants_tokenizer,
-        writer,
-        servers,
-        hooks,
-        cleanup,
-        order,
-    )
-    try:
-        return _open(*given)
-    except OtherDeployment as error:
-        assert writer and writer.earlier
-        was_gate = writer.earlier.limits.decides(bool(writer.earlier.baseline_run_id))
-        if invocation.in_study or not (was_gate and settings.limits.decides(bool(baseline))):
-            raise OtherDeployment(error.differences, writer.files.path) from None
-        servers.say(
-            printable(f"another deployment answers now ({error.differences[0]}), so it is asked anew")
-        )
-        servers.say(printable(f"the earlier rows are in {writer.set_aside()}"))
-        return _open(*given)
-
-
-def _open(
-    settings: Settings,
-    plan: Plan,
-    invocation: Invocation,
-    protocol: Protocol,
-    baseline: Run | None,
-    wants_tokenizer: bool,
-    writer: RunWriter | None,
-    servers: Servers,
-    hooks: HookRelay,
-    cleanup: ExitStack,
-    order: Sequence[PlannedCase],
-) -> Session:
-    earlier = writer.earlier if writer else None
-    if baseline and earlier and baseline.rows[0].run_id == earlier.run_id:
-        raise InputError(f"{settings.baseline}: this run is both the baseline and the output")
-    for name in earlier.workload.lanes if earlier else ():
-        plan.request(name)
-    if writer:
-        writer.refuse_overwrite(plan.lanes)
-    tokenizer = Tokenizer.load(settings.tokenizer) if settings.tokenizer and wants_tokenizer else None
-    # A run that began before its runtime had a dialect goes on without one.
-    is_generic = earlier and earlier.dialect == Dialect.name and earlier.server.adjustments is None
-    replicas = servers.connect(hooks, Dialect.name if is_generic else None)
-
-    manifest = build_manifest(settings, plan, replicas)
-    manifest.diagnostic = invocation.diagnostic
-    manifest.chosen_lanes = invocation.chosen_lanes and [
-        lane for lane in plan.lanes if lane in invocation.chosen_lanes
-    ]
-    manifest.concurrency = invocation.workers
-    if earlier:
-        manifest.declared = earlier.declared | manifest.declared  # before the protocol asks for them
-    manifest.protocol = protocol.model_dump(mode="json")
-    if baseline:
-        baseline = as_baseline(baseline, manifest.label)
-        manifest.baseline_run_id = baseline.rows[0].run_id
-    no_tokenizer = None
-    if tokenizer is None:
-        try:
-            tokenizer = tokenizer_of(manifest.model) if wants_tokenizer else None
-        except InputError as error:
-            no_tokenizer = str(error)
-    if tokenizer:
-        manifest.tokenizer = tokenizer.facts
-        manifest.versions |= tokenizer_versions()
-
-    # It may take a request to learn of a thinking switch. Until then, take the baseline's word for it.
-    assumed = baseline.manifest.server.thinking_switch if baseline and baseline.manifest else None
-    _check_protocol(_with_thinking(manifest, replicas[0], assumed), baseline, protocol, hooks)
-    replicas[0] = _run_preflight(manifest, replicas[0], settings, earlier, tokenizer)
-    require_expected_model(manifest, settings.expect_model, _rerun_of(settings.output, invocation))
-    if changes := manifest.server.adjusted.changes():
-        servers.say(f"requests are changed to suit the server: {printable('; '.join(changes))}")
-    manifest = _with_thinking(manifest, replicas[0], None)
-    _check_protocol(manifest, baseline, protocol, hooks)
-    if not invocation.diagnostic:
-        lanes = [plan.lanes[name] for name in manifest.chosen_lanes or plan.lanes]
-        manifest.probes |= probe_reuse(lanes, manifest, replicas[0], settings.timeout)
-
-    if writer is None:
-        name = f"{manifest.label}-rerun" if manifest.diagnostic else manifest.label
-        writer = RunWriter.in_new_place(invocation.folder / "results", name)
-        cleanup.callback(writer.close)
-    if earlier:
-        changes = serving_changes(earlier, manifest)
-        manifest = resumed(earlier, manifest, plan, writer.files.path)
-        is_gate = settings.limits.decides(bool(baseline)) and not invocation.in_study
-        # A study compares the rest by itself, since it knows which parts of a command are its own.
-        if binding := [each for each in changes if is_gate or (invocation.in_study and "window" in each)]:
-            raise OtherDeployment(binding)
-        if is_gate or invocation.checks_answers:
-            check_stored_answers(manifest, writer.rows, plan, replicas[0], settings, is_gate)
-    if order:
-        manifest.plan = [case.model_copy(update={"selected": True}) for case in manifest.plan]
-    if plan.spec.in_draws:
-        like = order or (baseline.manifest.plan if baseline and baseline.manifest else [])
-        manifest.plan = with_draws(manifest.plan, plan.traits(), like)
-    if baseline and not settings.config:  # a rerun has no baseline to take the workload from
-        manifest.rerun_options.append(f"--shiftedx-config={writer.files.workload}")
-    manifest.rerun_options.append(f"--shiftedx-expect-model={model_digest(manifest)}")
-    writer.save(manifest)
-    write_record(writer.files.workload, plan.spec.workload)
-    replicas = [replace(replica, facts=manifest.server) for replica in replicas]
-    return Session(
-        settings,
-        invocation,
-        manifest,
-        writer,
-        servers,
-        replicas,
-        baseline,
-        protocol,
-        tokenizer,
-        no_tokenizer,
-        plan,
-        hooks,
-    )
-
-
-def _open_output(path: Path, invocation: Invocation, cleanup: ExitStack) -> RunWriter:
-    files = RunFiles(invocation.folder / path)
-    if invocation.picked_by_id and files.manifest.exists():
-        name, suffix = (path.stem, ".jsonl") if files.is_single_file else (files.path.resolve().name, "")
-        writer = RunWriter.in_new_place(files.path.resolve().parent, f"{name}-rerun", suffix)
-    else:
-        writer = RunWriter(files.path)
-    cleanup.callback(writer.close)
-    return writer
-
-
-def _rerun_of(output: Path | None, invocation: Invocation) -> Manifest | None:
-    path = output and RunFiles(invocation.folder / output).manifest
-    return load(Manifest, path) if path and invocation.picked_by_id and path.exists() else None
-
-
-def _run_preflight(
-    manifest: Manifest,
-    replica: ServedModel,
-    settings: Settings,
-    earlier: Manifest | None,
-    tokenizer: Tokenizer | None,
-) -> ServedModel:
-    stream = SWITCH_STATE[settings.stream]
-    if stream is None and earlier:
-        stream = earlier.stream
-    replica = replace(replica, facts=manifest.server)
-    replica = with_tokenizer(replica, tokenizer) if tokenizer else replica
-    switches = replica.facts.adjusted.thinking_variables
-    if earlier:
-        replica.facts.adjustments = adjustments_so_far(earlier.server, replica.facts)
-    replica, manifest.stream, manifest.probes = run_preflight(
-        replica, manifest.request, stream, settings.timeout, resuming=earlier is not None
-    )
-    manifest.server = replica.facts
-    # Neither a probe that failed, now or then, nor a newer one may change how the rest of the run is asked.
-    if earlier and (
-        None in (replica.facts.thinking_switch, earlier.server.thinking_switch, earlier.server.adjustments)
-        or switches != earlier.server.adjusted.thinking_variables
-    ):
-        manifest.server.thinking_switch = earlier.server.thinking_switch
-    return replica
-
-
-def _with_thinking(manifest: Manifest, replica: ServedModel, assumed: bool | None) -> Manifest:
-    known = manifest.server.thinking_switch
-    variants = with_default_thinking(manifest.variants, assumed if known is None else known)
-    variants.variants = [replica.as_applied(variant) for variant in variants.variants]
-    return manifest.model_copy(update={"variants": variants})
-
-
-def _check_protocol(manifest: Manifest, baseline: Run | None, protocol: Protocol, hooks: HookRelay) -> None:
-    if violations := check_before_run(manifest, baseline, protocol, hooks):
-        raise ProtocolError(violations)

@@ -13,14 +13,13 @@ from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.discovery import ServedModel
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.endpoint.probes.whole_prompts import PromptCheck
-from pytest_shiftedx.endpoint.templates import for_template
 from pytest_shiftedx.errors import Invalid, OtherDeployment, Skipped
 from pytest_shiftedx.grading.reply_faults import faults_of, is_broken
 from pytest_shiftedx.lanes.case import Case
 from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.row import Row, standing
-from pytest_shiftedx.run.attempt import sampling_seed
+from pytest_shiftedx.run.attempt import endpoint_for, variants_of
 from pytest_shiftedx.run.plan import Plan
 from pytest_shiftedx.run.settings import Settings
 
@@ -45,20 +44,15 @@ def check_stored_answers(
     manifest: Manifest, rows: list[Row], plan: Plan, replica: ServedModel, settings: Settings, is_gate: bool
 ) -> None:
     """Raise OtherDeployment if the rows are not this server's."""
-    variants = {
-        each.name: for_template(each, manifest.request, manifest.server)
-        for each in manifest.variants.variants
-    }
-    findings, prompts = dict(manifest.probes), PromptCheck(prompt_counts(rows))
+    deployment, findings = replace(replica, facts=manifest.server), dict(manifest.probes)
+    prompts, variants = PromptCheck(prompt_counts(rows)), variants_of(manifest)
 
     def endpoint(row: Row) -> Endpoint:
-        request = dict(manifest.request)
-        return Endpoint(
-            replace(replica, facts=manifest.server),
-            seed=sampling_seed(row.case_id, row.trial, request.pop("seed", 0)),
-            request=request,
-            variant=variants[row.variant],
-            stream=bool(manifest.stream),
+        return endpoint_for(
+            deployment,
+            manifest,
+            variants[row.variant],
+            (row.case_id, row.trial),
             timeout=settings.timeout,
             findings=findings,
             is_broken=is_broken,

@@ -53,6 +53,8 @@ class DeploymentReader:
     """The id to ask a server for, where a URL does not say."""
     declared: Mapping[Any, str]
     key: Key
+    context: int = 0
+    """The window that the user needs."""
     notes: list[str] = field(default_factory=list)
     _headers: dict[str, gguf_files.Header] = field(default_factory=dict)
     _labelled: dict[str, str] = field(default_factory=dict)
@@ -119,6 +121,8 @@ class DeploymentReader:
             server = ServerSettings(_words(command, "--serve"), is_llama="llama-server" in command)
             inherited = self.inherited(command)
             fields = {"command": command, "files": files, "model": self.model, "inherited": inherited}
+            typed = ServerSettings(_words(arguments, "the server's arguments"), is_llama=True)
+            fields["may_split"] = not (serve or typed.value(SLOTS))
             facts = server.facts()
             if header:
                 named = gguf_files.quant_in_name(path)
@@ -158,7 +162,8 @@ class DeploymentReader:
         if not (slots and window):
             slots = slots or str(self.workers)
             window = str(trained or 0) if window == "0" else window
-            window = window or str(min(trained or DEFAULT_WINDOW, DEFAULT_WINDOW))
+            wanted = max(DEFAULT_WINDOW, self.context)
+            window = window or str(min(trained or wanted, wanted))
             if window.isdecimal() and slots.isdecimal():
                 window = str(int(window) * int(slots))
         # Older builds read no config.ini, so what is recorded of the cache is also passed.

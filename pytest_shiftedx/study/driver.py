@@ -1,16 +1,25 @@
 """Carries out the steps that the loop chooses, and keeps their results in the study's folder."""
 
 import math
+import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.analysis.paired.draws import Key, with_draws
+from pytest_shiftedx.analysis.paired.draws import Key, key_of, with_draws
 from pytest_shiftedx.analysis.paired.own_cases import REPEATS
 from pytest_shiftedx.errors import InputError, OtherDeployment
 from pytest_shiftedx.lanes.pool import is_pool, pool_levels
+from pytest_shiftedx.records.conversation import (
+    CONDITIONS,
+    DEEPEST,
+    FIRST_CONVERSATIONS,
+    REQUESTS_AT_ONCE,
+    SHALLOWEST,
+)
 from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.manifest import LaneTraits, Limits, PlannedCase
 from pytest_shiftedx.records.runs import Run, RunFiles, load_run
@@ -18,11 +27,13 @@ from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Deployment, Study
 from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload
 from pytest_shiftedx.run.manifest import changed_cases, joined
 from pytest_shiftedx.run.plan import Plan, read_spec
+from pytest_shiftedx.run.progress import duration
 from pytest_shiftedx.run.settings import make_settings
-from pytest_shiftedx.study import workloads
-from pytest_shiftedx.study.evidence import State
+from pytest_shiftedx.study import conversations, workloads
+from pytest_shiftedx.study.conversations import Sample
+from pytest_shiftedx.study.evidence import State, standing_rows
 from pytest_shiftedx.study.folder import StudyFolder, orders_of, stored_run
-from pytest_shiftedx.study.next_step import Ask, Draw, Repeat, Step, Verify, next_step
+from pytest_shiftedx.study.next_step import AddConversation, Ask, Draw, Repeat, Step, Verify, next_step
 from pytest_shiftedx.study.pilot import FixWorkload, Pilot, PilotRound
 from pytest_shiftedx.study.serving import DeploymentFault, DeploymentRunner, Front, Job
 from pytest_shiftedx.text import excerpt, listed
@@ -75,8 +86,12 @@ class Driver:
                 self._end_pilot(step)
             case Draw():
                 self._draw(step.draws)
+            case AddConversation():
+                self._add_conversation()
             case Ask():
-                self._try(self._runner.run, self._job(step.deployment, step.cases))
+                job = self._job(step.deployment, step.cases)
+                job.doing, job.at_once = self._conversing(step) or job.doing, step.at_once
+                self._try(self._runner.run, job)
             case Repeat():
                 self._try(self._runner.run, self._repeats(step))
             case Verify():
@@ -95,26 +110,20 @@ class Driver:
             deployment.unchecked = False
             study.note(f"{label} cannot be asked more, since it is no longer served as it was: {why}.")
             return
-        everyone = (
-            [study.baseline, *study.candidates, *study.earlier]
-            if deployment is study.baseline
-            else [deployment]
-        )
-        paths = [folder.run_folder(each.label) for each in everyone]
+        is_baseline = deployment is study.baseline
+        everyone = [study.baseline, *study.candidates, *study.earlier] if is_baseline else [deployment]
+        paths = [folder.run_folder(each.label) for each in reversed(everyone)]
         self._runner.stop_server()
-        place = folder.set_aside([folder.workload_file, *reversed(paths)] if paths[1:] else paths, label)
+        place = folder.set_aside([folder.workload_file, *paths] if is_baseline else paths, label)
         for each in everyone:
             each.unchecked = False
         # Another deployment is another candidate, and takes its own share of the 5%.
-        study.earlier = (
-            []
-            if paths[1:]
-            else [*study.earlier, deployment.model_copy(update={"label": place.name[-64:].lstrip("_.+-")})]
-        )
+        former = deployment.model_copy(update={"label": place.name[-64:].lstrip("_.+-")})
+        study.earlier = [] if is_baseline else [*study.earlier, former]
         study.note(f"{label} was asked anew, since {why}. Its earlier answers are in earlier/{place.name}.")
         folder.save(study)
         self._runner.tried.clear()
-        if paths[1:]:
+        if is_baseline:
             self._begin()
 
     def _begin(self) -> None:
@@ -146,9 +155,7 @@ class Driver:
         place = self.folder.pilot_folder(baseline.label) / str(step.number)
         if not (stored_run(place) and place.with_suffix(".json").exists()):
             write_record(place.with_suffix(".json"), workloads.round_workload(self.pool, step))
-        options = {key: value for key, value in self._options.items() if key not in _NOT_IN_A_PILOT}
-        options["config"] = str(place.with_suffix(".json"))
-        job = Job(baseline, f"pilot, round {step.number}", options, place)
+        job = self._pilot_job(place, f"pilot, round {step.number}")
         # An error counts as a miss, so it first gets one more try.
         trouble = self._runner.run(job)
         if (
@@ -164,6 +171,73 @@ class Driver:
             self.study.note(f"Some cases could not be asked, and are not covered. {excerpt(cause, 400)}")
         self.folder.save(self.study)
 
+    def _pilot_job(self, place: Path, doing: str) -> Job:
+        options = {key: value for key, value in self._options.items() if key not in _NOT_IN_A_PILOT}
+        return Job(self.study.baseline, doing, options | {"config": str(place.with_suffix(".json"))}, place)
+
+    def _add_conversation(self) -> None:
+        study, workload = self.study, load(Workload, self.folder.workload_file)
+        run = self.folder.run(study.baseline.label)
+        assert run and run.manifest
+        window, wanted = run.manifest.server.context_window, study.context
+        sample = self._sample(workload) if (window or SHALLOWEST) >= SHALLOWEST else Sample([], True)
+        if sample.scenarios:
+            study.context = min(wanted or sample.default_context(window), window or DEEPEST)
+        else:
+            why = next((row.reason for row in sample.rows if row.reason), f"its window is {window} tokens")
+            study.note(f"{study.baseline.label} could be asked no conversation: {excerpt(why, 300)}")
+            study.context = 0
+        self.folder.save(study)
+        if study.context and study.context == wanted:  # otherwise the loop first looks at the new depths
+            earlier = conversations.conversations_of(workload)
+            added = sample.next_conversation(earlier, study.context, run.standing_rows(), study.mix)
+            write_record(
+                self.folder.workload_file, conversations.with_conversations(workload, [*earlier, added])
+            )
+            self._plan()
+
+    def _sample(self, workload: Workload) -> Sample:
+        """Have the baseline answer a few turns. After an error, try again without parallel calls."""
+        baseline = self.study.baseline
+        for parallel in (True, False):
+            place = self.folder.pilot_folder(baseline.label) / f"conversations-{2 - parallel}"
+            short = conversations.sample_workload(workload, parallel)
+            job = self._pilot_job(place, "timing a few conversations")
+            job.cases, job.may_fail = conversations.sample_cases(short), True
+            rows, trouble = standing_rows(stored_run(place)), None
+            if len(rows) < len(job.cases) and not (parallel and any(row.outcome == "error" for row in rows)):
+                write_record(place.with_suffix(".json"), short)
+                trouble = self._runner.run(job)
+                rows = standing_rows(stored_run(place))
+            errors = [str(row.reason) for row in rows if row.outcome == "error"] or [*filter(None, [trouble])]
+            if not errors:
+                break
+        sample = Sample(rows, parallel)
+        if errors and not sample.scenarios:
+            shutil.rmtree(place, ignore_errors=True)  # it holds only errors, and a later command tries again
+            self._runner.fault(baseline, f"it failed on a short conversation: {errors[0]}")
+        return sample
+
+    def _conversing(self, step: Ask) -> str | None:
+        """Return what the user is told of a step that asks conversations."""
+        asked = set(step.cases)
+        cases = [case for case in self._planned if key_of(case) in asked and self._traits[case.lane].by_depth]
+        if not cases or step.at_once:
+            return f"{REQUESTS_AT_ONCE} requests at once" if cases else None
+        groups = sorted({case.group for case in cases if case.group})
+        if not groups:
+            return listed(CONDITIONS[str(case.family)].name for case in cases)
+        doing = (
+            f"{listed(groups, 24)} of the conversations, to {max(case.depth or 0 for case in cases):,} tokens"
+        )
+        number = len({case.group for case in self._planned if case.depth and case.group})
+        rows = standing_rows(self.folder.run(step.deployment.label))
+        spent = sum(row.telemetry.wall_s or 0 for row in rows if row.lane == cases[0].lane)
+        if step.deployment is self.study.baseline and 1 < number <= FIRST_CONVERSATIONS and len(groups) == 1:
+            left = duration(spent / (number - 1) * (FIRST_CONVERSATIONS - number + 1))
+            return f"{doing}, about {left} left of the first {FIRST_CONVERSATIONS}"
+        return doing
+
     def _end_pilot(self, step: FixWorkload) -> None:
         study = self.study
         study.mix = step.mix
@@ -178,10 +252,8 @@ class Driver:
         self._fix_workload(workload)
 
     def _fix_workload(self, workload: Workload) -> None:
-        study = self.study
-        window = self._runner.context_window(study.baseline) if study.caches_differ else None
-        self.folder.save(study)
-        write_record(self.folder.workload_file, workloads.with_checks(workload, window, study.caches_differ))
+        self.folder.save(self.study)
+        write_record(self.folder.workload_file, workloads.with_drift(workload))
         self._plan()
 
     def _draw(self, draws: int) -> None:

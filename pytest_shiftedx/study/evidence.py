@@ -8,6 +8,7 @@ from itertools import takewhile
 from pluggy import HookRelay
 
 from pytest_shiftedx.analysis.may_ship import status_of
+from pytest_shiftedx.analysis.paired.conversations import Conversations
 from pytest_shiftedx.analysis.paired.draws import Answers, Key, Order
 from pytest_shiftedx.analysis.paired.faults import fault_checks, with_errors_scored
 from pytest_shiftedx.analysis.paired.losses import GradedLane, losses
@@ -84,15 +85,18 @@ class CandidateEvidence:
             return False
         runs = self._baseline_run, self.run
         windows = (run.manifest.server.context_window if run and run.manifest else None for run in runs)
-        # Drift is asked first, and workers finish a few more cases after its last.
-        drift_is_in = (
-            self.limits.max_drift is not None and self.test.drawn <= 2 * self.run.manifest.concurrency
+        # Drift is asked first and at each depth, and workers finish a few more cases after its last.
+        latest = self.run.rows[-2 * self.run.manifest.concurrency - 1 :]
+        drift_is_in = self.limits.max_drift is not None and (
+            self.test.drawn <= 2 * self.run.manifest.concurrency
+            or any(row.outcome == "measured" for row in latest)
         )
         may_be = (
             drift_is_in
             or status_of(self.test.change, self.limits.margin) == "rejected"
             or ending_as("invalid", self.answers)
             or window_check(*windows, limits=self.limits)
+            or any(each.rejects for each in self.conversations.checks())
             or self._shows_a_loss()
         )
         return bool(may_be) and self.status == "rejected"
@@ -114,10 +118,11 @@ class CandidateEvidence:
         drawn = {draw[0][0] for draw in order.draws}
         is_end = test.is_over or test.drawn >= self.paired_draws
         pairs: dict[str, list[Pair]] = {lane: [] for lane, _ in order.families}
+        by_depth = {case.lane for case in order.conversations}
         for key in self.answers.rows if is_end else (*order.checks, *order.reserve):
             before = [row for row in self.baseline.rows.get(key, ()) if row.outcome in GRADED]
             after = [row for row in self.answers.rows.get(key, ()) if row.outcome in GRADED]
-            if before and after and key in order.keys:
+            if before and after and key in order.keys and key[0] not in by_depth:
                 pairs.setdefault(key[0], []).append(Pair(before, after))
         unfinished = drawn | {key[0] for key in unanswered(order.checks, self.answers)}
         unasked: dict[str, dict[str, int]] = {}
@@ -139,6 +144,10 @@ class CandidateEvidence:
             )
             for name, found in pairs.items()
         ]
+
+    @cached_property
+    def conversations(self) -> Conversations:
+        return Conversations(self.order.conversations, self.baseline, self.answers, limits=self.limits)
 
     @cached_property
     def own(self) -> OwnCases:

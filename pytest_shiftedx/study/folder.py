@@ -190,5 +190,7 @@ def _with_added_cases(run: Run, baseline: Run) -> Run:
         for case in whole.plan
         if (case.lane, case.case_id) not in known
     ]
-    grown = {"plan": with_draws([*own.plan, *added], own.lanes or {}, whole.plan), "workload": whole.workload}
+    traits = (whole.lanes or {}) | (own.lanes or {})
+    plan = with_draws([*own.plan, *added], traits, whole.plan)
+    grown = {"plan": plan, "workload": whole.workload, "lanes": traits}
     return replace(run, manifest=own.model_copy(update=grown)) if added else run

@@ -19,6 +19,7 @@ from pytest_shiftedx.analysis.paired.losses import GradedLane
 from pytest_shiftedx.analysis.paired.pairs import pass_rate
 from pytest_shiftedx.analysis.paired.sequential import SequentialTest
 from pytest_shiftedx.analysis.paired.speed import JITTER_MS
+from pytest_shiftedx.records.conversation import AT_ONCE, MOST_CONVERSATIONS
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.study.evidence import CandidateEvidence, State, ending_as, standing_rows, unanswered
@@ -30,6 +31,8 @@ TIMING_DRAWS = 6
 RETIMED_DRAWS = 12
 MOST_FOR_A_FLOOR = 8
 OWN_BLOCK = 100
+# So many short cases come before the conversations, or twice as many if they point to such a loss.
+FIRST_DRAWS, LIKELY_LOSS = 24, 0.1
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Ask:
 
     deployment: Deployment
     cases: list[Key]
+    at_once: bool = False
+    """Whether each case sends several requests together."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,12 @@ class Draw:
     draws: int
 
 
-Step = PilotRound | FixWorkload | Draw | Ask | Repeat | Verify
+@dataclass(frozen=True)
+class AddConversation:
+    """Make one more conversation, fitted to the baseline's answers so far."""
+
+
+Step = PilotRound | FixWorkload | Draw | AddConversation | Ask | Repeat | Verify
 
 
 def next_step(study: Study, state: State, hooks: HookRelay) -> Step | None:
@@ -112,7 +122,10 @@ class CandidateTest(CandidateEvidence):
         if self.deployment.unchecked:
             return Verify(self.deployment)
         if self.is_rejected():
-            return None
+            twins = unanswered(self.conversations.twins(), self.answers) if self.deployment.can_answer else []
+            return Ask(self.deployment, twins) if twins else None
+        if not most and self.conversations.unsettled() and (deep := self._go_deep()):
+            return deep
         # Swapping servers is dear, so the candidate first catches up with the baseline.
         step = self._mend_baseline() or self._catch_up(most)
         if most:
@@ -126,6 +139,36 @@ class CandidateTest(CandidateEvidence):
             or self._time_again()
         )
 
+    def _go_deep(self) -> Step | None:
+        """The first short cases reject cheaply. No more are spent until the conversations are settled."""
+        first = FIRST_DRAWS * (1 + (self.test.change.estimate < -LIKELY_LOSS))
+        step = self._mend_baseline() or self._catch_up(first) or self._repeat() or self._widen_sample()
+        return step or self._lead(first) or self._converse()
+
+    def _converse(self) -> Step | None:
+        """The baseline answers a whole block before the candidate does, so that each reads a history once."""
+        wanted, is_planned = set[Key](), True
+        for scope in self.conversations.unsettled():
+            done = scope.answered
+            count = scope.fewest if done < scope.fewest else min(done + max(3, done // 2), MOST_CONVERSATIONS)
+            wanted.update(key for keys in scope.keys[:count] for key in keys)
+            is_planned &= count <= len(scope.keys)
+        cases = [case for case in self.order.conversations if key_of(case) in wanted]
+        alone, together = (
+            [key_of(each) for each in cases if (each.family == AT_ONCE) is is_] for is_ in (False, True)
+        )
+        if self.study.baseline.can_answer:
+            if fresh := unanswered(alone, self.baseline):
+                return Ask(self.study.baseline, fresh)
+            if not is_planned:
+                return AddConversation()
+            if fresh := unanswered(together, self.baseline):
+                return Ask(self.study.baseline, fresh, at_once=True)
+        for keys in (alone, together):
+            if left := [key for key in unanswered(keys, self.answers) if self.baseline.has_all([key])]:
+                return Ask(self.deployment, left, at_once=keys is together)
+        return None
+
     def _mend_baseline(self) -> Step | None:
         """An error gets a second try, and one more in each later command."""
         label, rows = self.study.baseline.label, self.baseline_rows if self.study.baseline.can_answer else []
@@ -134,7 +177,9 @@ class CandidateTest(CandidateEvidence):
             for row in rows
             if row.outcome == "error" and not (has_erred(row) and (label, key_of(row)) in self.state.tried)
         }
-        cases = [key for key in (*self.order.cases(), *self.order.reserve) if key in erred] if erred else []
+        order = self.order
+        known = (*order.cases(), *order.reserve, *map(key_of, order.conversations)) if erred else ()
+        cases = [key for key in known if key in erred]
         return Ask(self.study.baseline, cases) if cases else None
 
     def _catch_up(self, most: int | None) -> Step | None:
@@ -243,7 +288,7 @@ def _next_block(test: SequentialTest) -> int:
     Blocks grow, so that swaps are few. They shrink again near a decision, since whatever the baseline
     answers beyond it is wasted.
     """
-    most, left = max(24, test.drawn // 2), test.pairs_left() if test.drawn else None
+    most, left = max(FIRST_DRAWS, test.drawn // 2), test.pairs_left() if test.drawn else None
     return most if left is None else min(max(left, 12, test.drawn // 10), most)
 
 

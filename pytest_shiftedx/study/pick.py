@@ -7,6 +7,7 @@ from pytest_shiftedx.analysis.paired.obstacles import is_lasting
 from pytest_shiftedx.analysis.paired.remarks import weak_lanes, without_floor
 from pytest_shiftedx.analysis.paired.speed import JITTER_MS, WALL_TOLERANCE
 from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS
+from pytest_shiftedx.records.conversation import Reach
 from pytest_shiftedx.records.decision import (
     CandidateResult,
     CandidateStatus,
@@ -66,6 +67,8 @@ def decide(
     if unfinished or (decision.baseline_fault and not pick):
         decision.next = study.command
     decision.answer = _answer(decision, pick, unfinished, comparisons)
+    if pick:
+        decision.answer = " ".join([decision.answer, _reach(study, pick, runs), *_scope(decision, pick)])
     decision.advice = list(_advice(decision, unfinished, comparisons))
     return decision
 
@@ -133,6 +136,8 @@ def _candidate(
         reasons=reasons,
     )
     if comparison and (test := comparison.sequential):
+        result = result.model_copy(update={name: getattr(comparison, name) for name in Reach.model_fields})
+        result.cleared_to_tokens = comparison.cleared_to_tokens if status == "cleared" else None
         if drift := comparison.drift:
             result.kl, result.top1_agreement = drift.kl, drift.top1_agreement
         result.speed_ratio, result.wall_ratio = comparison.speed_ratio, comparison.wall_ratio
@@ -186,8 +191,7 @@ def _answer(
         ahead = [each.label for each in preferred if each in unfinished]
         more = f"; {listed(ahead)} could still be cleared" if ahead else ""
         gained = f", {' and '.join(gains)}" if gains else ""
-        answer = f"Ship {pick.label}: it is no more than {margin} worse than {baseline}{gained}{more}."
-        return " ".join([answer, *_scope(decision, pick)])
+        return f"Ship {pick.label}: it is no more than {margin} worse than {baseline}{gained}{more}."
     if decision.baseline_fault:
         return f"Nothing is decided, since the baseline {baseline} is at fault."
     if all(each.status == "rejected" for each in decision.candidates):
@@ -195,6 +199,23 @@ def _answer(
     if within := [each.label for each in decision.candidates if _is_held_up(each, comparisons)]:
         return f"Keep {baseline} for now: {listed(within)} lost under {margin}, but a limit is unchecked."
     return f"Keep {baseline} for now: no candidate is shown to be within {margin} of it."
+
+
+def _reach(study: Study, pick: CandidateResult, runs: Mapping[str, Run]) -> str:
+    """Say how deep the pick is cleared, and what could not be tested."""
+    if not pick.depths:
+        why = f", since {study.baseline.label} cannot be asked more" if study.context is None else ""
+        return f"Conversations were not tested{why}."
+    untested = [f"{each.tokens:,} tokens, where {each.untested}" for each in pick.depths if each.untested]
+    if (study.needed_context or 0) > pick.depths[-1].tokens:
+        untested.append(f"{study.needed_context:,} tokens, which is past the baseline's window")
+    has_tools = any(row.group and row.telemetry.tool_call_messages for row in runs[study.baseline.label].rows)
+    untested += [*([] if has_tools else ["conversations with tool calls"]), *pick.untested_conditions]
+    found = "It is cleared for no conversation"
+    if pick.cleared_to_tokens and pick.depth_margin:
+        found = f"It is cleared up to {pick.cleared_to_tokens:,} tokens of conversation"
+        found += f", by a margin of {pick.depth_margin * 100:g} points at each depth"
+    return f"{found}; not tested: {'; '.join(untested)}." if untested else f"{found}."
 
 
 def _scope(decision: Decision, pick: CandidateResult) -> Iterator[str]:

@@ -12,8 +12,9 @@ from pytest_shiftedx.analysis.rules import check_before_run
 from pytest_shiftedx.endpoint.discovery import find_dialect
 from pytest_shiftedx.endpoint.http.client import Key
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.lanes.registry import OWN_LANE, long_prompt_check
+from pytest_shiftedx.lanes.registry import OWN_LANE
 from pytest_shiftedx.records.base import fingerprint, now
+from pytest_shiftedx.records.conversation import DEEPEST
 from pytest_shiftedx.records.files import from_home, load, validate, write_record
 from pytest_shiftedx.records.manifest import Limits, Manifest, WorkloadFacts
 from pytest_shiftedx.records.protocol import load_protocol
@@ -24,10 +25,11 @@ from pytest_shiftedx.records.workload import Workload, find_config
 from pytest_shiftedx.run.baseline import workload_of
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
+from pytest_shiftedx.study.conversations import conversations_of
 from pytest_shiftedx.study.deployments import DeploymentReader, as_label, as_variants, distinct
 from pytest_shiftedx.study.folder import OWN_FILES, StudyFolder
 from pytest_shiftedx.study.identity import hash_of
-from pytest_shiftedx.study.workloads import smallest, with_checks
+from pytest_shiftedx.study.workloads import smallest, with_drift
 
 DEFAULT_POOL = "verdict-v2"
 # Options that a later command in the same folder may change.
@@ -66,10 +68,16 @@ class StudyRequest:
         self._source: StudyFolder | None = None
         self._answered_by: Deployment | None = None
         options = self._options()
-        declared = make_settings({"declare": settings.declare}).declare
+        typed = make_settings({"declare": settings.declare, "context": options.get("context")})
         key = Key(options.get("api_key_env"))
         reader = DeploymentReader(
-            settings.serve, settings.server_args, settings.workers, settings.model, declared, key
+            settings.serve,
+            settings.server_args,
+            settings.workers,
+            settings.model,
+            typed.declare,
+            key,
+            typed.limits.context or 0,
         )
         baseline, *candidates = self._deployments(reader, options)
         if taken := next((each for each in (baseline, *candidates) if each.label.lower() in OWN_FILES), None):
@@ -99,7 +107,6 @@ class StudyRequest:
         )
         self.pool = self._pool()
         if self.stored:
-            self._require_long_prompts(self.pool)
             self._require_baselines_options()
         self._check_runs()
         terms: list[object] = [_source_of(baseline), self.study.workload, margin, _fixed(self.study.options)]
@@ -162,7 +169,9 @@ class StudyRequest:
         known = next((each for each in everyone if each.label == manifest.label), None)
         if study and known:
             self._source = source
-            options |= {key: value for key, value in study.options.items() if key not in options}
+            # That an earlier study left conversations out is no reason to do so again.
+            inherited = (each for each in study.options.items() if each != ("context", "0"))
+            options |= {key: value for key, value in inherited if key not in options}
         elif manifest.limit:
             options.setdefault("limit", str(manifest.limit))
         deployment = known or Deployment(label=as_label(manifest.label), declared=manifest.declared)
@@ -208,7 +217,7 @@ class StudyRequest:
         settings = make_settings(study.options | {"baseline": "-"})
         if settings.dialect:
             find_dialect(settings.dialect, hooks)
-        workload = with_checks(smallest(self.pool), None, False)
+        workload = with_drift(smallest(self.pool))
         plan = Plan(read_spec(settings, with_lanes=True, hooks=hooks, config=workload), hooks)
         self.notices = plan.spec.notices
         if not any(lane.cases and lane.lane.traits.can_be_drawn for lane in plan.lanes.values()):
@@ -238,6 +247,7 @@ class StudyRequest:
         """Write the study into its folder, which the caller has locked."""
         study, folder = self.study, self.folder
         self._join()
+        study.context = self._context()
         folder.save(study)
         if self.stored and not folder.run(study.baseline.label):
             assert self._answered_by
@@ -261,8 +271,6 @@ class StudyRequest:
             return  # nothing was answered, as when the first command had a mistake
         if self.stored and _run_id(folder.run(earlier.baseline.label)) != _run_id(self.stored):
             raise InputError(f"{folder.path} has another run as its baseline; name another --output")
-        if folder.workload_file.exists():
-            self._require_long_prompts(load(Workload, folder.workload_file))
         if changed := _changes(_terms(earlier), _terms(study)):
             raise InputError(
                 "\n  ".join([f"{folder.path} holds another comparison; name another --output", *changed])
@@ -277,12 +285,15 @@ class StudyRequest:
                     write_record(folder.identity_file(each.label), old)
         study.earlier = list(known.values())
 
-    def _require_long_prompts(self, workload: Workload) -> None:
-        if self.study.caches_differ and not long_prompt_check(None).keys() <= workload.lanes.keys():
-            raise InputError(
-                "the KV caches differ, but the baseline's folder has no check on long prompts; "
-                "name the baseline's model and a new --output"
-            )
+    def _context(self) -> int | None:
+        """Return the deepest conversation: the user's, or else the stored one. None leaves it open."""
+        study, path = self.study, self.folder.workload_file
+        if study.needed_context is not None:
+            return min(study.needed_context, DEEPEST)
+        if stored := conversations_of(load(Workload, path) if path.exists() else self.pool):
+            return stored[-1].stages[-1].tokens
+        # The user's cases alone are the whole test, unless they could hardly show what differs.
+        return 0 if study.workload == "none" and not study.caches_differ else None
 
     def _require_baselines_options(self) -> None:
         """A baseline that may be asked more must be asked as it was."""

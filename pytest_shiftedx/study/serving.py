@@ -26,21 +26,16 @@ from pytest_shiftedx.errors import (
     OtherDeployment,
     Unreachable,
 )
+from pytest_shiftedx.records.conversation import REQUESTS_AT_ONCE
 from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
 from pytest_shiftedx.records.row import Row, standing
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.run.doctor import Target, diagnose, new_report
+from pytest_shiftedx.run.opening import Opening, ProtocolError
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.servers import Servers
-from pytest_shiftedx.run.session import (
-    MOST_ERRORS,
-    MOST_STALLS,
-    Invocation,
-    ProtocolError,
-    Session,
-    open_session,
-)
+from pytest_shiftedx.run.session import MOST_ERRORS, MOST_STALLS, Invocation, Session
 from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study.folder import StudyFolder, stored_run
 from pytest_shiftedx.study.identity import differences, hash_of, programs_of, shows_its_build
@@ -66,6 +61,10 @@ class Job:
     order: Sequence[PlannedCase] = ()
     baseline: Path | None = None
     limits: Limits = field(default_factory=lambda: Limits(min_accuracy=0))
+    at_once: bool = False
+    """Whether its cases send several requests together."""
+    may_fail: bool = False
+    """Whether it tries what the server may not take, so that errors are no fault."""
     checks_answers: bool = False
     """Whether the session only checks that the stored answers are this deployment's."""
 
@@ -132,17 +131,18 @@ class DeploymentRunner:
             session.end()
             session.writer.save(session.manifest)
         self.tried.update((deployment.label, key_of(row)) for row in session.tried)
-        if not session.tried or any(row.outcome == "error" for row in session.tried):
+        has_errors = any(row.outcome == "error" for row in session.tried)
+        if has_errors or not session.tried:
             self.stop_server()
-        for row in session.tried:
+        for row in [] if job.may_fail else session.tried:
             self._count(deployment, row)
-        rows = standing(session.writer.rows)
-        lost = [row for row in rows if row.outcome == "error" and has_erred(row)]
-        is_baseline_erring = deployment is self.study.baseline and any(
-            row.outcome == "error" for row in session.tried
-        )
-        if is_baseline_erring and job.cases and len(lost) >= max(MOST_ERRORS, MOST_TRUNCATED * len(rows)):
-            self.fault(deployment, f"{len(lost):,} of its cases ended in an error twice: {lost[0].reason}")
+        if has_errors and deployment is self.study.baseline and job.order:
+            rows = standing(session.writer.rows)
+            lost = [row for row in rows if row.outcome == "error" and has_erred(row)]
+            if len(lost) >= max(MOST_ERRORS, MOST_TRUNCATED * len(rows)):
+                self.fault(
+                    deployment, f"{len(lost):,} of its cases ended in an error twice: {lost[0].reason}"
+                )
         return None if session.tried else f"it answered no case; see {log}"
 
     def _count(self, deployment: Deployment, row: Row) -> None:
@@ -175,7 +175,8 @@ class DeploymentRunner:
         return None
 
     def _open(self, job: Job, cleanup: ExitStack) -> Session:
-        self._url(job.deployment)
+        is_split = job.at_once and job.deployment.may_split
+        self._url(job.deployment, is_split)
         self.front.say(job.deployment.label, job.doing)
         settings = make_settings({**job.options, **self._options(job.deployment)})
         settings.output, settings.baseline, settings.limits = job.output, job.baseline, job.limits
@@ -185,7 +186,7 @@ class DeploymentRunner:
         plan = Plan(spec, self.hooks)
         baseline = stored_run(job.baseline) if job.baseline else None
         chosen = baseline.manifest.chosen_lanes if baseline and baseline.manifest else None
-        session = open_session(
+        session = Opening(
             settings,
             plan,
             Invocation(
@@ -194,6 +195,7 @@ class DeploymentRunner:
                 workers=self.front.workers,
                 in_study=True,
                 checks_answers=job.checks_answers,
+                window_is_split=is_split,
             ),
             baseline=baseline,
             wants_tokenizer=plan.needs_tokenizer,
@@ -203,22 +205,13 @@ class DeploymentRunner:
             hooks=self.hooks,
             cleanup=cleanup,
             order=job.order,
-        )
+        ).open()
         if session.no_tokenizer:
             raise InputError(session.no_tokenizer)
         manifest = session.manifest
         manifest.commands = list(dict.fromkeys(filter(None, [*manifest.commands, self.study.started_at])))
         session.writer.save(manifest)
         return session
-
-    def context_window(self, deployment: Deployment) -> int | None:
-        if declared := deployment.declared.get("context_window"):
-            return int(declared)
-        try:
-            with self._connected(deployment) as served:
-                return served.facts.context_window
-        except EndpointError as error:
-            self.fault(deployment, str(error))
 
     def fault(self, deployment: Deployment, cause: str, refused: bool = False) -> NoReturn:
         self.stop_server()
@@ -275,25 +268,31 @@ class DeploymentRunner:
                         f"If the server is the cause and not the model: {found.fix}."
                     )
 
-    def _url(self, deployment: Deployment) -> str:
-        """Return where the deployment answers. Any other server that we started is stopped first."""
-        if self._serving and self._serving[0] == deployment.command:
+    def _url(self, deployment: Deployment, is_split: bool = False) -> str:
+        """Return where the deployment answers. Any other server that we started is stopped first.
+
+        A window that is split among more slots takes no more memory.
+        """
+        command = deployment.command
+        if command and is_split and self.front.workers < REQUESTS_AT_ONCE:
+            command = f" -np {REQUESTS_AT_ONCE} ".join(command.rsplit(f" -np {self.front.workers} ", 1))
+        if self._serving and self._serving[0] == command:
             return self._serving[1].url
         self.stop_server()
-        if deployment.command is None:
+        if command is None:
             return str(deployment.url)
         self.front.say(deployment.label, "loading")
         log = self.folder.run_folder(deployment.label) / "server.log"
         with explained(log, "written"):
             log.parent.mkdir(parents=True, exist_ok=True)
         self._server.callback(self._redact, log)
-        server = LaunchedServer(deployment.command, log)
+        server = LaunchedServer(command, log)
         self._server.callback(server.stop)
         try:
             server.wait_until_ready()
         except Unreachable as error:
             self.fault(deployment, f"{error}\nThe end of the server's log:\n{server.log_tail()}")
-        self._serving = deployment.command, server
+        self._serving = command, server
         return server.url
 
     def _redact(self, log: Path) -> None:

@@ -38,10 +38,12 @@ class Watch:
             return None
         for variant, state in self._states().items():
             # A case that ended in an error is left for a resumed run.
-            asked = self._asked(variant)
+            asked, only = self._asked(variant), session.plan.spec.only
             step = next_step(study, state, session.hooks)
             if isinstance(step, Ask) and not all(
-                len(asked.get(key, ())) >= session.manifest.trials for key in step.cases
+                len(asked.get(key, ())) >= session.manifest.trials
+                for key in step.cases
+                if only is None or key[:2] in only
             ):
                 return None
         return f"stopping: the candidate is {' and '.join(sorted({each.status for each in self.tests()}))}"

@@ -10,7 +10,7 @@ from pluggy import HookRelay
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.pool import case_id, index_of, is_pool, pool_levels, with_levels
-from pytest_shiftedx.lanes.registry import DRIFT_CHECK, find_lane, long_prompt_check, plan_lane
+from pytest_shiftedx.lanes.registry import DRIFT_CHECK, find_lane, plan_lane
 from pytest_shiftedx.records.manifest import PlannedCase
 from pytest_shiftedx.records.workload import Workload
 from pytest_shiftedx.study.pilot import FixWorkload, PilotRound, PoolFamily
@@ -84,10 +84,8 @@ def in_rounds(plan: Sequence[PlannedCase], workload: Workload) -> list[PlannedCa
     return [case.model_copy(update={"draw": index_of(case.case_id)}) for case in plan if case.lane in lanes]
 
 
-def with_checks(workload: Workload, window: int | None, caches_differ: bool) -> Workload:
-    """Add a short forced drift and, where the KV caches differ, questions on long documents."""
-    checks = DRIFT_CHECK | (long_prompt_check(window) if caches_differ else {})
-    return workload.model_copy(update={"lanes": checks | workload.lanes})
+def with_drift(workload: Workload) -> Workload:
+    return workload.model_copy(update={"lanes": DRIFT_CHECK | workload.lanes})
 
 
 def _pooled(workload: Workload) -> Workload:

@@ -34,6 +34,8 @@ def call(arguments, name="track"):
         ({"content": '{"answer": 7}\n' * 60}, "loop"),
         ({"content": "<|im_start|>Paris", "asked": "Never write <tool_call>."}, "template-token"),
         ({"content": "G" * 200}, "loop"),
+        ({"content": 'What is the result of 682 + 89?\n{\n  "answer": 771\n}\n' * 14}, "loop"),
+        ({"content": "def solve():\n    return 101\n" + "101\n" * 200}, "loop"),
         ({"tool_calls": [call({"id": "7"})] * 6, "tools": TOOLS}, "loop"),
         (
             {"tool_calls": [call({"id": n}) for n in "78" * 9], "asked": "Try 3 times.", "tools": TOOLS},

@@ -3,7 +3,7 @@
 import json
 
 from tests.support.quiz import number_of, pupil
-from tests.support.solvers import agentic, context, drift, pool, quality, tools, vision
+from tests.support.solvers import agentic, context, conversation, drift, pool, quality, tools, vision
 from tests.support.tokenizers import counter
 
 IMAGE_TOKENS = 300
@@ -12,7 +12,9 @@ IMAGE_TOKENS = 300
 def expert(body):
     if number_of(body) is not None:
         return pupil()(body)
-    answers = (lane.solve(body) for lane in (pool, vision, agentic, tools, context, quality, drift))
+    answers = (
+        lane.solve(body) for lane in (conversation, pool, vision, agentic, tools, context, quality, drift)
+    )
     return next((answer for answer in answers if answer is not None), "ok")
 
 

@@ -50,6 +50,7 @@ def main():
     parser.add_argument("-m", type=Path)
     parser.add_argument("--port", type=int)
     parser.add_argument("-c")
+    parser.add_argument("-np")
     parser.add_argument("-ctk", default="f16")
     parser.add_argument("--broken", action="store_true")
     args, _ = parser.parse_known_args()
@@ -66,7 +67,7 @@ def main():
 
     def note(event):
         with args.m.with_name("servers.log").open("a") as log:
-            print(event, args.m.name, os.getpid(), file=log)
+            print(event, args.m.name, os.getpid(), args.np, args.c, file=log)
 
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     for device, size in behaviour.get("buffers", {}).items():

@@ -16,7 +16,7 @@ POOL = {
         "tools": {"revision": 2, "per_level": 8, "levels": {"call-arguments": LEVELS}},
     },
 }
-QUICK = ("--config=pool.json", "--margin=0.2", "--output=out")
+QUICK = ("--config=pool.json", "--context=0", "--margin=0.2", "--output=out")
 OWN = ("--config=none", "--cases=own.json", "--margin=0.2", "--output=out")
 
 

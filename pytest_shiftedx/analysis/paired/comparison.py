@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from pytest_shiftedx.analysis.arms import Arm, in_lane_order
 from pytest_shiftedx.analysis.may_ship import Change, set_status, status_of, verdict_of
+from pytest_shiftedx.analysis.paired.conversations import Conversations
 from pytest_shiftedx.analysis.paired.draws import Answers, Key, Order, key_of
 from pytest_shiftedx.analysis.paired.faults import with_errors_scored
 from pytest_shiftedx.analysis.paired.fixed import FixedTest
@@ -85,8 +86,12 @@ def compare(
         zero_regression_gate=any(lane.pairs for lane in figures)
         and not any(lane.regressions or lane.void for lane in figures),
     )
-    # A lane with another parent says nothing of the speed against this baseline.
-    speeds = [lane.speeds for lane in lanes.values() if lane.figures.baseline == baseline.name]
+    # A lane with another parent says nothing of the speed against this baseline. Turns are timed by depth.
+    speeds = [
+        lane.speeds
+        for name, lane in lanes.items()
+        if lane.figures.baseline == baseline.name and not candidate.traits_of(name).by_depth
+    ]
     set_speeds(comparison, speeds)
     comparison.speed_notes = list(speed_notes(comparison, speeds, sittings))
     graded = [pair for lane in lanes.values() for pair in lane.graded]
@@ -106,19 +111,23 @@ def compare(
     floors, comparison.without_floor = floor_checks(checked, whole.baseline.rows, limits.margin)
     comparison.own = own.score()
     findings = Findings(matchup, lanes, tested, not_run, scores, violations, limits)
+    conversations = _conversations(whole, limits)
     # A floor matters once the mean is good enough.
     found = [
         *own.checks(),
         *lost,
+        *conversations.checks(),
         *obstacles(comparison, findings),
         *(floors if change.is_within_margin else []),
     ]
     set_status(comparison, change, found, what_was_lost(tested))
+    comparison = comparison.model_copy(update=dict(conversations.reach(comparison.status == "cleared")))
+    fallen = [each.text for each in found if each.kind == "regressed"]
     if sequential:
         _withhold_estimates(comparison, sequential.result)
     if comparison.verdict != "inconclusive":
         comparison.cases_needed = None
-    comparison.explanation = explain(comparison, [each.text for each in lost if each.kind == "regressed"])
+    comparison.explanation = explain(comparison, fallen)
     comparison.notes = [*differing.notes, *notes_on(comparison, whole, limits)]
     comparison.notes += comparison.speed_notes
     return comparison
@@ -131,6 +140,23 @@ def _with_errors_scored(matchup: Matchup) -> Matchup:
     parents = {lane: candidate if arm is arms[1] else arm for lane, arm in matchup.lane_parents.items()}
     parents |= {lane: baseline for lane, arm in parents.items() if arm is arms[0]}
     return replace(matchup, baseline=baseline, candidate=candidate, lane_parents=parents)
+
+
+def _conversations(matchup: Matchup, limits: Limits) -> Conversations:
+    baseline, candidate = matchup.baseline, matchup.candidate
+    plan = {
+        key_of(case): case
+        for manifest in candidate.manifests
+        for case in manifest.chosen_plan
+        if candidate.traits_of(case.lane).by_depth and case.selected is not False
+    }
+    depths = next((manifest.limits.depths for manifest in candidate.manifests), None)
+    answers = (Answers(arm.all_rows, _trials(arm)) for arm in (baseline, candidate))
+    return Conversations(list(plan.values()), *answers, limits=limits.model_copy(update={"depths": depths}))
+
+
+def _trials(arm: Arm) -> int:
+    return max((each.trials for each in arm.manifests), default=1)
 
 
 def _withhold_estimates(comparison: Comparison, test: SequentialResult) -> None:
@@ -155,7 +181,7 @@ def _sequential_test(matchup: Matchup, violations: Sequence[Violation], margin: 
     order = Order.of(manifest.plan, manifest.lanes or {})
     test = SequentialTest(
         order,
-        Answers(baseline.all_rows, max((each.trials for each in baseline.manifests), default=1)),
+        Answers(baseline.all_rows, _trials(baseline)),
         Answers(
             (row for row in candidate.all_rows if row.run_id == manifest.run_id and not is_void),
             manifest.trials,
@@ -232,7 +258,8 @@ def _graded_lanes(
     candidate = whole.candidate
     plans = (each.chosen_plan for each in candidate.manifests) if sequential else ()
     planned = [case for plan in plans for case in plan if case.family and not case.is_always_asked]
-    for name in dict.fromkeys([*lanes, *(case.lane for case in planned)]):
+    names = dict.fromkeys([*lanes, *(case.lane for case in planned)])
+    for name in (name for name in names if not candidate.traits_of(name).by_depth):
         each, is_drawn = lanes.get(name), bool(sequential and name in sequential.lanes)
         paired = {pair.case_id for pair in each.graded} if each else set()
         yield GradedLane(

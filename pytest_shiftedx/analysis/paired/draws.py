@@ -59,11 +59,15 @@ class Order:
     families: dict[tuple[str, str], list[list[Key]]] = field(default_factory=dict)
     """For each lane and family, the cases that are asked only as needed: its draws, or its reserve."""
     reserve: list[Key] = field(default_factory=list)
+    conversations: list[PlannedCase] = field(default_factory=list)
+    """The cases that are judged by depth, in the order that reads each history once."""
 
     @classmethod
     def of(cls, plan: Sequence[PlannedCase], traits: Mapping[str, LaneTraits]) -> Self:
         """Return the order of a plan's selected cases."""
         cases = [case for case in with_draws(plan, traits) if case.selected is not False]
+        conversations = [case for case in cases if traits.get(case.lane, _OWN).by_depth]
+        cases = [case for case in cases if not traits.get(case.lane, _OWN).by_depth]
         checks = [
             *(case for case in cases if not traits.get(case.lane, _OWN).scored),
             *(case for case in cases if case.critical),
@@ -85,11 +89,12 @@ class Order:
             [list(map(key_of, group)) for group in draws],
             families,
             [key_of(case) for group in reserve for case in group],
+            conversations,
         )
 
     @cached_property
     def keys(self) -> set[Key]:
-        return {*self.cases(), *self.reserve}
+        return {*self.cases(), *self.reserve, *map(key_of, self.conversations)}
 
     def cases(self, draws: int | None = None) -> list[Key]:
         """Return the checks and the first so many draws, or all."""

@@ -134,7 +134,10 @@ def _gaps(comparison: Comparison, findings: Findings) -> Found:
         gaps["missing" if selected else "partial"].append(f"{name} was not run")
     for name, lane in comparison.lanes.items():
         # Drift never clears a candidate, so a prompt that it skips holds none up.
-        is_optional = comparison.sequential and not findings.matchup.candidate.traits_of(name).scored
+        traits = findings.matchup.candidate.traits_of(name)
+        is_optional = comparison.sequential and not traits.scored
+        if comparison.sequential and traits.by_depth:  # each depth says what it lacks
+            continue
         if (lane.missing or (lane.partial and not is_optional)) and not (lane.void and not lane.pairs):
             errors = lane.baseline_side.errors + lane.candidate_side.errors
             cause = f"; errors: {errors}" if errors else "" if lane.unpaired else "; some rows are missing"

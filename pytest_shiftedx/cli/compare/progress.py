@@ -63,7 +63,10 @@ class TerminalFront:
         done, left = recorder.progress.cases_done, recorder.progress.cases_left
         pace = (now - self._started) / done
         line = f"{self._heading}, {done:,} done, about {duration(pace * left)} left of this block"
-        if (test := recorder.evidence()) and test.ci:
+        is_deep = any(
+            lane.lane.by_depth and recorder.plan.to_ask(lane) for lane in recorder.plan.lanes.values()
+        )
+        if not is_deep and (test := recorder.evidence()) and test.ci:
             # The baseline has to answer whatever lies beyond this block too.
             needed = test.pairs_left or 0
             rest = f", about {duration(pace * (needed + max(needed - left, 0)))} left" if needed else ""

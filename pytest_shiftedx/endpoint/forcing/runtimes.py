@@ -72,9 +72,11 @@ class LlamaCppRoute(StepRoute):
     def _complete(self, ids: list[int], fields: Fields) -> Any:
         prompt = self.prompt + ids
         kept = ["completion_probabilities", "stop_type", "tokens_evaluated"]
-        # Some builds abort when a hybrid model's cache has to go back, so it is used only to go one token on.
+        # Some builds abort when a hybrid model's cache has to go back, so it is used only to go one token on,
+        # or where the chat would use it too.
         goes_on, self._last_sent = prompt[:-1] == self._last_sent, prompt
-        step = {"prompt": prompt, "n_predict": 1, "cache_prompt": goes_on, "backend_sampling": False}
+        is_cached = goes_on or self.chat.get("cache_prompt", True)
+        step = {"prompt": prompt, "n_predict": 1, "cache_prompt": is_cached, "backend_sampling": False}
         reply = self.post("/completion", self.fields | step | fields | {"response_fields": kept})
         if at(reply, "tokens_evaluated") != len(prompt):
             raise NoRoute("/completion does not read token ids as they are given")

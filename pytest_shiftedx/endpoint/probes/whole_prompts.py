@@ -16,6 +16,8 @@ DROPPED = "message-dropped"
 PADDING = " one two red door" * 16
 # A shortfall is probed again once it is this much larger than any that a template has explained.
 MORE_TOKENS = 24
+# A template that is shorter by a little for each message is shorter by about this share of a conversation.
+TEMPLATE_SHARE = 0.05
 
 
 class PromptCheck:
@@ -34,7 +36,8 @@ class PromptCheck:
         roles = set(map(_role, prompt.messages))
         if known := next(filter(None, map(self._roles.get, sorted(roles))), None):
             return known
-        if roles <= self._roles.keys() and expected - count <= self._explained + MORE_TOKENS:
+        allowed = self._explained + max(MORE_TOKENS, TEMPLATE_SHARE * expected if self._explained else 0)
+        if roles <= self._roles.keys() and expected - count <= allowed:
             return None
         lost = _lost_roles(requester, prompt, roles)
         gap = f"the prompt counts {count:,} tokens, and {expected:,} for the baseline"

@@ -101,6 +101,9 @@ class ForcedCase(Case):
         window = endpoint.context_window
         if window and self.tokens + self.reply_tokens > window:
             raise Skipped(f"a prompt of about {self.tokens:,} tokens does not fit the window of {window:,}")
+        return self.trace(endpoint)
+
+    def trace(self, endpoint: Endpoint) -> Reply:
         return endpoint.trace(
             replace(self.prompt, request=_greedy(endpoint) | {"max_tokens": self.reply_tokens})
         )

@@ -177,6 +177,7 @@ def public_manifest(manifest: Manifest, label: str) -> Manifest:
                 case_hash=values.hexadecimal(case.case_hash),
                 critical=case.critical,
                 family=values.family(case.family, case.case_id),
+                depth=case.depth,
                 reserve=case.reserve,
                 selected=case.selected,
                 draw=case.draw,

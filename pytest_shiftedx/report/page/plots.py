@@ -100,7 +100,7 @@ def trade_off(ranking: Ranking) -> TradeOff | None:
             short = excerpt(names[candidate.name if candidate else baseline], LONGEST_LABEL)
             points.append(Point(at(value), axis.at(candidate.change if candidate else 0), short, candidate))
     _place_labels(points, axis.height)
-    ticks = [(at(value), written(value)) for value in _round_values(least, most)] if written else []
+    ticks = [(at(value), written(value)) for value in round_values(least, most)] if written else []
     return TradeOff(across, ticks, axis, points)
 
 
@@ -129,7 +129,7 @@ def _costs(
     return "candidates, by rank", [*(candidate.rank for candidate in candidates), 0], None
 
 
-def _round_values(least: float, most: float) -> list[float]:
+def round_values(least: float, most: float) -> list[float]:
     if not (width := most - least):
         return [least]
     power = 10 ** math.floor(math.log10(width / 4))

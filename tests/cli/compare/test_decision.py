@@ -70,14 +70,14 @@ def test_a_critical_case_of_ones_own_rejects_before_the_test(bench, serve, folde
     assert "q7" in found["reasons"][0]
 
 
-def test_deployments_that_differ_in_their_cache_get_a_check_on_long_prompts(bench, folder):
+def test_deployments_that_differ_in_their_cache_are_asked_conversations(bench, folder):
     write_model(folder / "m.gguf")
     (folder / "d.csv").write_text(
         "Label;Model;Server args\nfull;m.gguf;\nq4;m.gguf;-ctk q4_0\nq8;m.gguf;-ctk q8_0\n"
     )
     status, output = bench("compare", "--deployments=d.csv", *OWN)
     assert (status, statuses(folder)) == (0, {"q4": "rejected", "q8": "cleared"}), output
-    assert "recall" in decision(folder)["candidates"][0]["explanation"]
+    assert "tokens it lost" in decision(folder)["candidates"][0]["explanation"]
 
 
 def test_variants_are_compared_with_their_parent(bench, serve, folder):
