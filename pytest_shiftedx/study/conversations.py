@@ -34,7 +34,8 @@ DOUBLING_TOKENS = 16384
 OTHER_TURNS = 100
 # The share of its room that a history is aimed to fill, by whether one of about its length has been counted.
 FILL = {True: 0.98, False: 0.92}
-LEAST_REPLY_TOKENS = 128
+# The deepest history leaves room for a reply, and for the tool results that a turn brings at each level.
+LEAST_REPLY_TOKENS, RESULT_TOKENS = 192, 170
 # A depth's level goes up if the baseline passes more than the first share, and down under the second.
 TOO_EASY, TOO_HARD = 0.9, 0.65
 
@@ -118,8 +119,9 @@ class Sample:
         first_level = max(median_low([part.level or 1 for part in mix] or [1]) - 1, LEVELS[0])
         stages, usual = [], SCENARIOS[scenario].usual_characters
         for depth in depths_up_to(context):
-            room = depth - min(max(2 * longest, LEAST_REPLY_TOKENS), depth // 4)
             level = _level([row for row in turns if row.metadata["depth"] == depth], first_level)
+            turn = max(2 * longest, LEAST_REPLY_TOKENS) + RESULT_TOKENS * (level - 1)
+            room = depth - min(turn, depth // 4) * (depth == context)
             stages.append(
                 Stage(tokens=depth, characters=_characters(room, counted) or usual(room), level=level)
             )
@@ -127,13 +129,10 @@ class Sample:
 
 
 def _characters(tokens: int, counted: Sequence[Row]) -> int | None:
-    """Return the size of a history of so many tokens, by a line through the shortest and the longest so far.
-
-    A history's point is its longest prompt, since each of its turns must fit.
-    """
+    """Return the size of a history of so many tokens, by a line through the shortest and the longest so far."""
     sizes = grouped(counted, lambda row: int(row.metadata["characters"]))
     points = [
-        (size, max(row.telemetry.prompt_tokens or 0 for row in rows)) for size, rows in sorted(sizes.items())
+        (size, min(row.telemetry.prompt_tokens or 0 for row in rows)) for size, rows in sorted(sizes.items())
     ]
     # A server that cuts a prompt counts too few, and one that leaves out what it has cached does too.
     points = [(size, count) for size, count in points if count * points[0][0] > points[0][1] * size / 2]

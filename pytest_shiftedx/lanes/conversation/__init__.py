@@ -7,9 +7,9 @@ first.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from pytest_shiftedx.lanes.case import Lane
 from pytest_shiftedx.lanes.conversation.conditions import AtOnce, JsonSchema, LongReply, Scripts
@@ -45,6 +45,12 @@ class ConversationSettings(Record):
     level: int = Field(default=1, ge=LEVELS[0], le=LEVELS[-1])
     fitted: list[Conversation] = Field(default=[], max_length=1000)
     """The conversations that `compare` has fitted to a baseline. They replace the other settings."""
+
+    @model_validator(mode="after")
+    def _context_follows_fitted(self) -> Self:
+        if self.fitted:
+            self.context = self.fitted[-1].stages[-1].tokens
+        return self
 
     @property
     def conversations(self) -> list[Conversation]:

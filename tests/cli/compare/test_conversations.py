@@ -159,7 +159,7 @@ FAULTS = {
     # Ollama 14259
     "old messages dropped": (
         lambda: lambda body: expert(last_tokens(body)),
-        "sound at 2,048 tokens; at 8,192 tokens it lost",
+        "in earlier-fact, it lost",
     ),
     # llama.cpp 17284
     "a window that it does not tell": (
@@ -252,7 +252,7 @@ def test_conversations_keep_within_the_baselines_window(compare):
         compare(expert, "--context=8192", kind=LlamaServer, props=props, name="m")["depths"][-1]["tokens"]
         == 3000
     )
-    assert max(map(rough_count, compare.servers[1].requests)) < 3000
+    assert max(map(rough_count, compare.servers[1].case_requests)) < 3000
 
 
 def test_a_study_without_conversations_says_so_and_can_go_on_to_them(compare, bench, folder):
@@ -265,7 +265,8 @@ def test_a_study_without_conversations_says_so_and_can_go_on_to_them(compare, be
     assert bench("compare", *named, *SMALL, "--context=2048")[0] == 0
     assert candidate(folder)["cleared_to_tokens"] == 2048
     asked = len(load_run("out/b").rows)
-    assert bench("compare", *named, *SMALL)[0] == 0
+    status, output = bench("compare", *named, *SMALL)
+    assert status == 0, output
     assert len(load_run("out/b").rows) == asked
     assert bench("compare", *named, *SMALL, "--context=8192")[0] == 1
     assert "sound at 2,048 tokens; at 8,192" in candidate(folder)["explanation"]
