@@ -29,7 +29,7 @@ SAMPLE_DEPTHS = (SHALLOWEST, 2 * SHALLOWEST)
 # The default depth is the deepest of these that takes no longer than this on one arm.
 DEFAULT_DEPTHS, SECONDS_AN_ARM = (2048, 4096, 8192, 16384, 32768), 15 * 60
 # A token is taken to cost twice as much in a prompt of this length as in a short one.
-DOUBLING_TOKENS = 16384
+DOUBLING_TOKENS = 8192
 # The ways of asking take about as long as so many turns.
 OTHER_TURNS = 100
 # The share of its room that a history is aimed to fill, by whether one of about its length has been counted.

@@ -69,13 +69,15 @@ def unfitted(scenario: ScenarioName, depths: Sequence[int], level: int) -> Conve
 def make_cases(settings: ConversationSettings, seed: int) -> Iterator[ConversationCase]:
     conversations = settings.conversations
     has_tools = bool(SCENARIOS[conversations[0].scenario].tools)
+    reached = set[int]()
     for number, each in enumerate(conversations, 1):
         common: dict[str, Any] = {"seed": seed, "number": number, "scenario": each.scenario}
         name, as_call = f"c{number:02}", has_tools and number % 2 == 1
         yield Scripts(id=f"{name}-{SCRIPTS}", family=SCRIPTS, as_call=as_call, **common)
         yield JsonSchema(id=f"{name}-{JSON_SCHEMA}", family=JSON_SCHEMA, **common)
         yield AtOnce(id=f"{name}-{AT_ONCE}", family=AT_ONCE, **common)
-        turns = list(_turns(each.stages, name, common | {"parallel": each.parallel}))
+        turns = list(_turns(each.stages, name, common | {"parallel": each.parallel}, reached))
+        reached.update(stage.tokens for stage in each.stages)
         yield from turns
         # `compare` asks a deep twin only to explain a loss. Any other run would ask them all.
         for turn in (turn for turn in turns if turn.kind == TURNS[1] and type(turn) is Turn):
@@ -84,7 +86,8 @@ def make_cases(settings: ConversationSettings, seed: int) -> Iterator[Conversati
         yield LongReply(id=f"{name}-{LONG_REPLY}", family=LONG_REPLY, as_call=as_call, **common)
 
 
-def _turns(stages: Sequence[Stage], name: str, common: dict[str, Any]) -> Iterator[Turn]:
+def _turns(stages: Sequence[Stage], name: str, common: dict[str, Any], reached: set[int]) -> Iterator[Turn]:
+    """Drift is measured once at a depth, so not at those that an earlier conversation has `reached`."""
     back: list[Turn] = []
     for count, stage in enumerate(stages, 1):
         lead = f"{name}-{common['scenario']}-{stage.tokens}"
@@ -96,7 +99,7 @@ def _turns(stages: Sequence[Stage], name: str, common: dict[str, Any]) -> Iterat
                 back.append(turn)
             else:
                 yield turn
-        if common["number"] == 1:
+        if stage.tokens not in reached:
             yield ForcedTurn(id=f"{lead}-{FORCED}", family=FORCED, group=name, kind=TURNS[0], **fields)
     yield from back
 
