@@ -7,6 +7,8 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
+from operator import eq
 from typing import TYPE_CHECKING, Any
 
 from pytest_shiftedx.endpoint.confirmation import other_weights
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 
 # A prompt has no more tokens than bytes, and what its template adds.
 TEMPLATE_TOKENS = 256
+# In characters. One turn of a conversation is shorter, and its next depth longer.
+LONGEST_ENDING = 3000
 DEFAULT_SYSTEM = "You are a helpful assistant."
 # Mistral's templates take nine letters and digits, and nothing else. Kimi's ids name the function.
 _MODELS_OWN_ID = re.compile(r"[A-Za-z0-9]{9}|functions\.[\w.-]+:\d+")
@@ -143,9 +147,23 @@ class Endpoint:
         budget = requester.fields(prompt.request)["max_tokens"]
         tokens = len(json.dumps([prompt.messages, prompt.tools])) + TEMPLATE_TOKENS
         if tokens + budget > window and tokens > window // 4 and budget > 1:
-            tokens = requester.count(as_probe(prompt)) or tokens
+            tokens = self._count(prompt, window) or tokens
         room = window - tokens
         return replace(prompt, request=prompt.request | {"max_tokens": room}) if 0 < room < budget else prompt
+
+    def _count(self, prompt: Prompt, window: int) -> int | None:
+        """A shared prefix is counted through the cache. Later endings are estimated, where there is room."""
+        if not prompt.shares_prefix:
+            return self._requester.count(as_probe(prompt))
+        client = self._requester.deployment.client
+        messages, tokens = client.last_counted
+        alike = sum(takewhile(bool, map(eq, messages, prompt.messages)))
+        old, new = (len(json.dumps(each[alike:])) for each in (messages, prompt.messages))
+        if alike and max(old, new) < min(LONGEST_ENDING, window - tokens):
+            return tokens + new // 2
+        if counted := self._requester.count(replace(prompt, request=prompt.request | {"max_tokens": 1})):
+            client.last_counted = prompt.messages, counted
+        return counted
 
     def _send(self, request: Request, requester: Requester) -> Exchange:
         # A reply that is given up has no usage, which a prompt of an exact length needs.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, median_low
 
-from pytest_shiftedx.analysis.paired.draws import Key
+from pytest_shiftedx.analysis.paired.draws import Key, key_of
 from pytest_shiftedx.lanes.conversation import (
     LANE,
     Conversation,
@@ -18,11 +18,15 @@ from pytest_shiftedx.lanes.conversation import (
 from pytest_shiftedx.lanes.conversation.scenarios import SCENARIOS, ScenarioName
 from pytest_shiftedx.lanes.conversation.turns import LEVELS, TURNS, Stage
 from pytest_shiftedx.records.base import grouped
-from pytest_shiftedx.records.conversation import FIRST_CONVERSATIONS, SHALLOWEST, depths_up_to
+from pytest_shiftedx.records.conversation import CONDITIONS, FIRST_CONVERSATIONS, SHALLOWEST, depths_up_to
 from pytest_shiftedx.records.decision import MixPart
 from pytest_shiftedx.records.files import validate
+from pytest_shiftedx.records.manifest import PlannedCase
 from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.workload import Workload
+from pytest_shiftedx.run.progress import duration
+from pytest_shiftedx.text import listed
 
 _IN_SAMPLE = ("last-message-1", "last-message-2")
 SAMPLE_DEPTHS = (SHALLOWEST, 2 * SHALLOWEST)
@@ -48,6 +52,16 @@ def conversations_of(workload: Workload) -> list[Conversation]:
 def with_conversations(workload: Workload, conversations: Sequence[Conversation]) -> Workload:
     section = {"fitted": [each.model_dump() for each in conversations]}
     return workload.model_copy(update={"lanes": workload.lanes | {LANE.name: section}})
+
+
+def left_out(baseline: Run) -> list[str]:
+    """Name what the conversations lack, since the baseline could not take it."""
+    fitted = (
+        baseline.manifest.workload.lanes.get(LANE.name, {}).get("fitted", []) if baseline.manifest else []
+    )
+    if fitted and not any(SCENARIOS[each["scenario"]].tools for each in fitted):
+        return ["conversations with tool calls"]
+    return [] if all(each["parallel"] for each in fitted) else ["parallel tool calls"]
 
 
 def sample_workload(workload: Workload, parallel: bool) -> Workload:
@@ -128,8 +142,31 @@ class Sample:
         return Conversation(scenario=scenario, stages=stages, parallel=self.parallel)
 
 
+def progress_of(
+    asked: Sequence[Key], plan: Sequence[PlannedCase], rows: Sequence[Row], last: int
+) -> str | None:
+    """Return what the user is told of a step, if it asks conversations.
+
+    `rows` are its deployment's, and `last` is the number of the conversation that its block ends with.
+    """
+    wanted = set(asked)
+    cases = [case for case in plan if case.lane == LANE.name and key_of(case) in wanted]
+    if not (numbers := sorted({int(case.group[1:]) for case in cases if case.group})):
+        return listed(CONDITIONS[str(case.family)].name for case in cases) or None
+    last = max(last, numbers[-1])
+    deepest = f"up to {max(case.depth or 0 for case in cases):,} tokens"
+    if len(numbers) > 1:
+        return f"{len(numbers)} conversations of {deepest}"
+    # The baseline is asked one at a time, so its block says little of the time that is left.
+    turns = [row for row in rows if row.lane == LANE.name and row.group]
+    done, left = len({row.group for row in turns}), last + 1 - numbers[0]
+    seconds = sum(row.telemetry.wall_s or 0 for row in turns) / max(done, 1) * left
+    rest = f", about {duration(seconds)} left" if seconds > 0 else ""
+    return f"conversation {numbers[0]} of {last}, {deepest}{rest}"
+
+
 def _characters(tokens: int, counted: Sequence[Row]) -> int | None:
-    """Return the size of a history of so many tokens, by a line through the shortest and the longest so far."""
+    """Return the size of a history of so many tokens, by a line through the shortest and the longest."""
     sizes = grouped(counted, lambda row: int(row.metadata["characters"]))
     points = [
         (size, min(row.telemetry.prompt_tokens or 0 for row in rows)) for size, rows in sorted(sizes.items())

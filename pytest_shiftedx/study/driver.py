@@ -9,15 +9,12 @@ from typing import Any
 
 from pluggy import HookRelay
 
-from pytest_shiftedx.analysis.paired.draws import Key, key_of, with_draws
+from pytest_shiftedx.analysis.paired.draws import Key, with_draws
 from pytest_shiftedx.analysis.paired.own_cases import REPEATS
 from pytest_shiftedx.errors import InputError, OtherDeployment
 from pytest_shiftedx.lanes.pool import is_pool, pool_levels
 from pytest_shiftedx.records.conversation import (
-    CONDITIONS,
     DEEPEST,
-    FIRST_CONVERSATIONS,
-    REQUESTS_AT_ONCE,
     SHALLOWEST,
 )
 from pytest_shiftedx.records.files import load, write_record
@@ -27,7 +24,6 @@ from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Deployment, Study
 from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload
 from pytest_shiftedx.run.manifest import changed_cases, joined
 from pytest_shiftedx.run.plan import Plan, read_spec
-from pytest_shiftedx.run.progress import duration
 from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study import conversations, workloads
 from pytest_shiftedx.study.conversations import Sample
@@ -90,7 +86,9 @@ class Driver:
                 self._add_conversation()
             case Ask():
                 job = self._job(step.deployment, step.cases)
-                job.doing, job.at_once = self._conversing(step) or job.doing, step.at_once
+                rows = standing_rows(self.folder.run(step.deployment.label))
+                job.doing = conversations.progress_of(step.cases, self._planned, rows, step.last) or job.doing
+                job.at_once = step.at_once
                 self._try(self._runner.run, job)
             case Repeat():
                 self._try(self._runner.run, self._repeats(step))
@@ -217,26 +215,6 @@ class Driver:
             shutil.rmtree(place, ignore_errors=True)  # it holds only errors, and a later command tries again
             self._runner.fault(baseline, f"it failed on a short conversation: {errors[0]}")
         return sample
-
-    def _conversing(self, step: Ask) -> str | None:
-        """Return what the user is told of a step that asks conversations."""
-        asked = set(step.cases)
-        cases = [case for case in self._planned if key_of(case) in asked and self._traits[case.lane].by_depth]
-        if not cases or step.at_once:
-            return f"{REQUESTS_AT_ONCE} requests at once" if cases else None
-        groups = sorted({case.group for case in cases if case.group})
-        if not groups:
-            return listed(CONDITIONS[str(case.family)].name for case in cases)
-        doing = (
-            f"{listed(groups, 24)} of the conversations, to {max(case.depth or 0 for case in cases):,} tokens"
-        )
-        number = len({case.group for case in self._planned if case.depth and case.group})
-        rows = standing_rows(self.folder.run(step.deployment.label))
-        spent = sum(row.telemetry.wall_s or 0 for row in rows if row.lane == cases[0].lane)
-        if step.deployment is self.study.baseline and 1 < number <= FIRST_CONVERSATIONS and len(groups) == 1:
-            left = duration(spent / (number - 1) * (FIRST_CONVERSATIONS - number + 1))
-            return f"{doing}, about {left} left of the first {FIRST_CONVERSATIONS}"
-        return doing
 
     def _end_pilot(self, step: FixWorkload) -> None:
         study = self.study

@@ -118,11 +118,10 @@ class CandidateEvidence:
         drawn = {draw[0][0] for draw in order.draws}
         is_end = test.is_over or test.drawn >= self.paired_draws
         pairs: dict[str, list[Pair]] = {lane: [] for lane, _ in order.families}
-        by_depth = {case.lane for case in order.conversations}
         for key in self.answers.rows if is_end else (*order.checks, *order.reserve):
             before = [row for row in self.baseline.rows.get(key, ()) if row.outcome in GRADED]
             after = [row for row in self.answers.rows.get(key, ()) if row.outcome in GRADED]
-            if before and after and key in order.keys and key[0] not in by_depth:
+            if before and after and key in order.keys:
                 pairs.setdefault(key[0], []).append(Pair(before, after))
         unfinished = drawn | {key[0] for key in unanswered(order.checks, self.answers)}
         unasked: dict[str, dict[str, int]] = {}

@@ -43,6 +43,8 @@ class Ask:
     cases: list[Key]
     at_once: bool = False
     """Whether each case sends several requests together."""
+    last: int = 0
+    """The number of the conversation that this block of them ends with."""
 
 
 @dataclass(frozen=True)
@@ -122,8 +124,7 @@ class CandidateTest(CandidateEvidence):
         if self.deployment.unchecked:
             return Verify(self.deployment)
         if self.is_rejected():
-            twins = unanswered(self.conversations.twins(), self.answers) if self.deployment.can_answer else []
-            return Ask(self.deployment, twins) if twins else None
+            return self._follow_up() if self.deployment.can_answer else None
         if not most and self.conversations.unsettled() and (deep := self._go_deep()):
             return deep
         # Swapping servers is dear, so the candidate first catches up with the baseline.
@@ -139,6 +140,13 @@ class CandidateTest(CandidateEvidence):
             or self._time_again()
         )
 
+    def _follow_up(self) -> Step | None:
+        """Ask a rejected candidate a few lost turns cold, or else, once a command, those that it refused."""
+        label, conversations = self.deployment.label, self.conversations
+        cases = [key for key in conversations.refused() if (label, key) not in self.state.tried]
+        cases = cases or unanswered(conversations.twins(), self.answers)
+        return Ask(self.deployment, cases) if cases else None
+
     def _go_deep(self) -> Step | None:
         """The first short cases reject cheaply. No more are spent until the conversations are settled."""
         first = FIRST_DRAWS * (1 + (self.test.change.estimate < -LIKELY_LOSS))
@@ -147,19 +155,20 @@ class CandidateTest(CandidateEvidence):
 
     def _converse(self) -> Step | None:
         """The baseline answers a whole block before the candidate does, so that each reads a history once."""
-        wanted, is_planned = set[Key](), True
+        wanted, is_planned, last = set[Key](), True, 0
         for scope in self.conversations.unsettled():
             done = scope.answered
             count = scope.fewest if done < scope.fewest else min(done + max(3, done // 2), MOST_CONVERSATIONS)
             wanted.update(key for keys in scope.keys[:count] for key in keys)
             is_planned &= count <= len(scope.keys)
+            last = max(last, count if scope.depth else 0)
         cases = [case for case in self.order.conversations if key_of(case) in wanted]
         alone, together = (
             [key_of(each) for each in cases if (each.family == AT_ONCE) is is_] for is_ in (False, True)
         )
         if self.study.baseline.can_answer:
             if fresh := unanswered(alone, self.baseline):
-                return Ask(self.study.baseline, fresh)
+                return Ask(self.study.baseline, fresh, last=last)
             if not is_planned:
                 return AddConversation()
             if fresh := unanswered(together, self.baseline):
@@ -179,8 +188,11 @@ class CandidateTest(CandidateEvidence):
         }
         order = self.order
         known = (*order.cases(), *order.reserve, *map(key_of, order.conversations)) if erred else ()
-        cases = [key for key in known if key in erred]
+        cases = [key for key in known if key in erred and self._is_wanted(key)]
         return Ask(self.study.baseline, cases) if cases else None
+
+    def _is_wanted(self, key: Key) -> bool:
+        return key in self.order.keys or key in self.conversations.keys
 
     def _catch_up(self, most: int | None) -> Step | None:
         if self.study.baseline.can_answer and not self.baseline.has_all(self.order.checks):
@@ -188,7 +200,7 @@ class CandidateTest(CandidateEvidence):
         test = self.test
         draws = test.drawn if test.is_over else min(self.paired_draws, most or self.paired_draws)
         cases = dict.fromkeys([*self.order.cases(draws), *ending_as("error", self.answers)])
-        cases_left = self._open_cases(key for key in cases if key in self.order.keys)
+        cases_left = self._open_cases(filter(self._is_wanted, cases))
         return Ask(self.deployment, cases_left) if cases_left else None
 
     def _lead(self, most: int | None) -> Step | None:

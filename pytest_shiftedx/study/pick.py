@@ -19,6 +19,7 @@ from pytest_shiftedx.records.row import SETTLED, Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.records.summary import Comparison, Summary
+from pytest_shiftedx.study.conversations import left_out
 from pytest_shiftedx.study.next_step import CandidateTest
 from pytest_shiftedx.text import listed
 
@@ -209,8 +210,7 @@ def _reach(study: Study, pick: CandidateResult, runs: Mapping[str, Run]) -> str:
     untested = [f"{each.tokens:,} tokens, where {each.untested}" for each in pick.depths if each.untested]
     if (study.needed_context or 0) > pick.depths[-1].tokens:
         untested.append(f"{study.needed_context:,} tokens, which is past the baseline's window")
-    has_tools = any(row.group and row.telemetry.tool_call_messages for row in runs[study.baseline.label].rows)
-    untested += [*([] if has_tools else ["conversations with tool calls"]), *pick.untested_conditions]
+    untested += [*left_out(runs[study.baseline.label]), *pick.untested_conditions]
     found = "It is cleared for no conversation"
     if pick.cleared_to_tokens and pick.depth_margin:
         found = f"It is cleared up to {pick.cleared_to_tokens:,} tokens of conversation"

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,16 @@ class StudySettings:
     options: dict[str, Any]
     """The run options that every deployment gets."""
     command: str
+
+
+def read_request(settings: StudySettings, hooks: HookRelay) -> "StudyRequest":
+    """A --context that the folder has stored still holds, and it can bear on how servers are started."""
+    request = StudyRequest(settings, hooks)
+    earlier = request.folder.study()
+    if earlier and earlier.needed_context and "context" not in settings.options:
+        options = settings.options | {"context": earlier.options["context"]}
+        return StudyRequest(replace(settings, options=options), hooks)
+    return request
 
 
 class StudyRequest:

@@ -26,7 +26,7 @@ from pytest_shiftedx.errors import (
     OtherDeployment,
     Unreachable,
 )
-from pytest_shiftedx.records.conversation import REQUESTS_AT_ONCE
+from pytest_shiftedx.records.conversation import AT_ONCE, REQUESTS_AT_ONCE
 from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
 from pytest_shiftedx.records.row import Row, standing
@@ -137,7 +137,8 @@ class DeploymentRunner:
         for row in [] if job.may_fail else session.tried:
             self._count(deployment, row)
         if has_errors and deployment is self.study.baseline and job.order:
-            rows = standing(session.writer.rows)
+            traits = session.plan.traits()
+            rows = [row for row in standing(session.writer.rows) if not traits[row.lane].by_depth]
             lost = [row for row in rows if row.outcome == "error" and has_erred(row)]
             if len(lost) >= max(MOST_ERRORS, MOST_TRUNCATED * len(rows)):
                 self.fault(
@@ -150,13 +151,17 @@ class DeploymentRunner:
         label = deployment.label
         if row.outcome != "error":
             self._failing[label] = 0
+        elif row.family == AT_ONCE and row.faults != ["stall"]:
+            return  # it says nothing of a server that is asked one request at a time
         elif row.faults in (["stall"], []):
             self._failing[label] += MOST_ERRORS
         elif (label, key_of(row)) not in self._erred:
             self._failing[label] += MOST_STALLS
             self._erred.add((label, key_of(row)))
         if self._failing[label] >= MOST_ERRORS * MOST_STALLS:
-            self.fault(deployment, f"its last cases all ended in an error: {row.reason}")
+            depth = row.metadata.get("depth")
+            where = f", at {depth:,} tokens of conversation (--context sets the deepest)" if depth else ""
+            self.fault(deployment, f"its last cases all ended in an error{where}: {row.reason}")
 
     def verify(self, job: Job) -> str | None:
         """Raise OtherDeployment unless the deployment gave its stored answers. Return what went wrong."""

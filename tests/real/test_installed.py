@@ -92,7 +92,7 @@ def test_compare_decides_among_real_quants_in_an_empty_folder(wheel, quant, tmp_
     mixed, tensors = tmp_path / "mixed.gguf", ("--tensor-type", "attn_q=q6_k")
     shell(program("llama-quantize"), *tensors, quant("F16", TOOL_MODEL), mixed, "Q8_0")
     models = [quant("Q8_0", TOOL_MODEL), f"mixed={mixed}", quant("Q2_K", TOOL_MODEL)]
-    options = [f"--config={config}", "--margin=0.4", "--request=max_tokens=48"]
+    options = [f"--config={config}", "--margin=0.4", "--context=0", "--request=max_tokens=48"]
     assert "Ship mixed" in shell(command, "compare", *models, *options, cwd=empty)
     [summary] = empty.glob("results/*/summary.json")
     broken, good = json.loads(summary.read_text())["decision"]["candidates"]

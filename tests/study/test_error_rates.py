@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support import conversation_simulation
+from tests.support.conversation_simulation import Deep
 from tests.support.study_simulation import Candidate, simulate
 
 
@@ -37,3 +39,13 @@ def test_a_bad_candidate_is_soon_rejected(flips, change, most_pairs):
     _, rejected, pairs, _ = simulate(Candidate(flips, change), 1, 20)
     assert rejected >= 0.95
     assert pairs <= most_pairs
+
+
+def test_an_equal_candidate_is_cleared_in_conversations():
+    cleared, _, requests, _ = conversation_simulation.simulate(Deep(0.1), 10)
+    assert cleared >= 0.8
+    assert requests <= 650
+
+
+def test_a_loss_at_one_depth_is_seldom_cleared():
+    assert conversation_simulation.simulate(Deep(0, loses_at=8192), 10)[0] <= 0.1

@@ -14,6 +14,8 @@ import numpy as np
 from pytest_shiftedx.analysis.paired.draws import Order, key_of
 from pytest_shiftedx.analysis.paired.own_cases import REPEATS
 from pytest_shiftedx.hooks import standalone_hooks
+from pytest_shiftedx.lanes.conversation import LANE as CONVERSATION
+from pytest_shiftedx.records.conversation import depths_up_to
 from pytest_shiftedx.records.manifest import LaneTraits, Limits, PlannedCase
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
@@ -24,7 +26,10 @@ from tests.support.records import make_manifest, make_row
 
 MARGIN, POOL, OWN_CASES = 0.05, 2175, 20
 FAMILIES = {f"f{n}": PoolFamily("ab"[n > 11], f"skill{n % 6}", range(1, 6)) for n in range(19)}
-TRAITS = dict.fromkeys("ab", LaneTraits(generated=True)) | {"custom": LaneTraits()}
+TRAITS = dict.fromkeys("ab", LaneTraits(generated=True)) | {
+    "custom": LaneTraits(),
+    CONVERSATION.name: CONVERSATION.traits,
+}
 WORKLOAD = {"name": "pool", "sha256": "", "lanes": {lane: {"revision": 2} for lane in "ab"}}
 HOOKS = standalone_hooks()
 
@@ -76,8 +81,9 @@ def planned(family, index, draw):
 
 
 @cache
-def manifest_of(label, candidates):
+def manifest_of(label, candidates, context):
     limits = Limits(margin=MARGIN, sequential=label != "baseline", candidates=candidates, repeats=True)
+    limits.depths = depths_up_to(context)
     return make_manifest([row_of(label, "f0", 0, True)], limits=limits, lanes=TRAITS, workload=WORKLOAD)
 
 
@@ -96,7 +102,7 @@ class SimulatedStudy:
         self.state = State(pilot=Pilot(FAMILIES, [], max_tokens=256, may_raise=False))
         self.rows, self.repeats, self.places = defaultdict(list), defaultdict(list), {}
         self.own = [planned("own", index, None) for index in range(OWN_CASES if candidate.own else 0)]
-        self.plan = []
+        self.plan, self.more = [], []
 
     def run(self):
         """Return each candidate's test, as the study left it."""
@@ -121,9 +127,10 @@ class SimulatedStudy:
             case Repeat():
                 label, trials = step.deployment.label, range(1, REPEATS + 1)
                 self.repeats[label] += [self.own_answer(label, key, n) for key in step.cases for n in trials]
-        count, plan = len(self.study.candidates), {"plan": [*self.own, *self.plan]}
+        terms = len(self.study.candidates), self.study.context
+        plan = {"plan": [*self.own, *self.plan, *self.more]}
         runs = {
-            label: Run(rows, manifest_of(label, count).model_copy(update=plan), repeats=self.repeats[label])
+            label: Run(rows, manifest_of(label, *terms).model_copy(update=plan), repeats=self.repeats[label])
             for label, rows in self.rows.items()
         }
         self.state = State(runs, {each.label: self.order for each in self.study.candidates})
@@ -186,7 +193,7 @@ class SimulatedStudy:
             case = self.families[self.turns[number]], number // lap
             self.plan.append(planned(*case, number))
             self.places[key_of(self.plan[-1])] = number, case
-        self.order = Order.of([*self.own, *self.plan], TRAITS)
+        self.order = Order.of([*self.own, *self.plan, *self.more], TRAITS)
         self.study.undrawn = (len(self.turns) - len(self.plan)) // lap
 
 

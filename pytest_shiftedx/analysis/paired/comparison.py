@@ -112,6 +112,7 @@ def compare(
     comparison.own = own.score()
     findings = Findings(matchup, lanes, tested, not_run, scores, violations, limits)
     conversations = _conversations(whole, limits)
+    comparison = comparison.model_copy(update=dict(conversations.reach()))
     # A floor matters once the mean is good enough.
     found = [
         *own.checks(),
@@ -121,7 +122,8 @@ def compare(
         *(floors if change.is_within_margin else []),
     ]
     set_status(comparison, change, found, what_was_lost(tested))
-    comparison = comparison.model_copy(update=dict(conversations.reach(comparison.status == "cleared")))
+    if comparison.status != "cleared":
+        comparison.cleared_to_tokens = None
     fallen = [each.text for each in found if each.kind == "regressed"]
     if sequential:
         _withhold_estimates(comparison, sequential.result)

@@ -94,7 +94,7 @@ class Order:
 
     @cached_property
     def keys(self) -> set[Key]:
-        return {*self.cases(), *self.reserve, *map(key_of, self.conversations)}
+        return {*self.cases(), *self.reserve}
 
     def cases(self, draws: int | None = None) -> list[Key]:
         """Return the checks and the first so many draws, or all."""

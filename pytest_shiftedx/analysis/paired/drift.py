@@ -143,7 +143,8 @@ def check_drift(comparison: Comparison, most: float) -> tuple[bool | None, str]:
     lanes = [(lane, lane.drift) for lane in comparison.lanes.values() if lane.drift]
     if not lanes:
         return None, "cannot be checked: no drift case has a response in both arms"
-    kl = max((drift.kl for _, drift in lanes if drift.kl is not None), default=None)
+    found = [*(drift.kl for _, drift in lanes), *(depth.kl for depth in comparison.depths)]
+    kl = max((each for each in found if each is not None), default=None)
     if kl is not None and kl > most:
         return False, f"KL {kl:.4g} is above {most:g}"
     if gap := next(filter(None, (_gap(*each) for each in lanes)), None):

@@ -3,10 +3,10 @@ to be no worse than the baseline by the margin is picked. The same command again
 
 Exit status: 0 with a pick, 1 without; 10 or 11 if the baseline is at fault.
 
-A command takes up to 64 deployments. llama-server gets a window of up to 16,384 tokens for each worker,
-unless its arguments set one. Name a split GGUF file by any one of its parts. A projector that a glob brings
-in is left out. The quant, the model, the KV cache type and the draft depth are read from the file and the
-server's arguments. An ordinary run's folder can be the baseline too, but then only the cases that it has
+A command takes up to 64 deployments. llama-server gets a window of 16,384 tokens, or of --context, for each
+worker, unless its arguments set one. Name a split GGUF file by any one of its parts. A projector that a glob
+brings in is left out. The quant, the model, the KV cache type and the draft depth are read from the file and
+the server's arguments. An ordinary run's folder can be the baseline too, but then only the cases that it has
 answered can be drawn.
 
 --card needs every deployment to be a file, and writes nothing while a candidate can still be decided. Reasons
@@ -39,7 +39,7 @@ from pytest_shiftedx.records.files import from_home, read_bytes, write_bytes
 from pytest_shiftedx.records.runs import FolderLock
 from pytest_shiftedx.records.study import Preference, Study
 from pytest_shiftedx.study.driver import Driver
-from pytest_shiftedx.study.request import DEFAULT_POOL, StudyRequest, StudySettings
+from pytest_shiftedx.study.request import DEFAULT_POOL, StudySettings, read_request
 from pytest_shiftedx.text import printable
 
 _LEADING = ("cases", "config", "margin", "output")
@@ -114,7 +114,7 @@ def run(args: argparse.Namespace) -> int:
     # Meant for the user's own tests. A -k or -x in it would change which cases are asked.
     os.environ.pop("PYTEST_ADDOPTS", None)
     started, hooks = time.monotonic(), standalone_hooks()
-    request = StudyRequest(_settings(args), hooks)
+    request = read_request(_settings(args), hooks)
     study, folder = request.study, request.folder
     if args.card:
         _check_card(args.card, study)

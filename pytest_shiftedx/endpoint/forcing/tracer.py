@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from statistics import median
 
-from pytest_shiftedx.endpoint.forcing.routes import NoRoute, Route, likeliest
+from pytest_shiftedx.endpoint.forcing.routes import NoRoute, PrefillRoute, Route, likeliest
 from pytest_shiftedx.endpoint.forcing.runtimes import ROUTES
 from pytest_shiftedx.endpoint.forcing.spelling import spell_bytes
 from pytest_shiftedx.endpoint.logprobs import placed_tokens
@@ -26,6 +26,8 @@ FINDING = "forced-route"
 # The most that OpenAI's chat route gives.
 CHAT_LOGPROBS = {"logprobs": True, "top_logprobs": 20}
 PROBE_TOKENS = 6
+# Logprobs for each of more prompt tokens can take all of a server's memory.
+LONGEST_SCORED = 4096
 # In nats. A route that is out by one position is far beyond this, and rounding is far within it.
 PROBE_TOLERANCE = 1.0
 NO_REFERENCE = "the baseline has no tokens for this case; run it there first, and then resume this run"
@@ -120,6 +122,9 @@ class _Arm:
             return self._chat(prompt, salt, why, comparable=False)
         try:
             self._route.open(prompt)
+            is_dear = prompt.shares_prefix and isinstance(self._route, PrefillRoute)
+            if is_dear and len(self._route.prompt) > LONGEST_SCORED:
+                raise NoRoute("the server would give logprobs for the whole of a long conversation")
             if reference:
                 tops = self._route.follow(reference.tokens)
                 tokens = [

@@ -162,6 +162,8 @@ class Client:
         self._key = Key(api_key_env)
         self.seconds_per_token: float | None = None
         """Of the last reply, with its wait and its prefill."""
+        self.last_counted: tuple[list[dict[str, Any]], int] = [], 0
+        """The messages and the tokens of the last prompt with a shared prefix that was counted."""
         self._transport = Transport(root, retry)
         # llama-server keeps these routes' connections, but hangs up after a stream. Each learns its own.
         self._own_routes = Transport(root, retry)

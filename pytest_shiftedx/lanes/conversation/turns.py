@@ -57,7 +57,7 @@ class Stage(Record):
     characters: int = Field(ge=0, le=16 * DEEPEST)
     """The size of the history, as JSON, that comes to about so many tokens."""
     level: int = Field(ge=LEVELS[0], le=LEVELS[-1])
-    """At 1, half the turns need only the last message. At 3, a fact is named by its person. At 4, two are needed."""
+    """At 1, half the turns need only the last message. At 3 a fact is named indirectly, and 4 needs two."""
 
     @property
     def turns(self) -> list[tuple[str, int]]:

@@ -1,6 +1,7 @@
 """What a default `compare` makes of deployments that break only as they are really used."""
 
 import json
+import re
 import threading
 import time
 
@@ -11,7 +12,7 @@ from tests.support.expert import expert
 from tests.support.faults import http_error
 from tests.support.llama_server import LlamaServer
 from tests.support.served import write_model
-from tests.support.server import is_probe, rough_count
+from tests.support.server import FakeServer, is_probe, rough_count
 from tests.support.solvers.conversation import is_conversation
 from tests.support.studies import OWN, candidate, decision, events
 
@@ -235,7 +236,7 @@ def test_what_the_baseline_cannot_do_is_named(compare):
         return expert(body)
 
     assert compare(plain, "--context=2048", baseline=plain)["cleared_to_tokens"] == 2048
-    assert "at each depth; not tested: a JSON schema." in compare.output
+    assert "at each depth; not tested: parallel tool calls; a JSON schema." in compare.output
 
 
 def test_a_model_with_no_tools_is_asked_conversations_without(compare):
@@ -282,3 +283,57 @@ def test_a_server_that_we_start_takes_four_requests_in_the_same_window(bench, fo
         ("b.gguf", "1", "16384"),
         ("b.gguf", "4", "16384"),
     }
+
+
+def test_one_flip_in_a_family_that_an_easier_level_lacks_holds_nothing_up(compare, folder):
+    def model(loses):
+        def answer(body):
+            is_turn = is_conversation(body) and len(body["messages"]) > 5
+            is_result = body["messages"][-1]["role"] == "tool"
+            is_hard = is_turn and not re.search(r"port \d|parcel ZX|runs, is", str(body["messages"][-1]))
+            return "No idea." if is_turn and (loses if is_result else is_hard) else expert(body)
+
+        return answer
+
+    found = compare(model(True), "--context=2048", "--margin=0.2", baseline=model(False))
+    assert found["status"] == "cleared", compare.output
+    assert {row.metadata.get("level") for row in load_run("out/a").rows if row.group} == {1, 2, 3, 4}
+
+
+def test_a_baseline_that_fails_under_load_leaves_that_untested(compare):
+    failing = changing(
+        lambda _: http_error(500), lambda body: is_conversation(body) and len(body["messages"]) == 2
+    )
+    assert compare(expert, "--context=1024", baseline=failing)["status"] == "cleared", compare.output
+    assert "not tested: four requests at once" in compare.output
+
+
+def test_a_baseline_that_fails_at_depth_can_be_asked_less_deep(compare, bench, folder):
+    compare(expert, "--context=8192", baseline=changing(lambda _: http_error(500), is_deep))
+    assert compare.status == 11
+    assert "at 8,192 tokens of conversation" in compare.output
+    named = [f"{label}={server.url}" for label, server in zip("ab", compare.servers, strict=True)]
+    status, output = bench("compare", *named, *SMALL, "--context=2048")
+    assert status == 0, output
+
+
+def test_a_server_that_refuses_a_budget_past_its_window_counts_each_history_once(compare):
+    class Windowed(FakeServer):
+        def answer_get(self, handler):
+            handler.send({"data": [{"id": self.name, "max_model_len": 4096}]})
+
+    def strict(body):
+        fits = rough_count(body) + body["max_tokens"] <= 4096
+        return expert(body) if fits else http_error(400, "over max_model_len")
+
+    found = compare(strict, baseline=strict, kind=Windowed)
+    assert [(each["tokens"], each["pairs"]) for each in found["depths"]] == [(1024, 48), (4096, 48)]
+    deep = [body for body in compare.servers[1].requests if rough_count(body) > 2500]
+    assert len({str(body["messages"][0]) for body in deep}) == 6
+    assert len(deep) < 60
+
+
+def test_two_crashes_in_conversations_reject(bench, folder):
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", dies_at="Ping the port of")
+    bench("compare", *models, *OWN, "--context=1024")
+    assert "takes the server down" in candidate(folder)["explanation"]
