@@ -8,6 +8,7 @@ from dataclasses import replace
 from pytest_shiftedx.analysis.paired.draws import Key, Order, key_of
 from pytest_shiftedx.analysis.paired.matchups import counterpart
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
+from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run, repeats_of
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.run.session import Session
@@ -34,7 +35,7 @@ class Watch:
         """Return why the run should stop now, if it should."""
         session, study = self._session, self._study
         count = len(session.writer.rows)
-        if count % (1 + count // ROWS_FOR_EACH_CASE_UNSEEN):
+        if count % (1 + count // ROWS_FOR_EACH_CASE_UNSEEN) or _is_within_a_depth(session.writer.rows[-2:]):
             return None
         for variant, state in self._states().items():
             # A case that ended in an error is left for a resumed run.
@@ -85,6 +86,12 @@ class Watch:
             )
             for name in (variant.name for variant in manifest.variants.variants)
         }
+
+
+def _is_within_a_depth(rows: list[Row]) -> bool:
+    """Whether the last of these is a turn that passed after another on its prefill, which decides little."""
+    prefills = {(row.group, row.metadata.get("depth")) for row in rows}
+    return len(rows) == 2 and bool(rows[-1].passed) and len(prefills) == 1 and None not in prefills.pop()
 
 
 def _of_variant(run: Run, name: str, limits: Limits) -> Run:

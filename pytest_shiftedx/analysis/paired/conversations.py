@@ -44,10 +44,14 @@ class Conversations:
             cases = [[case] for case in plan if case.family == family and case.depth in (None, wanted[0])]
             fewest = self._fewest(way.first_cases, cases)
             self.ways[family] = WayOfAsking(f"with {way.name}", cases, *self._terms, fewest)
-        if cases := _by_conversation([case for case in turns if case.depth in wanted]):
-            name = "in conversations"
-            self.scopes += [*self._families(name, cases, None), AllTurns(name, cases, *self._terms)]
         self.scopes += self.ways.values()
+        # These wait for the first conversations, so that a loss at one depth is named as such.
+        if wanted and all(each.answered >= each.fewest for each in self.depths):
+            name, cases = (
+                "in conversations",
+                _by_conversation([case for case in turns if case.depth in wanted]),
+            )
+            self.scopes += [*self._families(name, cases, None), AllTurns(name, cases, *self._terms)]
 
     def _fewest(self, count: int, cases: Sequence[object]) -> int:
         """A wider margin starts with fewer. Only a study can make more conversations than are planned."""
@@ -91,8 +95,8 @@ class Conversations:
             yield Obstacle(
                 kind="floor", text=text if self._is_begun else "it is yet to be asked conversations"
             )
-        if not self.failed:  # for crashes
-            pairs = [pair for each in (*self.depths, *self.ways.values()) for pair in each.pairs]
+        pairs = [pair for each in (*self.depths, *self.ways.values()) for pair in each.pairs]
+        if any("crash" in (row.faults or ()) for pair in pairs for row in pair.candidate):
             for each in fault_checks(pairs):
                 yield each.model_copy(update={"text": f"in conversations, {each.text}"})
 

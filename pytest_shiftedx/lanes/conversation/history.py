@@ -30,7 +30,7 @@ class History:
     """With their latest values."""
 
 
-@lru_cache(maxsize=8)
+@lru_cache(maxsize=96)
 def history_of(seed: int, number: int, name: ScenarioName, parallel: bool, sizes: tuple[int, ...]) -> History:
     """Return the history that fills each of these sizes in turn. That of fewer sizes is a prefix of it."""
     writer = _Writer(Dice(seed, "conversation", number, name), name, parallel)

@@ -295,9 +295,11 @@ def test_one_flip_in_a_family_that_an_easier_level_lacks_holds_nothing_up(compar
 
         return answer
 
+    sums = {"revision": 2, "per_level": 200, "levels": {"sums": [3]}}
+    (folder / "pool.json").write_text(json.dumps({"lanes": {"quality": sums}}))
     found = compare(model(True), "--context=2048", "--margin=0.2", baseline=model(False))
     assert found["status"] == "cleared", compare.output
-    assert {row.metadata.get("level") for row in load_run("out/a").rows if row.group} == {1, 2, 3, 4}
+    assert {row.metadata.get("level") for row in load_run("out/a").rows if row.group} == {1, 2}
 
 
 def test_a_baseline_that_fails_under_load_leaves_that_untested(compare):
@@ -334,6 +336,9 @@ def test_a_server_that_refuses_a_budget_past_its_window_counts_each_history_once
 
 
 def test_two_crashes_in_conversations_reject(bench, folder):
-    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", dies_at="Ping the port of")
+    models = (
+        write_model(folder / "a.gguf", "F16"),
+        write_model(folder / "b.gguf", dies_at="(Request a review from|Escalate this case to) the"),
+    )
     bench("compare", *models, *OWN, "--context=1024")
     assert "takes the server down" in candidate(folder)["explanation"]

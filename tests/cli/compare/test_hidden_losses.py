@@ -24,6 +24,7 @@ def compare(bench, serve, folder):
 
     def compare(baseline, other, *args):
         urls = ((each if isinstance(each, FakeServer) else serve(each)).url for each in (baseline, other))
+        args = args if OWN[0] in args else ("--context=0", *args)
         status, output = bench("compare", *map("{}={}".format, "ab", urls), "--output=out", *args)
         assert status == (0 if candidate(folder)["status"] == "cleared" else 1), output
         return candidate(folder), " ".join(output.split())
