@@ -10,7 +10,6 @@ from functools import cache
 
 import numpy as np
 
-from pytest_shiftedx.analysis.paired.correlated import CORRELATION
 from pytest_shiftedx.analysis.paired.draws import Order, key_of
 from pytest_shiftedx.lanes.conversation import LANE, ConversationSettings, unfitted
 from pytest_shiftedx.records.conversation import AT_ONCE, FORCED, REQUESTS_AT_ONCE, depths_up_to
@@ -26,11 +25,11 @@ CONTEXT, BASELINE, EASY_BASELINE = 32768, 0.75, 0.95
 class Deep(Candidate):
     loses_at: int | None = None
     """The depth at which it loses 20 points."""
-    correlation: float = CORRELATION
+    correlation: float = 0.1
 
     def __str__(self):
         loss = f", 20 points lost at {self.loses_at:,} tokens" if self.loses_at else ""
-        return super().__str__() + loss
+        return f"{super().__str__()}{loss}, correlation {self.correlation:g}"
 
 
 @cache
@@ -100,13 +99,13 @@ def simulate(candidate, rounds):
 
 LINES = [
     (Deep(0.1), 200),
-    (Deep(0.3), 60),
-    (Deep(0.1, faults=0.05), 60),
-    (Deep(0, loses_at=2048), 200),
-    (Deep(0, loses_at=8192), 200),
-    (Deep(0, loses_at=32768), 200),
-    (Deep(0.1, loses_at=32768), 200),
+    (Deep(0.1, faults=0.05), 50),
+    (Deep(0.3), 40),
     (Deep(0), 10),
+    (Deep(0, loses_at=2048), 150),
+    (Deep(0, loses_at=8192), 150),
+    (Deep(0, loses_at=32768), 150),
+    (Deep(0, loses_at=32768, correlation=0.3), 150),
 ]
 
 

@@ -6,7 +6,15 @@ from itertools import takewhile
 
 from pytest_shiftedx.analysis.paired.draws import Answers, Key, key_of
 from pytest_shiftedx.analysis.paired.faults import fault_checks
-from pytest_shiftedx.analysis.paired.scopes import AllTurns, Depth, Family, Scope, WayOfAsking, depth_margin
+from pytest_shiftedx.analysis.paired.scopes import (
+    AllTurns,
+    Depth,
+    Family,
+    Scope,
+    Turns,
+    WayOfAsking,
+    depth_margin,
+)
 from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.conversation import COLD, CONDITIONS, FIRST_CONVERSATIONS, Reach, cold_twin
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
@@ -24,7 +32,7 @@ class Conversations:
         self, plan: Sequence[PlannedCase], baseline: Answers, candidate: Answers, *, limits: Limits
     ) -> None:
         self.plan, self._candidate, self._limits = plan, candidate, limits
-        self._terms = baseline, candidate, limits.margin
+        self._terms = Turns(baseline, candidate), limits.margin
         planned = {case.depth for case in plan if case.depth}
         self._wanted = wanted = sorted(planned if limits.depths is None else limits.depths)
         turns = [case for case in plan if case.depth and case.family != COLD]

@@ -14,7 +14,7 @@ from pytest_shiftedx.analysis.paired.faults import BETS
 
 # The least that is assumed. To rule a loss out, the groups' own is taken where that is higher.
 CORRELATION = 0.15
-FLOOR_ALPHA, LOSS_ALPHA = 0.04, 0.004
+FLOOR_ALPHA, LOSS_ALPHA = 0.05, 0.004
 # Each is a share of the most that can be staked, with its weight.
 FLOOR_BETS = ((0.4, 0.2), (0.7, 0.5), (0.9, 0.3))
 

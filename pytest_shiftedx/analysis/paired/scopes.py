@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import takewhile
 from statistics import fmean, median
 
@@ -33,6 +33,29 @@ def depth_margin(margin: float) -> float:
     return round(min(max(margin, DEFAULT_MARGIN) + WIDER_MARGIN, 0.95), 9)
 
 
+class Turns:
+    """Both arms' answers, with each case paired once for all the scopes that hold it."""
+
+    def __init__(self, baseline: Answers, candidate: Answers) -> None:
+        self.baseline, self.candidate = baseline, candidate
+        self.pair = cache(self._pair)
+
+    def are_answered(self, keys: list[Key]) -> bool:
+        if not (self.baseline.has_all(keys) and self.candidate.has_all(keys)):
+            return False
+        return all(row.outcome != "error" for key in keys for row in self.candidate.rows[key])
+
+    def _pair(self, key: Key) -> Pair | None:
+        """What the candidate alone refuses is lost, but no server must have slots or window to spare."""
+        before = [row for row in self.baseline.rows[key] if row.outcome in GRADED and row.family != FORCED]
+        after = [
+            row if row.outcome in GRADED else scored_as(row, False)
+            for row in self.candidate.rows[key]
+            if row.outcome in GRADED or row.family not in (AT_ONCE, LONG_REPLY)
+        ]
+        return Pair(before, after) if before and after else None
+
+
 @dataclass(frozen=True)
 class Scope:
     """Some turns of each conversation. A loss that is shown rejects, and one that is in doubt wants more."""
@@ -40,8 +63,7 @@ class Scope:
     name: str
     cases: list[list[PlannedCase]]
     """By conversation."""
-    baseline: Answers
-    candidate: Answers
+    turns: Turns
     margin: float
     """The sequential test's."""
     fewest: int = 0
@@ -54,12 +76,7 @@ class Scope:
 
     @cached_property
     def _are_answered(self) -> list[bool]:
-        return [
-            self.baseline.has_all(keys)
-            and self.candidate.has_all(keys)
-            and all(row.outcome != "error" for key in keys for row in self.candidate.rows[key])
-            for keys in self.keys
-        ]
+        return list(map(self.turns.are_answered, self.keys))
 
     @cached_property
     def answered(self) -> int:
@@ -71,17 +88,9 @@ class Scope:
         """The pairs of each prefill."""
         whole = (cases for cases, is_whole in zip(self.cases, self._are_answered, strict=True) if is_whole)
         parts = (part for cases in whole for part in grouped(cases, lambda case: case.depth).values())
-        return list(filter(None, (list(filter(None, map(self._pair, part))) for part in parts)))
-
-    def _pair(self, case: PlannedCase) -> Pair | None:
-        """What the candidate alone refuses is lost, but no server must have slots or window to spare."""
-        before = [row for row in self.baseline.rows[key_of(case)] if row.outcome in GRADED]
-        after = [
-            row if row.outcome in GRADED else scored_as(row, False)
-            for row in self.candidate.rows[key_of(case)]
-            if row.outcome in GRADED or case.family not in (AT_ONCE, LONG_REPLY)
-        ]
-        return Pair(before, after) if before and after and case.family != FORCED else None
+        return list(
+            filter(None, (list(filter(None, map(self.turns.pair, map(key_of, part)))) for part in parts))
+        )
 
     @cached_property
     def pairs(self) -> list[Pair]:
@@ -198,9 +207,11 @@ class Depth(Scope):
         return [
             row
             for key in keys
-            for row in self.candidate.rows.get(key, ())
+            for row in self.turns.candidate.rows.get(key, ())
             if row.outcome == "skipped"
-            if any(each.outcome in GRADED and not each.faults for each in self.baseline.rows.get(key, ()))
+            if any(
+                each.outcome in GRADED and not each.faults for each in self.turns.baseline.rows.get(key, ())
+            )
         ]
 
     def result(self) -> DepthResult:
@@ -222,7 +233,7 @@ class Depth(Scope):
             result.seconds_per_turn = _seconds([row for pair in pairs for row in pair.candidate])
         before, after = (
             [row for keys in self.keys for key in keys for row in arm.rows.get(key, ())]
-            for arm in (self.baseline, self.candidate)
+            for arm in (self.turns.baseline, self.turns.candidate)
         )
         result.kl = drift.kl if (drift := drift_of(before, after)) else None
         return result

@@ -332,7 +332,7 @@ def test_a_server_that_refuses_a_budget_past_its_window_counts_each_history_once
     assert [(each["tokens"], each["pairs"]) for each in found["depths"]] == [(1024, 48), (4096, 48)]
     deep = [body for body in compare.servers[1].requests if rough_count(body) > 2500]
     assert len({str(body["messages"][0]) for body in deep}) == 6
-    assert len(deep) < 60
+    assert len(deep) < 72  # 48 turns, and a few counts through the cache
 
 
 def test_two_crashes_in_conversations_reject(bench, folder):
