@@ -52,7 +52,8 @@ def is_above(values: Values, mean: float) -> bool:
 
 
 def interval_of(values: Values) -> tuple[float, float]:
-    return _lower_end(values), -_lower_end(_negated(values))
+    """Each end takes the correlation of the test that it belongs to."""
+    return _lower_end(values, correlation_of(values)), -_lower_end(_negated(values), CORRELATION)
 
 
 def _refutes(values: Values, mean: float, correlation: float) -> bool:
@@ -63,8 +64,8 @@ def shows_loss(values: Values) -> bool:
     return _evidence(_negated(values), 0, CORRELATION, BETS) >= 1 / LOSS_ALPHA
 
 
-def _lower_end(values: Values) -> float:
-    refuted, correlation = -1.0, correlation_of(values)
+def _lower_end(values: Values, correlation: float) -> float:
+    refuted = -1.0
     for halvings in range(20):
         refuted += 0.5**halvings * _refutes(values, refuted + 0.5**halvings, correlation)
     return refuted
