@@ -20,10 +20,10 @@ from tests.support.studies import decision
 
 DATA = Path(__file__).parent / "data"
 NAMES = """
-    AgenticCase BoundaryCase Breach Call Case ContextCase Dialect Dice DriftCase Endpoint EndpointError
-    Evidence ForcedCase Grade InputError Invalid Lane LaneFigures Prompt QualityCase RecallCase Reply Row Rule
-    RuleEntry Run Sandbox Skipped Summary Tokenizer ToolsCase UserCase Variant Violation VisionCase hookimpl
-    load_run play summarize
+    AgenticCase BoundaryCase Breach Call Case ContextCase ConversationCase Dialect Dice DriftCase Endpoint
+    EndpointError Evidence ForcedCase Grade InputError Invalid Lane LaneFigures Prompt QualityCase RecallCase
+    Reply Row Rule RuleEntry Run Sandbox Skipped Summary Tokenizer ToolsCase UserCase Variant Violation
+    VisionCase hookimpl load_run play summarize
 """
 # The start of each workload's hash, and of a hash of its cases' ids and hashes.
 WORKLOADS = {
@@ -169,7 +169,8 @@ def test_a_study_goes_on_to_the_same_decision_and_asks_nothing_twice(studies, be
             text = text.replace(f"http://127.0.0.1:{port}", server.url)
         path.write_text(text)
     named = (f"{label}={server.url}" for label, server in servers.items())
-    status, output = bench("compare", *named, "--config=pool.json", "--margin=0.2", f"--output={name}")
+    command = ("compare", *named, "--config=pool.json", "--margin=0.2", f"--output={name}")
+    status, output = bench(*command, "--context=0")
     assert status == 0, output
     found, after = decision(folder, name), ledgers(folder / name)
     assert [each["status"] for each in found["candidates"]] == ["rejected", "cleared"]
@@ -179,3 +180,7 @@ def test_a_study_goes_on_to_the_same_decision_and_asks_nothing_twice(studies, be
         assert rows.startswith(before.get(path, b""))
         cases = [json.loads(line)["case_id"] for line in rows.splitlines()]
         assert len(cases) == len(set(cases))
+    if name == "finished":
+        assert bench(*command)[0] == 0
+        assert decision(folder, name)["candidates"][1]["cleared_to_tokens"] == 32768
+        assert all(ledgers(folder / name)[path] == rows for path, rows in after.items())

@@ -67,7 +67,7 @@ class LaneTraits(Record):
     in_verdict: bool = True
     scored: bool = True
     is_check: bool = False
-    by_depth: bool = False
+    by_depth: bool = Field(default=False, exclude_if=lambda by_depth: not by_depth)
     generated: bool = False
     request: dict[str, Any] = {}
 

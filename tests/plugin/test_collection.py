@@ -42,6 +42,7 @@ def test_no_shipped_case_matches_another_lane(pytester, folder, lane):
         "drift": {},
         "boundary": {},
         "recall": {"documents": 1},
+        "conversation": {"count": 3},
         **quiz(1),
     }
     (folder / "all.json").write_text(json.dumps({"lanes": lanes}))

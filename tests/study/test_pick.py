@@ -27,4 +27,4 @@ def test_the_answer_claims_only_a_speed_that_is_shown(speeds, ending, tmp_path):
     for run in (baseline, candidate):
         save_run(run, folder.run_folder(run.manifest.label))
     answer = folder.summary(study, standalone_hooks())[0].decision.answer
-    assert answer.startswith(f"Ship q4: it is no more than 20 points worse than {ending} Of 60 cases")
+    assert answer.startswith(f"Ship q4: it is no more than 20 points worse than {ending} Conversations")

@@ -67,7 +67,7 @@ def test_a_stored_baseline_whose_file_was_replaced_is_not_served(bench, folder):
     write_model(folder / "a.gguf", "F16", wrong=1)
     before = len(events(folder))
     bench("compare", "out", write_model(folder / "c.gguf"), "--margin=0.1", "--output=next")
-    assert {name for _, name, _ in events(folder)[before:]} == {"c.gguf"}
+    assert {name for _, name, *_ in events(folder)[before:]} == {"c.gguf"}
 
 
 @pytest.mark.parametrize(
