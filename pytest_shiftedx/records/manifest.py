@@ -187,7 +187,7 @@ class Limits(Record):
     min_speedup: PositiveFloat | None = None
     max_drift: NonNegativeFloat | None = None
     context: NonNegativeInt | None = None
-    """The longest conversation that the user needs, in tokens. Null is the baseline's window."""
+    """The longest conversation that the user needs, in tokens. Null or 0 needs the baseline's window."""
     depths: list[PositiveInt] | None = None
     """The depths of conversation that a study demands. Null is those that are planned."""
     common_subset: bool = False

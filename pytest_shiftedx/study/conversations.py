@@ -9,12 +9,7 @@ from dataclasses import dataclass
 from statistics import fmean, median, median_low
 
 from pytest_shiftedx.analysis.paired.draws import Key, key_of
-from pytest_shiftedx.lanes.conversation import (
-    LANE,
-    Conversation,
-    ConversationSettings,
-    unfitted,
-)
+from pytest_shiftedx.lanes.conversation import LANE, Conversation, ConversationSettings, unfitted
 from pytest_shiftedx.lanes.conversation.scenarios import SCENARIOS, ScenarioName
 from pytest_shiftedx.lanes.conversation.turns import LEVELS, TURNS, Stage
 from pytest_shiftedx.records.base import grouped
@@ -35,7 +30,7 @@ DEFAULT_DEPTHS, SECONDS_AN_ARM = (2048, 4096, 8192, 16384, 32768), 15 * 60
 # A token is taken to cost twice as much in a prompt of this length as in a short one.
 DOUBLING_TOKENS = 8192
 # The ways of asking take about as long as so many turns.
-OTHER_TURNS = 100
+OTHER_TURNS = 200
 # The share of its room that a history is aimed to fill, by whether one of about its length has been counted.
 FILL = {True: 0.98, False: 0.92}
 # The deepest history leaves room for a reply, and for the tool results that a turn brings at each level.

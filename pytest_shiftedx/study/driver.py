@@ -13,10 +13,7 @@ from pytest_shiftedx.analysis.paired.draws import Key, with_draws
 from pytest_shiftedx.analysis.paired.own_cases import REPEATS
 from pytest_shiftedx.errors import InputError, OtherDeployment
 from pytest_shiftedx.lanes.pool import is_pool, pool_levels
-from pytest_shiftedx.records.conversation import (
-    DEEPEST,
-    SHALLOWEST,
-)
+from pytest_shiftedx.records.conversation import DEEPEST, SHALLOWEST
 from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.manifest import LaneTraits, Limits, PlannedCase
 from pytest_shiftedx.records.runs import Run, RunFiles, load_run

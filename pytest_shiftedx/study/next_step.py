@@ -163,9 +163,8 @@ class CandidateTest(CandidateEvidence):
             is_planned &= count <= len(scope.keys)
             last = max(last, count if scope.depth else 0)
         cases = [case for case in self.order.conversations if key_of(case) in wanted]
-        alone, together = (
-            [key_of(each) for each in cases if (each.family == AT_ONCE) is is_] for is_ in (False, True)
-        )
+        alone = [key_of(case) for case in cases if case.family != AT_ONCE]
+        together = [key_of(case) for case in cases if case.family == AT_ONCE]
         if self.study.baseline.can_answer:
             if fresh := unanswered(alone, self.baseline):
                 return Ask(self.study.baseline, fresh, last=last)

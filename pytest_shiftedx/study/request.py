@@ -302,6 +302,11 @@ class StudyRequest:
             return min(study.needed_context, DEEPEST)
         if stored := conversations_of(load(Workload, path) if path.exists() else self.pool):
             return stored[-1].stages[-1].tokens
+        if study.caches_differ and not study.baseline.can_answer:
+            raise InputError(
+                "the KV caches differ, but the baseline's folder holds no conversations; "
+                "name the baseline's model and a new --output"
+            )
         # The user's cases alone are the whole test, unless they could hardly show what differs.
         return 0 if study.workload == "none" and not study.caches_differ else None
 

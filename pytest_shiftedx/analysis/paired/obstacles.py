@@ -64,11 +64,11 @@ def obstacles(comparison: Comparison, findings: Findings) -> list[Obstacle]:
 
 
 def window_check(baseline: int | None, candidate: int | None, *, limits: Limits) -> list[Obstacle]:
-    needed = min((each for each in (baseline, limits.context) if each is not None), default=0)
+    needed = min((each for each in (baseline, limits.context) if each), default=0)
     if not candidate or candidate >= needed:
         return []
     text = f"its context window is {candidate:,} tokens, where {needed:,} are needed"
-    if limits.context is None:
+    if not limits.context:
         text = f"{text}, as for the baseline; if you need no more than it has, give --context {candidate}"
     return [Obstacle(kind="window", text=text, rejects=True)]
 

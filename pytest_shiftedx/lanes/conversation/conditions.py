@@ -2,7 +2,6 @@
 
 import json
 import unicodedata
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,6 +24,7 @@ from pytest_shiftedx.lanes.conversation.turns import (
 )
 from pytest_shiftedx.lanes.tools.definitions import name_of, record, text, tool, typed
 from pytest_shiftedx.records.conversation import REQUESTS_AT_ONCE
+from pytest_shiftedx.records.row import Outcome
 from pytest_shiftedx.text import excerpt, shared_start
 
 # Over 1,000 tokens under any tokenizer.
@@ -118,7 +118,7 @@ class _Copy(ConversationCase):
         alike = shared_start(wanted, got)
         start = max(alike - 40, 0)
         reason = f"the copy differs after {alike:,} of {len(wanted):,} characters"
-        outcome: Any = "truncated" if reply.truncated else "wrong"
+        outcome: Outcome = "truncated" if reply.truncated else "wrong"
         return Grade(outcome, reason, excerpt(wanted[start:]), excerpt(got[start:]))
 
 
@@ -207,7 +207,7 @@ def _object(written: str) -> dict[str, Any]:
 
 
 def _saved(reply: Reply) -> str:
-    calls: Sequence[Any] = reply.tool_calls
+    calls = reply.tool_calls
     return str(_object(calls[0].arguments).get("content", "")) if len(calls) == 1 else ""
 
 

@@ -271,6 +271,7 @@ def test_a_smaller_window_is_rejected_unless_the_user_needs_no_more(compare, ser
     found, _ = compare(*servers, *OWN)
     assert found["status"] == "rejected"
     assert f"--context {window}" in found["explanation"]
+    assert compare(*servers, *OWN, "--context=0")[0]["status"] == "rejected"
     assert compare(*servers, *OWN, f"--context={window + 1}")[0]["status"] == "rejected"
     assert compare(*servers, *OWN, f"--context={window}")[0]["status"] == "cleared"
 

@@ -88,3 +88,12 @@ def test_asking_it_otherwise_is_refused_before_any_model_loads(bench, folder, op
     assert change in output
     assert events(folder) == before
     assert not (folder / "next").exists()
+
+
+def test_another_cache_needs_a_baseline_that_has_conversations_or_can_answer(bench, folder):
+    first = write_model(folder / "a.gguf")
+    bench("compare", first, write_model(folder / "b.gguf", wrong=1), *OWN)
+    first.rename(folder / "c.gguf")
+    status, output = bench("compare", "out", "c.gguf", "--server-args=-ctk q4_0", "--output=next")
+    assert status == 4
+    assert "holds no conversations" in output
