@@ -18,6 +18,7 @@ from pytest_shiftedx.grading.reply_faults import is_broken
 from pytest_shiftedx.plugin.collection import CASE
 from pytest_shiftedx.plugin.command_line import usage_errors
 from pytest_shiftedx.records.base import fingerprint
+from pytest_shiftedx.records.conversation import FIRST_DRAWS
 from pytest_shiftedx.records.manifest import Finding
 from pytest_shiftedx.records.row import GRADED, SETTLED, Outcome
 from pytest_shiftedx.records.variants import Variant
@@ -32,7 +33,7 @@ from pytest_shiftedx.text import excerpt
 if TYPE_CHECKING:
     from pytest_shiftedx.sandbox import Sandbox
 
-FOR_A_FLOOR, BEFORE_CONVERSATIONS = 6, 24
+FOR_A_FLOOR = 6
 XFAIL = pytest.xfail.Exception
 UNTRUSTED: tuple[Outcome, ...] = ("error", "invalid")
 
@@ -158,7 +159,7 @@ class CaseRunner:
         firsts = {key for found in order.families.values() for draw in found[:FOR_A_FLOOR] for key in draw}
         early = filter(firsts.__contains__, order.reserve)
         drawn = order.cases(draws.most)
-        first, deep = drawn[: len(order.checks) + BEFORE_CONVERSATIONS], map(key_of, order.conversations)
+        first, deep = drawn[: len(order.checks) + FIRST_DRAWS], map(key_of, order.conversations)
         cases_in_turn = dict.fromkeys([*order.checks, *early, *first, *deep, *drawn, *order.reserve])
         places = {key[:2]: place for place, key in enumerate(cases_in_turn)}
         waiting = {each.key[:2] for each in cases} - places.keys()

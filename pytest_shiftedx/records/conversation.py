@@ -7,6 +7,8 @@ from pytest_shiftedx.records.base import Record
 SHALLOWEST, DEEPEST = 1024, 1 << 20
 FIRST_CONVERSATIONS, MOST_CONVERSATIONS = 6, 24
 REQUESTS_AT_ONCE = 4
+# So many short cases come before the conversations.
+FIRST_DRAWS = 24
 
 # The families that are not graded turns on a warm cache.
 AT_ONCE, LONG_REPLY, JSON_SCHEMA, SCRIPTS, COLD = "at-once", "long-reply", "json-schema", "scripts", "cold"

@@ -19,7 +19,7 @@ from pytest_shiftedx.analysis.paired.losses import GradedLane
 from pytest_shiftedx.analysis.paired.pairs import pass_rate
 from pytest_shiftedx.analysis.paired.sequential import SequentialTest
 from pytest_shiftedx.analysis.paired.speed import JITTER_MS
-from pytest_shiftedx.records.conversation import AT_ONCE, MOST_CONVERSATIONS
+from pytest_shiftedx.records.conversation import AT_ONCE, FIRST_DRAWS, MOST_CONVERSATIONS
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.study.evidence import CandidateEvidence, State, ending_as, standing_rows, unanswered
@@ -31,8 +31,8 @@ TIMING_DRAWS = 6
 RETIMED_DRAWS = 12
 MOST_FOR_A_FLOOR = 8
 OWN_BLOCK = 100
-# So many short cases come before the conversations, or twice as many if they point to such a loss.
-FIRST_DRAWS, LIKELY_LOSS = 24, 0.1
+# Twice as many short cases come before the conversations, if the first point to such a loss.
+LIKELY_LOSS = 0.1
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class Conversations:
     def __init__(
         self, plan: Sequence[PlannedCase], baseline: Answers, candidate: Answers, *, limits: Limits
     ) -> None:
-        self.plan, self._candidate, self._limits = plan, candidate, limits
+        self._plan, self._candidate, self._limits = plan, candidate, limits
         self._terms = Turns(baseline, candidate), limits.margin
         planned = {case.depth for case in plan if case.depth}
         self._wanted = wanted = sorted(planned if limits.depths is None else limits.depths)
@@ -41,10 +41,8 @@ class Conversations:
         self.ways: dict[str, Scope] = {}
         # A loss still counts at a depth that an earlier command chose, if it is within what is needed now.
         for depth in sorted({*wanted, *(each for each in planned if each < max(wanted, default=0))}):
-            name, cases = (
-                f"at {depth:,} tokens",
-                _by_conversation([each for each in turns if each.depth == depth]),
-            )
+            name = f"at {depth:,} tokens"
+            cases = _by_conversation([each for each in turns if each.depth == depth])
             fewest = self._fewest(FIRST_CONVERSATIONS * (depth in wanted), cases)
             self.depths.append(Depth(name, cases, *self._terms, fewest, depth))
             self.scopes += [self.depths[-1], *self._families(name, cases, depth)]
@@ -55,10 +53,8 @@ class Conversations:
         self.scopes += self.ways.values()
         # These wait for the first conversations, so that a loss at one depth is named as such.
         if wanted and all(each.answered >= each.fewest for each in self.depths):
-            name, cases = (
-                "in conversations",
-                _by_conversation([case for case in turns if case.depth in wanted]),
-            )
+            name = "in conversations"
+            cases = _by_conversation([case for case in turns if case.depth in wanted])
             self.scopes += [*self._families(name, cases, None), AllTurns(name, cases, *self._terms)]
 
     def _fewest(self, count: int, cases: Sequence[object]) -> int:
@@ -122,7 +118,7 @@ class Conversations:
             for pair in (self.failed.pairs if self.failed else ())
             if pair.difference < 0
         }
-        return [key_of(case) for case in self.plan if case.case_id in lost][:MOST_TWINS]
+        return [key_of(case) for case in self._plan if case.case_id in lost][:MOST_TWINS]
 
     def _cache_or_model(self) -> str:
         rows = [

@@ -55,7 +55,7 @@ def fault_checks(pairs: Sequence[Pair]) -> Iterator[Obstacle]:
         [row for pair in read for row in pair.candidate],
     )
     excess = [
-        fmean(_rate(pair.candidate) - _rate(pair.baseline) for pair in group)
+        fmean(fault_rate(pair.candidate) - fault_rate(pair.baseline) for pair in group)
         for group in observations_of(read)
     ]
     evidence = max(math.log(weight) + sum(math.log1p(stake * x) for x in excess) for stake, weight in BETS)
@@ -76,5 +76,5 @@ def _kinds(rows: Iterable[Row]) -> Counter[Fault]:
     return Counter(kind for row in rows for kind in dict.fromkeys(row.faults or ()))
 
 
-def _rate(rows: list[Row]) -> float:
+def fault_rate(rows: list[Row]) -> float:
     return sum(bool(row.faults) for row in rows) / len(rows)

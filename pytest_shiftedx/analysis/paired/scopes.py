@@ -9,7 +9,8 @@ from statistics import fmean, median
 from pytest_shiftedx.analysis.paired.correlated import Values, interval_of, is_above, mean_of, shows_loss
 from pytest_shiftedx.analysis.paired.draws import Answers, Key, key_of
 from pytest_shiftedx.analysis.paired.drift import drift_of
-from pytest_shiftedx.analysis.paired.faults import described, scored_as
+from pytest_shiftedx.analysis.paired.faults import described, fault_rate, scored_as
+from pytest_shiftedx.analysis.paired.floors import DEFAULT_MARGIN
 from pytest_shiftedx.analysis.paired.pairs import Pair, by_family, pass_rate
 from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.conversation import AT_ONCE, FORCED, LONG_REPLY, MOST_CONVERSATIONS, DepthResult
@@ -18,7 +19,7 @@ from pytest_shiftedx.records.row import GRADED, Row
 from pytest_shiftedx.text import excerpt, listed
 
 # A scope's margin is so much wider than the test's, or than the default one.
-WIDER_MARGIN, DEFAULT_MARGIN = 0.15, 0.05
+WIDER_MARGIN = 0.15
 LEAST_BASELINE = 0.5
 # A family is in doubt once it has lost this share of the baseline's passes, and so many turns.
 FAMILY_LOSS, FEWEST_LOST = 0.4, 3
@@ -103,7 +104,10 @@ class Scope:
     @cached_property
     def fault_changes(self) -> Values:
         """Like the changes in score, these are below zero where the candidate does worse."""
-        return [[_faulty(pair.baseline) - _faulty(pair.candidate) for pair in group] for group in self.groups]
+        return [
+            [fault_rate(pair.baseline) - fault_rate(pair.candidate) for pair in group]
+            for group in self.groups
+        ]
 
     @property
     def loss(self) -> float:
@@ -169,8 +173,8 @@ class AllTurns(Scope):
 
     @property
     def is_open(self) -> bool:
-        before = sum(_faulty(pair.baseline) for pair in self.pairs)
-        return sum(_faulty(pair.candidate) for pair in self.pairs) >= 2 * before + MORE_FAULTS
+        before = sum(fault_rate(pair.baseline) for pair in self.pairs)
+        return sum(fault_rate(pair.candidate) for pair in self.pairs) >= 2 * before + MORE_FAULTS
 
     @cached_property
     def rejects(self) -> bool:
@@ -218,11 +222,8 @@ class Depth(Scope):
         assert self.depth
         result = DepthResult(tokens=self.depth, untested=self.untested if self.answered else None)
         if pairs := self.pairs:
-            result.pairs, result.conversations, result.prompt_tokens = (
-                len(pairs),
-                len(self.groups),
-                self.counted,
-            )
+            result.pairs, result.conversations = len(pairs), len(self.groups)
+            result.prompt_tokens = self.counted
             result.baseline_score = fmean(pass_rate(pair.baseline) for pair in pairs)
             result.candidate_score = fmean(pass_rate(pair.candidate) for pair in pairs)
             result.delta = None if self.rejects else mean_of(self.changes)
@@ -237,10 +238,6 @@ class Depth(Scope):
         )
         result.kl = drift.kl if (drift := drift_of(before, after)) else None
         return result
-
-
-def _faulty(rows: list[Row]) -> float:
-    return sum(bool(row.faults) for row in rows) / len(rows)
 
 
 def _seconds(rows: list[Row]) -> float | None:

@@ -39,7 +39,7 @@ def history_of(seed: int, number: int, name: ScenarioName, parallel: bool, sizes
     return writer.history
 
 
-def messages_of(turn: Round, place: int, parallel: bool = True) -> list[Message]:
+def messages_of(turn: Round, place: int, parallel: bool) -> list[Message]:
     """`place` is the number of messages before these. It keeps the calls' ids apart."""
     messages: list[Message] = [{"role": "user", "content": turn.request}]
     for steps in turn.steps if parallel else [[step] for together in turn.steps for step in together]:
