@@ -58,7 +58,7 @@ class DeepStudy(SimulatedStudy):
             self.conversations += 1
             self.more = cases_of(self.conversations)
             self.turns_planned = {key_of(case): case for case in self.more}
-            self.order = Order.of([*self.plan, *self.more], TRAITS)
+            self.order = Order.of([*self.own, *self.plan, *self.more], TRAITS)
         super().take(step)
 
     def answer(self, label, key):
