@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, Literal
 
@@ -77,13 +78,18 @@ def without_echo(text: str, prompts: Iterable[str]) -> str:
     A sentence or two that it quotes from a longer message stay, since they can be its answer.
     """
     for prompt in prompts:
-        sentences = [each for each in re.split(r"(?<=[.!?])\s++|\s*\n\s*+", prompt.strip()) if " " in each]
+        sentences = _sentences(prompt)
         found = {each for each in sentences if each in text}
         if len(found) < min(2, len(sentences)) or 2 * len(found) < len(set(sentences)):
             found = {each for each in found if each.endswith("?")}
         for each in sorted(found, key=len, reverse=True):
             text = text.replace(each, " ")
     return text
+
+
+@lru_cache(maxsize=64)  # many cases share a system message
+def _sentences(prompt: str) -> list[str]:
+    return [each for each in re.split(r"(?<=[.!?])\s++|\s*\n\s*+", prompt.strip()) if " " in each]
 
 
 class _Number(str):

@@ -81,11 +81,11 @@ class Recorder:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # Taken off the report, since the terminal keeps every report until the end.
-        text = vars(report).pop(REPORT_ATTRIBUTE, None)
-        if text is None or self.run is None:
+        sent = vars(report).pop(REPORT_ATTRIBUTE, None)
+        if sent is None or self.run is None:
             return
         assert self._tests
-        message = CaseMessage.model_validate_json(text)
+        message = CaseMessage.model_validate_json(sent) if isinstance(sent, str) else sent
         if message.selection and self.progress is None:
             self.begin(message.selection)
         try:

@@ -235,7 +235,8 @@ class CaseRunner:
                 # The terminal and JUnit XML both call a failure outside the call phase an error.
                 report.when, report.outcome = "setup", "failed"
                 vars(report).pop("wasxfail", None)
-            setattr(report, REPORT_ATTRIBUTE, message.model_dump_json())
+            is_worker = hasattr(item.config, "workerinput")
+            setattr(report, REPORT_ATTRIBUTE, message.model_dump_json() if is_worker else message)
         return report
 
     def _record(self, item: pytest.Item, error: BaseException | None) -> Result:

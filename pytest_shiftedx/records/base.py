@@ -44,7 +44,9 @@ Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*$", max_length
 
 
 def now() -> datetime:
-    return datetime.now(UTC)
+    """Return the time to the millisecond, as files hold it."""
+    moment = datetime.now(UTC)
+    return moment.replace(microsecond=moment.microsecond // 1000 * 1000)
 
 
 def fingerprint(value: Any) -> str:

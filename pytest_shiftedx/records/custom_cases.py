@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
+from functools import cached_property
 from string import ascii_uppercase
 from typing import Annotated, Any, Literal, Self
 
@@ -222,7 +223,7 @@ class CustomCase(OpenRecord):
         """Unlike `match`, this bears on neither the request nor the case's hash."""
         return self.match if "match" in self.model_fields_set else self.plain_kind
 
-    @property
+    @cached_property
     def plain_kind(self) -> Match:
         if not (keys := [each.strip() for each in self.accepted]):
             return "exact"

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from pydantic_core import to_jsonable_python
+
 from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.discovery import ServedModel
 from pytest_shiftedx.endpoint.templates import for_template
@@ -105,7 +107,7 @@ class Attempt:
         telemetry = total([reply.telemetry for reply in replies]) if replies else Telemetry()
         if grade.outcome == "truncated" and self.endpoint and replies:
             grade = replace(grade, reason=f"{grade.reason}; {self.endpoint.truncation_advice()}")
-        metadata = {**case.metadata, **grade.metadata}
+        metadata = to_jsonable_python({**case.metadata, **grade.metadata})  # as a ledger gives it back
         if self.item.has_turns:
             metadata["agentic_control_profile"] = manifest.agentic_profile
         telemetry.contended |= assignment.workers > 1

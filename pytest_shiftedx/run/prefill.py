@@ -47,9 +47,9 @@ def tokens_with_reuse(items: Iterable[CaseItem]) -> list[tuple[RowKey, int]]:
 
 
 def tokens_to_read(selection: Selection, manifest: Manifest) -> dict[RowKey, int]:
-    """Return what each selected case costs on this server. Reuse counts only where it was seen."""
+    """Return what each selected case costs on this server. Reuse counts unless a probe did not see it."""
     finding = manifest.probes.get(PREFIX_REUSE)
-    return dict(selection.tokens + (selection.with_reuse if finding and finding.answer == "yes" else []))
+    return dict(selection.tokens + (selection.with_reuse if not finding or finding.answer == "yes" else []))
 
 
 def cost_notice(selection: Selection, manifest: Manifest) -> str | None:

@@ -32,20 +32,23 @@ class Progress:
     def cases_done(self) -> int:
         return self._cases - len(self._left)
 
+    @property
+    def work_left(self) -> float:
+        """As a multiple of the work so far. Prefill grows with the tokens, and the rest with the cases."""
+        tokens_left = sum(self._left.values())
+        prefill = self._prefill_s / self._wall_s if self._wall_s else 0
+        by_tokens = tokens_left / max(self._tokens - tokens_left, 1)
+        return prefill * by_tokens + (1 - prefill) * self.cases_left / self.cases_done
+
     def line_if_due(self) -> str | None:
         moment, done = self._clock(), self.cases_done
         if moment - self._shown < INTERVAL_S or not done or not self._left:
             return None
         self._shown = moment
-        tokens_left = sum(self._left.values())
-        tokens_done = self._tokens - tokens_left
-        # Prefill time grows with the tokens, and the rest with the cases.
-        prefill = self._prefill_s / self._wall_s if self._wall_s else 0
-        work_left = prefill * tokens_left / max(tokens_done, 1) + (1 - prefill) * len(self._left) / done
-        elapsed = moment - self._started
+        tokens_done, elapsed = self._tokens - sum(self._left.values()), moment - self._started
         return (
             f"shiftedx: {done}/{self._cases} cases, {tokens_done:,}/{self._tokens:,} prompt tokens, "
-            f"{duration(elapsed)} gone, about {duration(elapsed * work_left)} left"
+            f"{duration(elapsed)} gone, about {duration(elapsed * self.work_left)} left"
         )
 
 

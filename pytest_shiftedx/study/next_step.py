@@ -19,7 +19,7 @@ from pytest_shiftedx.analysis.paired.losses import GradedLane
 from pytest_shiftedx.analysis.paired.pairs import pass_rate
 from pytest_shiftedx.analysis.paired.sequential import SequentialTest
 from pytest_shiftedx.analysis.paired.speed import JITTER_MS
-from pytest_shiftedx.records.conversation import AT_ONCE, FIRST_DRAWS, MOST_CONVERSATIONS
+from pytest_shiftedx.records.conversation import AT_ONCE, FIRST_DRAWS
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.study.evidence import CandidateEvidence, State, ending_as, standing_rows, unanswered
@@ -157,8 +157,7 @@ class CandidateTest(CandidateEvidence):
         """The baseline answers a whole block before the candidate does, so that each reads a history once."""
         wanted, is_planned, last = set[Key](), True, 0
         for scope in self.conversations.unsettled():
-            done = scope.answered
-            count = scope.fewest if done < scope.fewest else min(done + max(3, done // 2), MOST_CONVERSATIONS)
+            count = scope.next_count
             wanted.update(key for keys in scope.keys[:count] for key in keys)
             is_planned &= count <= len(scope.keys)
             last = max(last, count if scope.depth else 0)

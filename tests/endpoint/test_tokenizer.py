@@ -101,7 +101,7 @@ def test_loading_is_quiet_and_nothing_heavy_is_imported_before_it(tmp_path):
         from pytest_shiftedx.endpoint.tokenizer import Tokenizer
         from pytest_shiftedx.lanes import boundary, context
         [case.hash for case in context.LANE.cases(context.ContextSettings(grids=[dict(lengths=[260096])]), 1)]
-        assert not {{"transformers", "tokenizers", "numpy", "jinja2", "httpx"}} & set(sys.modules)
+        assert not {{"transformers", "tokenizers", "numpy", "jinja2", "httpcore"}} & set(sys.modules)
         Tokenizer.load({str(saved_tokenizer(tmp_path))!r})
         assert "torch" not in sys.modules
     """

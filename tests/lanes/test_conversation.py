@@ -55,7 +55,7 @@ def test_a_useless_model_passes_nothing(model, level):
 def test_the_cases_are_frozen():
     every = [case for level in (1, 2, 3, 4) for case in cases(level=level)]
     sent = [[case.hash, *map(body_of, case.prompts())] for case in every]
-    assert fingerprint(sent)[:16] == "6816bfac721c638c"
+    assert fingerprint(sent)[:16] == "f77478a1a454bdf7"
     assert not [case.id for case in every if any(name in case.id for name in LANES)]
 
 

@@ -160,7 +160,7 @@ def test_an_unrelated_run_imports_nothing_heavy(pytester, folder):
 
         def test_modules(request):
             assert request.config.pluginmanager.has_plugin("pytest_shiftedx.plugin")
-            assert not {"numpy", "httpx", "pydantic", "transformers", "jinja2", "PIL"} & set(sys.modules)
+            assert not {"numpy", "httpcore", "pydantic", "transformers", "jinja2", "PIL"} & set(sys.modules)
         """
     )
     assert subprocess.run([sys.executable, "-m", "pytest"], capture_output=True).returncode == 0

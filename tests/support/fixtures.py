@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpcore  # noqa: F401  pytester would unload it after a test, and httpx then miss its errors
+import httpcore  # noqa: F401  pytester would unload it after a test, and its errors then be missed
 import pytest
 from hypothesis import HealthCheck, settings
 

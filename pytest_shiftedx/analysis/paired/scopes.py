@@ -129,6 +129,12 @@ class Scope:
     def wants_more(self) -> bool:
         return self.is_open and self.answered < MOST_CONVERSATIONS
 
+    @property
+    def next_count(self) -> int:
+        """How many conversations to ask before the next look. Blocks grow, so that swaps are few."""
+        done = self.answered
+        return self.fewest if done < self.fewest else min(done + max(3, done // 2), MOST_CONVERSATIONS)
+
     @cached_property
     def rejects(self) -> bool:
         is_lost = mean_of(self.changes) < -self.margin - 1e-9 and shows_loss(self.changes)
@@ -202,7 +208,18 @@ class Depth(Scope):
 
     @cached_property
     def is_open(self) -> bool:
-        return super().is_open or not (self.untested or is_above(self.changes, -depth_margin(self.margin)))
+        return super().is_open or not (self.untested or self._holds_after(0))
+
+    @property
+    def next_count(self) -> int:
+        """A prefill is dear, so a block ends where the depth would hold if no more turns were lost."""
+        most, done = super().next_count, self.answered
+        counts = range(max(self.fewest, done + 1), most) if self.changes and not self._holds_after(0) else ()
+        return next((count for count in counts if self._holds_after(count - done)), most)
+
+    def _holds_after(self, unchanged: int) -> bool:
+        more = [[0.0] * len(self.changes[-1])] * unchanged
+        return is_above([*self.changes, *more], -depth_margin(self.margin))
 
     @cached_property
     def refused(self) -> list[Row]:

@@ -25,8 +25,8 @@ from pytest_shiftedx.records.row import Row
 
 # Shared equally among the candidates of one comparison. The bound is nearly tight, so it is kept under 5%.
 CLEAR_ALPHA = 0.045
-# Under 5%, since a candidate's other checks can reject it too.
-REJECT_ALPHA = 0.04
+# Half of 5%, since a candidate's other checks can reject it too.
+REJECT_ALPHA = 0.025
 # For a test that stops only to reject, since the fixed test follows it. The variants share it.
 EARLY_STOP_ALPHA = 0.02
 # The best stake is near 1 for arms that hardly differ, and falls as more cases flip both ways.

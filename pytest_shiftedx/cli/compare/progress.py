@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from pytest_shiftedx.plugin.jobs import ask_cases
 from pytest_shiftedx.plugin.recorder import Recorder
+from pytest_shiftedx.records.conversation import FIRST_DRAWS
 from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.run.progress import INTERVAL_S, duration
 from pytest_shiftedx.run.session import Session
@@ -62,13 +63,15 @@ class TerminalFront:
         self._shown = now
         done, left = recorder.progress.cases_done, recorder.progress.cases_left
         pace = (now - self._started) / done
-        line = f"{self._heading}, {done:,} done, about {duration(pace * left)} left of this block"
+        rest = duration(pace * done * recorder.progress.work_left)
+        line = f"{self._heading}, {done:,} done, about {rest} left of this block"
         is_deep = any(
             lane.lane.by_depth and recorder.plan.to_ask(lane) for lane in recorder.plan.lanes.values()
         )
         if not is_deep and (test := recorder.evidence()) and test.ci:
+            # The first few pairs say too little of how many will be needed.
+            needed = test.pairs_left or 0 if test.pairs >= FIRST_DRAWS else 0
             # The baseline has to answer whatever lies beyond this block too.
-            needed = test.pairs_left or 0
             rest = f", about {duration(pace * (needed + max(needed - left, 0)))} left" if needed else ""
             found = f"{n.span(test.ci, n.points)} points over {test.pairs:,} pairs"
             line = f"{self._heading}, {found}{rest}"

@@ -8,15 +8,16 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 from itertools import count
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-import httpx
+import httpcore
 
 from pytest_shiftedx import __version__
 from pytest_shiftedx.endpoint.http.assembly import Assembler, Completion, Patience, error_message
-from pytest_shiftedx.endpoint.http.transport import Transport
+from pytest_shiftedx.endpoint.http.transport import BROKEN, Transport, headers_of
 from pytest_shiftedx.endpoint.values import parse
 from pytest_shiftedx.errors import EndpointError, InputError
 from pytest_shiftedx.records.secrets import (
@@ -137,7 +138,7 @@ class Page:
 
 
 def _is_loading(status: int | None, message: object) -> bool:
-    busy = status == httpx.codes.SERVICE_UNAVAILABLE
+    busy = status == HTTPStatus.SERVICE_UNAVAILABLE
     return busy and bool(re.search(r"(?i)\b(loading|starting|warming|initiali[sz]ing)\b", str(message)))
 
 
@@ -196,7 +197,7 @@ class Client:
         for _ in self._while_loading(self._loading_seconds if loads or path == MODELS else 0):
             request = self._transport.request(self._route(path), body, headers, seconds)
             with self._safe_errors(), request as (response, _clock):
-                page = Page(response.status_code, response.headers, self._read(response))
+                page = Page(response.status, headers_of(response), self._read(response))
             if not _is_loading(page.status, page.body):
                 break
         return page
@@ -205,7 +206,7 @@ class Client:
         """Return what an optional route says, or None if it is missing or fails."""
         with suppress(EndpointError):
             page = self.page(path, query, loads=loads)
-            if page.status == httpx.codes.OK:
+            if page.status == HTTPStatus.OK:
                 return page.body
         return None
 
@@ -241,11 +242,11 @@ class Client:
         wait = min(patience.seconds, patience.silence)
         request = self._transport.request(self._api + CHAT, body, {**self._headers, **headers}, wait)
         with self._safe_errors(), request as (response, clock):
-            if response.status_code != httpx.codes.OK:
+            if response.status != HTTPStatus.OK:
                 raise self._refusal(response)
             seen = looked = 0
             try:
-                for data in response.iter_raw():
+                for data in response.iter_stream():
                     assembler.feed(data, clock.elapsed)
                     if assembler.complete:
                         clock.allow_at_most(CLOSING_SECONDS)
@@ -256,7 +257,7 @@ class Client:
                             looked = seen
                             if not (cut := assembler.so_far()).finish_reason and patience.is_broken(cut):
                                 return replace(cut, finish_reason="length", is_given_up=True)
-            except httpx.TransportError:
+            except BROKEN:
                 if not assembler.complete:
                     raise
             return assembler.finish()
@@ -267,13 +268,13 @@ class Client:
             self._route(path), json.dumps(query).encode(), {**self._headers, **headers}, seconds
         )
         with self._safe_errors(), request as (response, _):
-            if response.status_code != httpx.codes.OK:
+            if response.status != HTTPStatus.OK:
                 raise self._refusal(response)
             return self._read(response, MAX_LOGPROBS_BYTES)
 
-    def _read(self, response: httpx.Response, most: int = MAX_PAGE_BYTES) -> Any:
+    def _read(self, response: httpcore.Response, most: int = MAX_PAGE_BYTES) -> Any:
         data = bytearray()
-        for piece in response.iter_raw():
+        for piece in response.iter_stream():
             data += piece
             if len(data) > most:
                 raise EndpointError(f"the reply is larger than the limit of {most >> 20} MiB")
@@ -283,15 +284,15 @@ class Client:
         except ValueError:
             return text.strip()
 
-    def _refusal(self, response: httpx.Response) -> EndpointError:
-        status = response.status_code
+    def _refusal(self, response: httpcore.Response) -> EndpointError:
+        status = response.status
         try:
             message = error_message(self._read(response))
-        except (EndpointError, httpx.TransportError):
+        except (EndpointError, *BROKEN):
             message = "its message could not be read"
-        if response.has_redirect_location:
-            message = f"a redirect to {response.headers['Location']}, which is not followed"
-        elif status == httpx.codes.INSUFFICIENT_STORAGE:
+        if status // 100 == 3 and (location := headers_of(response).get("location")):
+            message = f"a redirect to {location}, which is not followed"
+        elif status == HTTPStatus.INSUFFICIENT_STORAGE:
             message = f"out of memory: {message}"
         return EndpointError(f"HTTP {status}: {message}", status)
 

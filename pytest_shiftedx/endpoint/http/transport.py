@@ -1,7 +1,4 @@
-"""Sends one HTTP request straight to a server, under a total deadline, and repeats it only where safe.
-
-This is the only module that touches httpcore's internals: it replaces the `read` of each new connection.
-"""
+"""Sends one HTTP request straight to a server, under a total deadline, and repeats it only where safe."""
 
 import ssl
 import time
@@ -10,9 +7,11 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from http import HTTPStatus
+from typing import Any, Self
+from urllib.parse import quote, urlsplit
 
-import httpx
+import httpcore
 
 from pytest_shiftedx.errors import DeadlinePassed, EndpointError, Unreachable
 
@@ -22,6 +21,7 @@ LONGEST_PAUSE = 30.0
 BUSY = (429, 503)
 # Well under the 5 s for which common servers keep an idle connection.
 KEEP_ALIVE_SECONDS = 1.0
+BROKEN = (httpcore.NetworkError, httpcore.ProtocolError, httpcore.TimeoutException)
 
 
 @dataclass
@@ -51,33 +51,49 @@ class Clock:
 _clock: ContextVar[Clock] = ContextVar("clock")
 
 
-def _watch_connection(event: str, info: dict[str, Any]) -> None:
-    """httpx times each read afresh, so a trickle never times out. Give each only the time that is left."""
-    if event not in ("connection.connect_tcp.complete", "connection.start_tls.complete"):
-        return
-    _clock.get().connected = True
-    stream = info["return_value"]
-    read = stream.read
+@dataclass
+class _Connection(httpcore.NetworkStream):
+    """Gives each read the time that is left. httpcore times each afresh, so a trickle never times out."""
 
-    def read_until_deadline(max_bytes: int, timeout: float | None = None) -> Any:
-        left = _clock.get().left
-        if left <= 0:
-            raise httpx.ReadTimeout("deadline")
-        return read(max_bytes, left)
+    stream: httpcore.NetworkStream
 
-    stream.read = read_until_deadline
+    def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        if (left := _clock.get().left) <= 0:
+            raise httpcore.ReadTimeout("deadline")
+        return self.stream.read(max_bytes, left)
+
+    def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        self.stream.write(buffer, max(_clock.get().left, 0.001))
+
+    def start_tls(self, *arguments: Any, **options: Any) -> Self:
+        self.stream = self.stream.start_tls(*arguments, **options)
+        return self
+
+    def get_extra_info(self, info: str) -> Any:
+        return self.stream.get_extra_info(info)
+
+    def close(self) -> None:
+        self.stream.close()
+
+
+class _Network(httpcore.SyncBackend):
+    def connect_tcp(self, *arguments: Any, **options: Any) -> _Connection:
+        stream = super().connect_tcp(*arguments, **options)
+        _clock.get().connected = True
+        return _Connection(stream)
 
 
 class Transport:
-    """A bare httpx transport knows no proxy, .netrc, cookie or redirect."""
+    """A bare connection pool knows no proxy, .netrc, cookie or redirect."""
 
     def __init__(self, root: str, retry: bool) -> None:
         self._root, self._retry = root, retry
-        self._http = httpx.HTTPTransport(
+        self._http = httpcore.ConnectionPool(
             # Loading certificates takes longer than a short run, and plain HTTP needs none.
-            verify=ssl.create_default_context() if root.startswith("https:") else False,
-            trust_env=False,
-            limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
+            ssl_context=ssl.create_default_context() if root.startswith("https:") else None,
+            max_connections=None,
+            keepalive_expiry=KEEP_ALIVE_SECONDS,
+            network_backend=_Network(),
         )
         self._keeps_alive = False
 
@@ -87,30 +103,32 @@ class Transport:
     @contextmanager
     def request(
         self, path: str, body: bytes | None, headers: dict[str, str], seconds: float
-    ) -> Iterator[tuple[httpx.Response, Clock]]:
+    ) -> Iterator[tuple[httpcore.Response, Clock]]:
         """Yield the response with its body unread. Any failure, then or before, is an EndpointError."""
         clock = Clock(time.perf_counter() + min(seconds, 10**8))
         token = _clock.set(clock)
         try:
             with closing(self._send(path, body, headers, clock)) as response:
                 yield response, clock
-        except httpx.TimeoutException:
+        except httpcore.TimeoutException:
             raise DeadlinePassed(
                 f"timed out: the reply was not finished by the deadline of {seconds:g} s"
             ) from None
-        except (httpx.TransportError, OSError) as error:
+        except (*BROKEN, OSError) as error:
             raise EndpointError(f"the connection broke: {error or type(error).__name__}") from None
         finally:
             _clock.reset(token)
 
-    def _send(self, path: str, body: bytes | None, headers: dict[str, str], clock: Clock) -> httpx.Response:
+    def _send(
+        self, path: str, body: bytes | None, headers: dict[str, str], clock: Clock
+    ) -> httpcore.Response:
         pauses = iter(PAUSES if self._retry else ())
         while True:
             pause = next(pauses, None)
             try:
                 response = self._attempt(path, body, headers, clock)
-            except (httpx.ConnectError, httpx.ConnectTimeout, httpx.InvalidURL) as error:
-                if pause is None or pause >= clock.left or not isinstance(error, httpx.ConnectError):
+            except (httpcore.ConnectError, httpcore.ConnectTimeout) as error:
+                if pause is None or pause >= clock.left or not isinstance(error, httpcore.ConnectError):
                     advice = (
                         "Check its scheme and certificate."
                         if "SSL" in str(error)
@@ -118,7 +136,7 @@ class Transport:
                     )
                     raise Unreachable(f"cannot connect to {self._root}: {error}. {advice}") from None
             else:
-                if response.status_code not in BUSY or pause is None:
+                if response.status not in BUSY or pause is None:
                     return response
                 pause = _retry_after(response, pause)
                 if pause >= clock.left:
@@ -128,36 +146,45 @@ class Transport:
 
     def _attempt(
         self, path: str, body: bytes | None, headers: dict[str, str], clock: Clock
-    ) -> httpx.Response:
+    ) -> httpcore.Response:
         clock.sent, clock.connected = time.perf_counter(), False
-        extensions = {
-            "timeout": {"connect": CONNECT_SECONDS, "write": max(clock.left, 0.001)},
-            "trace": _watch_connection,
-        }
-        method = "GET" if body is None else "POST"
-        request = httpx.Request(
-            method, _parsed(self._root + path), headers=headers, content=body, extensions=extensions
+        url, host = _located(self._root, path)
+        sized = {"Host": host} | ({} if body is None else {"Content-Length": str(len(body))})
+        request = httpcore.Request(
+            "GET" if body is None else "POST",
+            url,
+            headers=sized | headers,
+            content=body,
+            extensions={"timeout": {"connect": CONNECT_SECONDS}},
         )
         try:
             response = self._http.handle_request(request)
-        except (httpx.RemoteProtocolError, httpx.ReadError, httpx.WriteError):
+        except (httpcore.RemoteProtocolError, httpcore.ReadError, httpcore.WriteError):
             # Some servers hang up after a reply without saying so, and the next request meets a dead line.
             # Once a server has been seen to keep connections, a broken one is its fault and is reported.
             if clock.connected or self._keeps_alive or clock.elapsed > KEEP_ALIVE_SECONDS:
                 raise
             return self._attempt(path, body, headers, clock)
-        self._keeps_alive = response.status_code == 200 and (self._keeps_alive or not clock.connected)
+        self._keeps_alive = response.status == HTTPStatus.OK and (self._keeps_alive or not clock.connected)
         return response
 
 
 @cache
-def _parsed(url: str) -> httpx.URL:
-    return httpx.URL(url)
+def _located(root: str, path: str) -> tuple[httpcore.URL, str]:
+    """Return the URL in ASCII, and its Host header."""
+    parts = urlsplit(root)
+    host, target = str(parts.hostname).encode("idna"), quote(parts.path + path, safe="/%?=&:@+,;!$'()*")
+    url = httpcore.URL(scheme=parts.scheme, host=host, port=parts.port, target=target)
+    return url, parts.netloc.replace(str(parts.hostname), host.decode())
 
 
-def _retry_after(response: httpx.Response, otherwise: float) -> float:
+def headers_of(response: httpcore.Response) -> dict[str, str]:
+    return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers}
+
+
+def _retry_after(response: httpcore.Response, otherwise: float) -> float:
     try:
-        asked = float(response.headers.get("Retry-After", ""))
+        asked = float(headers_of(response).get("retry-after", ""))
     except ValueError:
         return otherwise
     return min(asked, LONGEST_PAUSE) if asked >= 0 else otherwise

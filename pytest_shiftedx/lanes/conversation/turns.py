@@ -41,11 +41,10 @@ TURNS = (
     ("earlier-fact", 2),
     ("last-result", 1),
     ("corrected-value", 1),
-    ("last-message", 2),
     ("earlier-fact", 3),
 )
 # At the first level, these take the place of the two that small models fail most.
-EASIER = {("earlier-fact", 2): ("last-message", 3), ("last-result", 1): ("last-message", 4)}
+EASIER = {("earlier-fact", 2): ("last-message", 2), ("last-result", 1): ("last-message", 3)}
 FORCED_TOKENS = 32
 TURN_TOKENS = 40
 
@@ -57,7 +56,7 @@ class Stage(Record):
     characters: int = Field(ge=0, le=16 * DEEPEST)
     """The size of the history, as JSON, that comes to about so many tokens."""
     level: int = Field(ge=LEVELS[0], le=LEVELS[-1])
-    """At 1, half the turns need only the last message. At 3 a fact is named indirectly, and 4 needs two."""
+    """At 1, three turns need only the last message. At 3 a fact is named indirectly, and 4 needs two."""
 
     @property
     def turns(self) -> list[tuple[str, int]]:

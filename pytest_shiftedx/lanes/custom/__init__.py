@@ -53,7 +53,7 @@ class UserCase(Case):
     def expected(self) -> str:
         return self.row.accepted[0]
 
-    @property
+    @cached_property
     def prompt(self) -> Prompt:
         messages, tools = self.row.conversation, self.row.tools
         if self.row.as_written:

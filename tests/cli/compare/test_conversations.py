@@ -130,7 +130,7 @@ def has_schema(body):
 FAULTS = {
     "garbage past 4,096 tokens": (
         lambda: changing(lambda _: GARBAGE, is_deep),
-        "sound at 2,048 tokens; at 8,192 tokens it lost 24 of 24 turns; the reply holds garbage",
+        "sound at 2,048 tokens; at 8,192 tokens it lost 21 of 21 turns; the reply holds garbage",
     ),
     "calls as text after several rounds": (
         lambda: changing(as_text, lambda body: sum("tool_calls" in each for each in body["messages"]) > 4),
@@ -198,9 +198,9 @@ def test_an_identical_candidate_is_cleared_to_32768_tokens_in_350_requests(bench
     found = candidate(folder)
     assert found["cleared_to_tokens"] == 32768
     assert [(each["tokens"], each["pairs"], each["delta"]) for each in found["depths"]] == [
-        (2048, 48, 0),
-        (8192, 48, 0),
-        (32768, 48, 0),
+        (2048, 42, 0),
+        (8192, 42, 0),
+        (32768, 42, 0),
     ]
     assert all(each["ci"][0] > -0.2 and each["seconds_per_turn"] for each in found["depths"])
     assert len(same.requests) <= 350
@@ -224,7 +224,7 @@ def test_a_depth_at_which_the_baseline_fails_clears_nothing_but_can_reject(compa
     assert "not tested: 8,192 tokens, where the baseline passes only 0% of its turns" in compare.output
     broken = serve(changing(lambda _: GARBAGE, is_deep))
     bench("compare", f"a={compare.servers[0].url}", f"c={broken.url}", *SMALL)
-    assert "at 8,192 tokens 24 of its 24 replies are faulty" in candidate(folder)["explanation"]
+    assert "at 8,192 tokens 21 of its 21 replies are faulty" in candidate(folder)["explanation"]
 
 
 def test_what_the_baseline_cannot_do_is_named(compare):
@@ -302,6 +302,12 @@ def test_one_flip_in_a_family_that_an_easier_level_lacks_holds_nothing_up(compar
     assert {row.metadata.get("level") for row in load_run("out/a").rows if row.group} == {1, 2}
 
 
+def test_workers_share_the_conversations(compare):
+    found = compare(expert, "--context=4096", "--workers=2")
+    assert found["cleared_to_tokens"] == 4096, compare.output
+    assert [each["pairs"] for each in found["depths"]] == [42, 42]
+
+
 def test_a_baseline_that_fails_under_load_leaves_that_untested(compare):
     failing = changing(
         lambda _: http_error(500), lambda body: is_conversation(body) and len(body["messages"]) == 2
@@ -329,10 +335,10 @@ def test_a_server_that_refuses_a_budget_past_its_window_counts_each_history_once
         return expert(body) if fits else http_error(400, "over max_model_len")
 
     found = compare(strict, baseline=strict, kind=Windowed)
-    assert [(each["tokens"], each["pairs"]) for each in found["depths"]] == [(1024, 48), (4096, 48)]
+    assert [(each["tokens"], each["pairs"]) for each in found["depths"]] == [(1024, 42), (4096, 42)]
     deep = [body for body in compare.servers[1].requests if rough_count(body) > 2500]
     assert len({str(body["messages"][0]) for body in deep}) == 6
-    assert len(deep) < 72  # 48 turns, and a few counts through the cache
+    assert len(deep) < 66  # 42 turns, and a few counts through the cache
 
 
 def test_two_crashes_in_conversations_reject(bench, folder):
