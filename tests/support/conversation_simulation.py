@@ -99,15 +99,14 @@ def simulate(candidate, rounds):
 
 LINES = [
     (Deep(0.1), 200),
-    (Deep(0, loses_at=2048, correlation=0.5), 150),
-    (Deep(0, loses_at=8192, correlation=0.5), 150),
-    (Deep(0, loses_at=32768, correlation=0.5), 150),
+    (Deep(0, loses_at=2048, correlation=0.5), 200),
+    (Deep(0, loses_at=8192, correlation=0.5), 200),
+    (Deep(0, loses_at=32768, correlation=0.5), 200),
     (Deep(0.1, loses_at=32768, correlation=0.5), 100),
     (Deep(0, loses_at=32768), 100),
     (Deep(0), 10),
-    (Deep(0.1, faults=0.05), 50),
-    (Deep(0.3), 40),
-    (Deep(0.3, faults=0.05), 200),
+    (Deep(0.1, faults=0.05), 40),
+    (Deep(0.3, faults=0.05), 150),
 ]
 
 
