@@ -1,8 +1,8 @@
-"""Your own questions, from --shiftedx-cases."""
+"""Your own questions and the turns of your logs, from --shiftedx-cases."""
 
-from pytest_shiftedx import Endpoint, UserCase
+from pytest_shiftedx import Endpoint, ReplayedTurn, UserCase
 
 
-def test_custom(custom_case: UserCase, shiftedx_endpoint: Endpoint) -> None:
-    reply = shiftedx_endpoint.chat(custom_case.prompt)
+def test_custom(custom_case: UserCase | ReplayedTurn, shiftedx_endpoint: Endpoint) -> None:
+    reply = custom_case.ask(shiftedx_endpoint)
     assert custom_case.grade(reply)

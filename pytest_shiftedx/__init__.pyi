@@ -20,6 +20,7 @@ from .lanes.case import Lane as Lane
 from .lanes.context.case import ContextCase as ContextCase
 from .lanes.conversation.turns import ConversationCase as ConversationCase
 from .lanes.custom import UserCase as UserCase
+from .lanes.custom.replay import ReplayedTurn as ReplayedTurn
 from .lanes.dice import Dice as Dice
 from .lanes.drift import DriftCase as DriftCase
 from .lanes.drift import ForcedCase as ForcedCase

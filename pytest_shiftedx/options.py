@@ -50,14 +50,19 @@ OPTIONS = (
     ),
     Option("tokenizer", "DIR_OR_ID", "for exact-token cases (default: the model, if it resolves)", "path"),
     Option("config", "NAME_OR_PATH", "the workload (default: the baseline's, or else quant-gate-v1)", "path"),
-    Option("cases", "FILE", "your own cases, as JSON, JSONL, CSV or TSV", "path"),
+    Option("cases", "FILE", "your own cases, or logs of your traffic: a file or a folder", "path"),
     Option(
         "match",
         "KIND",
         "how they are graded where a row does not say: exact, number, choice, contains, regex, json or "
         "tool-call (default: the kind that the key plainly is)",
     ),
-    Option("column", "FIELD=NAME", "which column or key of the case file holds a field", "list"),
+    Option(
+        "column",
+        "FIELD=NAME",
+        "which column or key of the case file holds a field; the prompt may be a template with {{NAME}}",
+        "list",
+    ),
     Option(
         "profile", "auto|text|vision", "text leaves the vision lane out; vision demands it (default: auto)"
     ),

@@ -14,6 +14,7 @@ PACKAGE = Path(pytest_shiftedx.__file__).parent
 LAYERS = [
     *(
         "cli",
+        "capture",
         "plugin",
         "study",
         "run",

@@ -13,7 +13,7 @@ from pytest_shiftedx import options
 from pytest_shiftedx.cli.main import COMMANDS, build_parser
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.lanes.registry import plan_lane
-from pytest_shiftedx.records.case_files import read_case_file
+from pytest_shiftedx.records.case_sources import read_case_file
 from pytest_shiftedx.records.variants import VariantSet
 from pytest_shiftedx.records.workload import Workload
 from pytest_shiftedx.run.settings import make_settings
@@ -151,4 +151,4 @@ def test_troubleshooting_quotes_real_messages():
 
 def test_the_help_leads_with_compare_and_lists_every_command():
     listed = re.findall(r"^  ([a-z][\w-]+)  ", build_parser([]).format_help(), re.MULTILINE)
-    assert (listed[:2], sorted(listed)) == (["compare", "doctor"], sorted(COMMANDS))
+    assert (listed[:2], sorted(listed)) == (["compare", "capture"], sorted(COMMANDS))

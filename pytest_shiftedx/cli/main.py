@@ -21,8 +21,9 @@ from pytest_shiftedx.text import printable, printable_lines
 GROUPS = {
     "start here": {
         "compare": ("compare", "say which deployment to ship"),
+        "capture": ("capture", "record an application's traffic, to decide on"),
         "doctor": ("doctor", "check what a server really does, before a long run"),
-        "show": ("show", "print one case's question, reply and grade"),
+        "show": ("show", "print one case's request, reply and grade"),
         "summarize": ("summarize", "score runs, and compare them with a baseline"),
     },
     "run one workload": {

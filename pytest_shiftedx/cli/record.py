@@ -15,8 +15,8 @@ from pytest_shiftedx.analysis.scores.recordings import to_recording
 from pytest_shiftedx.cli.front import add_run_options, run_pytest
 from pytest_shiftedx.cli.outputs import protect_inputs
 from pytest_shiftedx.errors import ExitStatus, InputError
-from pytest_shiftedx.lanes.custom import LANE, PROMPT_REVISION, CustomSettings, UserCase, make_cases
-from pytest_shiftedx.records.case_files import read_case_file
+from pytest_shiftedx.lanes.custom import LANE, PROMPT_REVISION, CustomSettings, UserCase, keyed_cases
+from pytest_shiftedx.records.case_sources import read_case_file
 from pytest_shiftedx.records.files import refuse_overwrite, validate, write_record
 from pytest_shiftedx.records.recording import Recording, RecordingManifest
 from pytest_shiftedx.records.runs import RunFiles, load_runs
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _cases(path: Path) -> list[UserCase]:
-    cases = list(make_cases(validate(CustomSettings, {"cases": read_case_file(path).cases}, path), 0))
+    cases = list(keyed_cases(validate(CustomSettings, {"cases": read_case_file(path).cases}, path)))
     if not cases:
         raise InputError(f"{path}: has no expected answers")
     for case in cases:

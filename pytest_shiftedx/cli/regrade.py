@@ -108,7 +108,7 @@ def _with_keys_of(given: Workload, source: Run, hooks: HookRelay) -> tuple[Run, 
             alike.remove(found[0])
     entries = workload.lanes[OWN_LANE]["cases"]
     corrected = [new[each["id"]].row.model_dump() if each.get("id") in new else each for each in entries]
-    workload.lanes[OWN_LANE] = {"cases": corrected}
+    workload.lanes[OWN_LANE] |= {"cases": corrected}
 
     def updated(entry: Entry) -> Entry:
         if entry.lane != OWN_LANE or not (case := new.get(entry.case_id)):

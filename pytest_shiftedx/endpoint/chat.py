@@ -88,7 +88,7 @@ class Endpoint:
     def chat(self, prompt: Prompt | str) -> Reply:
         """Return the reply. Raise Skipped, Invalid or EndpointError if there is none that may be graded."""
         __tracebackhide__ = True
-        prompt = Prompt.of(DEFAULT_SYSTEM, prompt) if isinstance(prompt, str) else prompt
+        prompt = self._as_prompt(prompt)
         return self._accept(prompt, self._send(self._prepare(prompt), self._requester))
 
     def chat_at_once(self, prompts: Sequence[Prompt]) -> list[Reply]:
@@ -104,6 +104,9 @@ class Endpoint:
         self._check_count = lambda *_: None
         return list(map(self._accept, prompts, exchanges))
 
+    def _as_prompt(self, prompt: Prompt | str) -> Prompt:
+        return Prompt.of(DEFAULT_SYSTEM, prompt) if isinstance(prompt, str) else prompt
+
     def _prepare(self, prompt: Prompt) -> Request:
         if prompt.tools:
             self._require_tools()
@@ -116,6 +119,8 @@ class Endpoint:
                 why := deployment.refuses(name, value)
             ):
                 raise Skipped(f"the case sets {name}, but {why}")
+        if prompt.least_budget and prompt.least_budget > self.max_tokens:
+            prompt = replace(prompt, request={"max_tokens": prompt.least_budget} | prompt.request)
         request = self._requester.prepare(self._within_window(prompt))
         self.request_hash = self.request_hash or hashlib.sha256(request.body).hexdigest()
         return request

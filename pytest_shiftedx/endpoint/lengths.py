@@ -1,5 +1,7 @@
 """Checks a prompt's length against the server's count, and finds the likely cause of a difference."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from pytest_shiftedx.endpoint.messages import Prompt
@@ -7,9 +9,9 @@ from pytest_shiftedx.endpoint.probes.features import no, unknown, yes
 from pytest_shiftedx.endpoint.requester import Requester, nonce, probe_prompt
 from pytest_shiftedx.endpoint.templates import as_parts
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
-from pytest_shiftedx.errors import EndpointError, Invalid
+from pytest_shiftedx.errors import EndpointError, Invalid, Skipped
 from pytest_shiftedx.records.manifest import Finding
-from pytest_shiftedx.records.row import Telemetry
+from pytest_shiftedx.records.row import TOO_LONG, Telemetry
 
 MISMATCH = "prompt-length-mismatch"
 TRUNCATION = "silent-truncation"
@@ -54,6 +56,17 @@ def length_fault(requester: Requester, prompt: Prompt, telemetry: Telemetry) -> 
         return Invalid(MISMATCH, f"sent {expected} prompt tokens, but {_no_count(requester)}")
     rule, cause = _explain(requester, prompt, expected, reported, telemetry)
     return Invalid(rule, f"sent {expected} prompt tokens, but the server reports {reported}; {cause}")
+
+
+@contextmanager
+def within_window() -> Iterator[None]:
+    """Skip a turn that does not fit. Not every server tells its window, so it can be too small."""
+    try:
+        yield
+    except (EndpointError, Invalid) as error:
+        if error.rule == TRUNCATION if isinstance(error, Invalid) else TOO_LONG.search(str(error)):
+            raise Skipped(f"the conversation does not fit the server's window: {error}") from None
+        raise
 
 
 def _evident_truncation(requester: Requester, prompt: Prompt, seen: Telemetry) -> Invalid | None:

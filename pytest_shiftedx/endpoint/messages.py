@@ -34,6 +34,8 @@ class Prompt:
     """The length that the server must report, or else the row is invalid."""
     shares_prefix: bool = False
     """Whether other prompts start alike, so that the server should use its cache. Others bypass it."""
+    least_budget: int = 0
+    """The output tokens that the reply must have room for, if the run gives it fewer."""
 
     @property
     def images(self) -> int:

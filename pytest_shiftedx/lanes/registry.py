@@ -93,7 +93,8 @@ def plan_lane(workload: Workload, name: str, source: object, hooks: HookRelay) -
     lane = find_lane(name, f"{source}: lanes.{name}", hooks)
     given = workload.lanes[name]
     if lane.own_cases:
-        given = given | {lane.own_cases: workload.lanes.get(OWN_LANE, {}).get("cases", [])}
+        own = workload.lanes.get(OWN_LANE, {})
+        given = given | {lane.own_cases: [*own.get("cases", []), *own.get("logged", [])]}
     settings = validate(lane.settings, given, source, within=f"lanes.{name}")
     cases: dict[str, Case] = {}
     for case in lane.cases(settings, workload.seed):

@@ -1,23 +1,30 @@
-"""Reads a file of the user's own cases, in our layout or in that of a public question set."""
+"""Reads the rows of the user's own cases, in our layout or in that of a public question set."""
 
 import ast
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_lowercase, ascii_uppercase
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records import promptfoo
-from pytest_shiftedx.records.custom_cases import MAX_CASES, CustomCase, Match, calls_in, is_json_container
+from pytest_shiftedx.records.containers import sheets_of, streams_of
+from pytest_shiftedx.records.custom_cases import (
+    MAX_CASES,
+    SHORT_REPLY,
+    CustomCase,
+    Match,
+    calls_in,
+    is_json_container,
+)
 from pytest_shiftedx.records.entries import Placed, as_text, column_key, is_table, read_objects
 from pytest_shiftedx.records.files import read_text, validate
-from pytest_shiftedx.records.table import read_table
-from pytest_shiftedx.text import excerpt, listed, printable
+from pytest_shiftedx.records.table import NoHeader, read_table
+from pytest_shiftedx.text import excerpt, listed
 
 OPTION = "--shiftedx-column"
 NO_COLUMN = "none"
@@ -54,70 +61,157 @@ _SERIES = [
 # MMLU's own files have no header.
 _MMLU = ["question", "a", "b", "c", "d", "answer"]
 _WORKED_ANSWER = re.compile(r"(?:\A|\s)#### *([^\n]+?)\s*\Z")
-# A longer reply has too many right wordings to be a key.
-_SHORT_REPLY = re.compile(r"(?=.{1,60}\Z)\S+(?: \S+){0,5}")
+_VARIABLE = re.compile(r"\{\{\s*([^{}]+?)\s*\}\}")
+# A row that has only these gives them to the rows after it.
+SHARED = ("system", "system_prompt", "tools")
+_LABELS = ("id", "family", "group", "critical", "match")
 # Where a row holds the cells of promptfoo's columns. No column gets this name.
 _ASSERTIONS = "__expected"
+# Where a row holds the prompt that a template has made.
+_FILLED = "template"
+_KEY_NAMES = ("expected", _ASSERTIONS, *OTHER_NAMES["expected"])
+_PROMPT_NAMES = {"prompt", *OTHER_NAMES["prompt"]}
 
 Fields = dict[str, Any]
 Columns = dict[str, list[str]]
 
 
-@dataclass(frozen=True)
-class CaseFile:
-    """The cases of a file, and how it was read."""
+class PlacedCase(NamedTuple):
+    place: str
+    has_id: bool
+    case: CustomCase
 
-    path: Path
-    cases: list[CustomCase]
+
+class Rows(NamedTuple):
+    cases: list[PlacedCase]
     columns: Columns
-    """For each field that the file has, the column that holds it, or the several that hold the choices."""
     unused: list[str]
-
-    @property
-    def has_answers(self) -> bool:
-        return any(case.accepted for case in self.cases)
-
-    @property
-    def description(self) -> str:
-        used = [
-            field if names == [field] else f"{field}={','.join(names)}"
-            for field, names in self.columns.items()
-        ]
-        matches = listed(case.graded_as for case in self.cases if case.accepted)
-        parts = [f"{self.path.name}: {len(self.cases):,} {'case' if len(self.cases) == 1 else 'cases'}"]
-        parts += [f"columns {', '.join(used)}", f"match {matches}" if self.has_answers else "no answers"]
-        if self.has_answers and (keyless := sum(not case.accepted for case in self.cases)):
-            parts.append(f"{keyless:,} with no short answer serve only for drift")
-        return printable("; ".join([*parts, *([f"not used: {listed(self.unused)}"] if self.unused else [])]))
+    notes: list[str]
 
 
-def read_case_file(path: Path, match: Match | None = None, named: Mapping[str, str] = {}) -> CaseFile:
-    """Read the cases. `match` is for rows that give none, and `named` has the columns that the user named."""
-    text = read_text(path)
-    tabular = is_table(path, text)
-    rows = list(_table_rows(path, named) if tabular else _json_rows(path, text))
-    if not rows:
-        raise InputError(f"{path}: holds no cases")
+def records_of(path: Path, named: Mapping[str, str], notes: list[str]) -> tuple[Iterable[Placed], bool]:
+    """Return a file's records, and whether they are a table's, in which every value is text."""
+    if path.suffix.lower() == ".parquet":
+        return next(streams_of(path)).read(1), False
+    if path.suffix.lower() == ".xlsx":
+        return _sheet_rows(path, named, notes), True
+    if is_table(path, text := read_text(path)):
+        return _table_rows(path, text, named), True
+    return read_objects(
+        path, text, MAX_CASES, ("cases", "data", "examples", "questions", "tests"), SHARED
+    ), False
+
+
+def read_rows(
+    path: Path, records: Sequence[Placed], match: Match | None, named: Mapping[str, str], tabular: bool
+) -> Rows:
+    """`match` is for rows that give none, and `named` has the columns that the user named."""
+    rows = [(place, _flat(value, f"{path}, {place}")) for place, value in records]
     names = list(dict.fromkeys(name for _, row in rows for name in row))
+    variables = list(map(column_key, _VARIABLE.findall(named.get("prompt", ""))))
+    if missing := [each for each in variables if each not in names]:
+        raise InputError(
+            f"{path}: {OPTION}=prompt: there is no column {excerpt(missing[0])!r}; it has {listed(names)}"
+        )
+    if variables:
+        for _, row in rows:
+            row[_FILLED] = _filled(named["prompt"], row)
+        names, named = (
+            [*(each for each in names if each not in variables), _FILLED],
+            {**named, "prompt": _FILLED},
+        )
     columns = _choose_columns(path, names, named)
-    placed = []
+    placed, ungraded = [], list[tuple[str, str]]()
     for place, row in rows:
         try:
-            placed.append((place, _fields(row, columns, match, tabular, "expected" not in named)))
+            placed.append((place, fields := _fields(row, columns, match, tabular, "expected" not in named)))
         except ValueError as error:
             raise InputError(f"{path}, {place}: {error}") from None
+        ungraded += [(place, each) for each in fields.pop(promptfoo.UNGRADED, ())]
     _letter_answers(path, placed)
     used = {name.partition(".")[0] for each in columns.values() for name in each}
-    unused = [name for name in names if name and "." not in name and name not in used]
-    return CaseFile(path, list(_cases(path, placed)), columns, unused)
+    cases = [
+        PlacedCase(f"{path}, {place}", "id" in fields, validate(CustomCase, fields, f"{path}, {place}"))
+        for place, fields in placed
+    ]
+    kinds = listed(kind for _, kind in ungraded)
+    notes = (
+        [f"{len(ungraded):,} of promptfoo's assertions cannot be graded: {kinds} (first at {ungraded[0][0]})"]
+        if ungraded
+        else []
+    )
+    unused = [name for name in names if name and "." not in name and name not in (*used, "item")]
+    return Rows(cases, columns, unused, notes)
 
 
-def _table_rows(path: Path, named: Mapping[str, str]) -> Iterator[Placed]:
+def has_key(record: Fields, named: Mapping[str, str]) -> bool:
+    names = [column_key(named["expected"]).partition(".")[0]] if "expected" in named else _KEY_NAMES
+    return any(value not in (None, "") and _column(key) in names for key, value in record.items())
+
+
+def is_case(record: Any, named: Mapping[str, str]) -> bool:
+    return isinstance(record, dict) and (
+        has_key(record, named) or not _PROMPT_NAMES.isdisjoint(map(_column, record))
+    )
+
+
+def is_own_row(record: Fields, named: Mapping[str, str]) -> bool:
+    """Whether a record is in our layout, though it holds messages: it has a key or a prompt too."""
+    if has_key(record, named):
+        return not record.keys() & {"request", "body"}
+    return bool(record.get("messages") and record.get("prompt")) or isinstance(record.get("input"), list)
+
+
+def example(
+    messages: list[Fields], tools: list[Fields], record: Fields, match: Match | None, named: Mapping[str, str]
+) -> CustomCase | None:
+    """Return a fine-tuning row as a case, whose key is its last answer if that is short."""
+    row = {key: record[key] for key in _LABELS if key in record} | {
+        "messages": list(messages),
+        "tools": tools,
+    }
+    with suppress(ValueError):
+        return CustomCase.model_validate(
+            _fields(row, {key: [key] for key in row}, match, False, "expected" not in named)
+        )
+    return None
+
+
+def _column(name: str) -> str:
+    return _ASSERTIONS if promptfoo.COLUMN.fullmatch(name) else column_key(name)
+
+
+def _filled(template: str, row: Fields) -> str:
+    def value(found: re.Match[str]) -> str:
+        cell = as_text(row.get(column_key(found[1]), ""))
+        return cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+
+    return _VARIABLE.sub(value, template)
+
+
+def _sheet_rows(path: Path, named: Mapping[str, str], notes: list[str]) -> list[Placed]:
+    """Read the first sheet that has a header."""
+    sheets, faults = {name: text for name, text in sheets_of(path).items() if text.strip(",\n")}, []
+    for name, text in sheets.items():
+        try:
+            rows = list(_table_rows(path, text, named))
+        except NoHeader as error:
+            faults.append(error)
+            continue
+        notes += (
+            [f"sheets not read: {listed(each for each in sheets if each != name)}"] if len(sheets) > 1 else []
+        )
+        return rows
+    raise faults[0] if faults else InputError(f"{path}: holds no cases")
+
+
+def _table_rows(path: Path, text: str, named: Mapping[str, str]) -> Iterator[Placed]:
     asking = {column_key(named.get(field, field)) for field in ("prompt", "messages")}
-    asking |= set() if "prompt" in named else set(OTHER_NAMES["prompt"])
+    asking |= set(map(column_key, _VARIABLE.findall(named.get("prompt", ""))))
+    asking |= set() if "prompt" in named else {*OTHER_NAMES["prompt"], _ASSERTIONS}
 
     def is_header(names: list[str]) -> bool:
-        return not asking.isdisjoint(map(column_key, names))
+        return not asking.isdisjoint(map(_column, names))
 
     def without_header(cells: list[str]) -> list[str] | None:
         is_mmlu = len(cells) == len(_MMLU) and cells[-1] in ("a", "b", "c", "d") and " " in cells[0]
@@ -126,7 +220,7 @@ def _table_rows(path: Path, named: Mapping[str, str]) -> Iterator[Placed]:
     wanted = (
         f"the column {named['prompt']}" if "prompt" in named else f"the prompt (use {OPTION}=prompt=NAME)"
     )
-    table = read_table(path, is_header, wanted, without_header, MAX_CASES)
+    table = read_table(path, is_header, wanted, without_header, MAX_CASES, text)
     keys = list(map(column_key, table.columns))
     known = {
         *OTHER_NAMES,
@@ -136,7 +230,11 @@ def _table_rows(path: Path, named: Mapping[str, str]) -> Iterator[Placed]:
     if twice := [key for key, count in Counter(keys).items() if count > 1 and key in known]:
         raise InputError(f"{path}: the header names the column {twice[0]} twice")
     for line, cells in table.rows:
-        yield f"line {line}", _keyed(dict(zip(table.columns, map(str.strip, cells), strict=True)))
+        row = zip(table.columns, map(str.strip, cells), strict=True)
+        yield (
+            f"line {line}",
+            {name if promptfoo.COLUMN.fullmatch(name) else column_key(name): cell for name, cell in row},
+        )
 
 
 def _keyed(row: Fields) -> Fields:
@@ -150,20 +248,15 @@ def _keyed(row: Fields) -> Fields:
     return keyed
 
 
-def _json_rows(path: Path, text: str) -> Iterator[Placed]:
-    for place, value in read_objects(
-        path, text, MAX_CASES, ("cases", "data", "examples", "questions", "tests")
-    ):
-        if isinstance(value, str):
-            value = {"prompt": value}
-        if not isinstance(value, dict):
-            raise InputError(f"{path}, {place}: must be an object with a prompt")
-        row = _keyed(value)
-        inner = {key: each for key, each in row.items() if isinstance(each, dict)}
-        yield (
-            place,
-            row | {f"{key}.{column_key(name)}": each[name] for key, each in inner.items() for name in each},
-        )
+def _flat(value: Any, place: str) -> Fields:
+    """Return a record with the keys of its inner objects beside its own, as `outer.inner`."""
+    if isinstance(value, str):
+        value = {"prompt": value}
+    if not isinstance(value, dict):
+        raise InputError(f"{place}: must be an object with a prompt")
+    row = _keyed(value)
+    inner = {key: each for key, each in row.items() if isinstance(each, dict)}
+    return row | {f"{key}.{column_key(name)}": each[name] for key, each in inner.items() for name in each}
 
 
 def _choose_columns(path: Path, names: Collection[str], named: Mapping[str, str]) -> Columns:
@@ -194,6 +287,13 @@ def _choose_columns(path: Path, names: Collection[str], named: Mapping[str, str]
             found = [name for place, name in enumerate(series) if free.issuperset(series[: place + 1])]
         columns.setdefault(field, found)
     columns = {field: columns[field] for field in OTHER_NAMES if columns[field] not in ([], [NO_COLUMN])}
+    if not columns.keys() & {"prompt", "messages"} and _ASSERTIONS in names:
+        variables = [name for name in names if name and not name.startswith("_") and "." not in name]
+        template = " ".join(f"{{{{{name}}}}}" for name in variables[:8])
+        raise InputError(
+            f"{path}: has promptfoo's variables ({listed(variables)}), but not its prompt, which lives in "
+            f"promptfoo's config. Give it as a template, such as {OPTION}='prompt={excerpt(template)}'"
+        )
     if not columns.keys() & {"prompt", "messages"}:
         raise InputError(
             f"{path}: none of {listed(names)} is known as a prompt; choose with {OPTION}=prompt=NAME"
@@ -210,11 +310,8 @@ def _fields(row: Fields, columns: Columns, match: Match | None, tabular: bool, m
             raise ValueError("choices: one is empty, and a later one is not")
         if values:
             fields[field] = values if len(names) > 1 else values[0]
-    for field in ["expected"] if "messages" in fields else ["expected", "prompt"]:
-        if field in columns and (
-            field not in fields or (columns[field] == [_ASSERTIONS] and not fields[field])
-        ):
-            raise ValueError(f"{columns[field][0]}: is empty")
+    if "prompt" in columns and not fields.keys() & {"prompt", "messages"}:
+        raise ValueError(f"{columns['prompt'][0]}: is empty")
     for field in ("messages", "tools", "choices"):
         if isinstance(cell := fields.get(field), str):
             fields[field] = _structure(cell)
@@ -225,11 +322,11 @@ def _fields(row: Fields, columns: Columns, match: Match | None, tabular: bool, m
     if str(fields.get("critical")).lower() == "x":
         fields["critical"] = True
     if columns.get("expected") == [_ASSERTIONS]:
-        fields |= promptfoo.read_assertions(fields["expected"])
+        fields |= promptfoo.read_assertions(fields.pop("expected", []))
     elif "match" not in fields and promptfoo.PLAIN_ASSERTION.fullmatch(str(fields.get("expected"))):
-        fields |= promptfoo.read_assertions([fields["expected"]])
+        fields |= promptfoo.read_assertions([fields.pop("expected")])
     if (reply := _take_last_reply(fields)) and may_infer and "expected" not in fields:
-        fields |= _key_in(reply, bool(fields.get("tools")))
+        fields |= key_in(reply, bool(fields.get("tools")))
     expected = fields.get("expected")
     is_ours = columns.get("expected") in (["expected"], [_ASSERTIONS], None)
     worked = isinstance(expected, str) and not is_ours and _WORKED_ANSWER.search(expected)
@@ -254,13 +351,15 @@ def _take_last_reply(fields: Fields) -> Fields | None:
     return taken[0] if taken else None
 
 
-def _key_in(reply: Fields, has_tools: bool) -> Fields:
+def key_in(reply: Fields, has_tools: bool) -> Fields:
+    if reply.get("role") != "assistant":
+        return {}
     if calls := reply.get("tool_calls"):
         return {"expected": calls, "match": "tool-call"} if has_tools else {}
     content = reply.get("content")
     parts = content if isinstance(content, list) else [{"text": content}]
     text = "".join(str(part.get("text") or "") for part in parts if isinstance(part, dict)).strip()
-    is_key = _SHORT_REPLY.fullmatch(text) or is_json_container(text)
+    is_key = SHORT_REPLY.fullmatch(text) or is_json_container(text)
     return {"expected": text.removesuffix(".") or text} if is_key else {}
 
 
@@ -345,10 +444,7 @@ def _letter_answers(path: Path, placed: list[Placed]) -> None:
         )
 
 
-def _cases(path: Path, placed: list[Placed]) -> Iterator[CustomCase]:
-    cases = [
-        (place, "id" in fields, validate(CustomCase, fields, f"{path}, {place}")) for place, fields in placed
-    ]
+def with_unique_ids(cases: Sequence[PlacedCase]) -> Iterator[CustomCase]:
     copies, seen = Counter(case.id for _, _, case in cases), Counter[str | None]()
     places: dict[str | None, str] = {}
     for place, has_id, case in cases:
@@ -358,7 +454,6 @@ def _cases(path: Path, placed: list[Placed]) -> Iterator[CustomCase]:
             case.group = case.group or case.id
             case.id = case.id if seen[case.id] == 1 else f"{case.id}-{seen[case.id]}"
         if (first := places.setdefault(case.id, place)) != place:
-            raise InputError(
-                f"{path}, {place}: duplicate id '{excerpt(str(case.id))}', first used at {first}"
-            )
+            earlier = first.removeprefix(f"{place.rpartition(', ')[0]}, ")
+            raise InputError(f"{place}: duplicate id '{excerpt(str(case.id))}', first used at {earlier}")
         yield case

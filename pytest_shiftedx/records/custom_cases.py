@@ -26,6 +26,9 @@ MAX_CASES = 100_000
 MAX_ID_LENGTH = 200
 ROLES = ("system", "developer", "user", "assistant", "tool")
 
+# A longer reply has too many right wordings to be a key.
+SHORT_REPLY = re.compile(r"(?=.{1,60}\Z)\S+(?: \S+){0,5}")
+
 Call = tuple[str, dict[str, Any]]
 Match = Literal["exact", "number", "choice", "contains", "regex", "json", "tool-call"]
 MatchName = Annotated[
@@ -98,7 +101,7 @@ class CustomCase(OpenRecord):
         Filled | Annotated[list[Filled], Field(min_length=1)] | None,
         BeforeValidator(lambda value: value, json_schema_input_type=Any),
     ] = None
-    """The right answer, or a list of those that are accepted. A case without one serves only for drift."""
+    """The right answer, or a list of those that are accepted. A case without one is replayed."""
     system: Filled | None = None
     messages: list[dict[str, Any]] = []
     """Earlier turns in OpenAI's format."""

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.conversation import Reach
+from pytest_shiftedx.records.traffic import Traffic
 
 Status = Literal["cleared", "rejected", "undecided"]
 # In a study, a candidate may also have no comparison, or one that it could not finish.
@@ -99,6 +100,7 @@ class CandidateResult(Reach, DeploymentResult):
     """Its score over the baseline's, on the same cases."""
     path: list[EvidencePoint] = []
     own: OwnScore | None = None
+    traffic: Traffic | None = None
     speed_ratio: float | None = None
     wall_ratio: float | None = None
     """The baseline's time to an answer over its own."""

@@ -66,9 +66,12 @@ def read_entries(model: type[E], path: Path) -> list[E]:
 
 
 def read_objects(
-    path: Path, text: str, most: int = MAX_ENTRIES, wrappers: Sequence[str] = ()
+    path: Path, text: str, most: int = MAX_ENTRIES, wrappers: Sequence[str] = (), shared: Sequence[str] = ()
 ) -> Iterator[Placed]:
-    """Yield the items of JSON lines or of a JSON list, which may lie under one of the keys `wrappers`."""
+    """Yield the items of JSON lines or of a JSON list, which may lie under one of the keys `wrappers`.
+
+    With `shared`, the file may be any one object. Those of its keys that lie beside the list come first.
+    """
     keys = "|".join(wrappers) or "(?!)"
     wrapper = re.match(
         rf'\s*+\{{(?:\s*+"[^"]*+"\s*+:\s*+(?:"[^"]*+"|[\w.]++),)*?\s*+"({keys})"\s*+:\s*+\[', text
@@ -79,10 +82,22 @@ def read_objects(
     if opening := wrapper or re.match(r"\s*+\[", text):
         refuse_more_than(most, _items(text, opening.end()), path)
         whole = parse_json(text, path, parse_float=NumberLiteral)
-        items = enumerate(whole[wrapper[1]] if wrapper else whole, 1)
-        return ((f"item {number}", item) for number, item in items)
+        return _unwrapped(whole, wrappers, shared)
     refuse_more_than(most, re.finditer(r"\S[^\r\n]*+", text), path)
+    if shared and text.lstrip().startswith("{") and not re.search(r"\}[ \t]*+[\r\n]\s*+\{", text):
+        return _unwrapped(parse_json(text, path, parse_float=NumberLiteral), wrappers, shared)
     return _json_lines(text, path)
+
+
+def _unwrapped(whole: Any, wrappers: Sequence[str], shared: Sequence[str]) -> Iterator[Placed]:
+    if isinstance(whole, dict):
+        if not (lists := [whole[key] for key in whole if key in wrappers and isinstance(whole[key], list)]):
+            yield "line 1", whole
+            return
+        if outer := {key: whole[key] for key in shared if whole.get(key)}:
+            yield "its top", outer
+        whole = lists[0]
+    yield from ((f"item {number}", item) for number, item in enumerate(whole, 1))
 
 
 def _items(text: str, position: int) -> Iterator[None]:

@@ -5,6 +5,7 @@ A last line that a kill cut short is passed over. Any other damaged line is an e
 
 import codecs
 import json
+import mmap
 import os
 import time
 from collections.abc import Iterator
@@ -47,7 +48,7 @@ def read_rows(path: Path) -> Iterator[Row]:
 
 
 class Ledger:
-    """Appends rows to one file. The caller holds the run's lock."""
+    """Appends lines of JSON to one file. The caller holds its lock."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -57,7 +58,10 @@ class Ledger:
             self._mend_last_line()
 
     def append(self, row: Row) -> None:
-        data = memoryview(row.model_dump_json().encode() + b"\n")
+        self.append_line(row.model_dump_json().encode())
+
+    def append_line(self, line: bytes) -> None:
+        data = memoryview(line + b"\n")
         with explained(self.path, "written"):
             whole_rows = self._file.seek(0, os.SEEK_END)
             try:
@@ -74,9 +78,11 @@ class Ledger:
         self._file.close()
 
     def _mend_last_line(self) -> None:
-        data = self.path.read_bytes()
-        last = data.rpartition(b"\n")[2]
+        if not (size := self._file.seek(0, os.SEEK_END)):
+            return
+        with mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            last = data[data.rfind(b"\n") + 1 :]
         if _is_torn(last):
-            self._file.truncate(len(data) - len(last))
+            self._file.truncate(size - len(last))
         elif last:
             self._file.write(b"\n")

@@ -7,6 +7,8 @@ from typing import Any
 from pytest_shiftedx.text import excerpt
 
 COLUMN = re.compile(r"\s*__expected\d*\s*", re.IGNORECASE)
+# Where the fields of a row list the types of its other assertions.
+UNGRADED = "__ungraded"
 _GRADED = re.compile(r"(not-)?(equals|regex|starts-with|i?contains(?:-any|-all)?):\s*(\S.*)", re.DOTALL)
 # These are no answer in any column.
 PLAIN_ASSERTION = re.compile(rf"{_GRADED.pattern}|llm-rubric:.*", re.DOTALL)
@@ -19,9 +21,16 @@ _ASSERTION = re.compile(
 
 
 def read_assertions(cells: Sequence[str]) -> dict[str, Any]:
-    """Return `expected`, and `match` where it follows. A reply must meet all the assertions."""
-    assertions = [_read(cell) for cell in cells]
+    """Return `expected`, and `match` where it follows. A reply must meet all that can be graded."""
+    read = {cell: _read(cell) for cell in cells}
+    ungraded = [excerpt(re.split("[:(]", cell)[0], 40) for cell in cells if not read[cell]]
+    return _key(list(filter(None, map(read.get, cells)))) | {UNGRADED: ungraded}
+
+
+def _key(assertions: list[tuple[bool, str, list[str]]]) -> dict[str, Any]:
     match assertions:
+        case []:
+            return {}
         case [(False, "equals", values)]:
             return {"expected": values[0]}
         case [(False, "regex", values)]:
@@ -31,18 +40,13 @@ def read_assertions(cells: Sequence[str]) -> dict[str, Any]:
     return {"expected": r"\A" + "".join(_lookahead(*each) for each in assertions), "match": "regex"}
 
 
-def _read(cell: str) -> tuple[bool, str, list[str]]:
-    """Return whether the assertion is negated, its type and its values."""
+def _read(cell: str) -> tuple[bool, str, list[str]] | None:
+    """Return whether the assertion is negated, its type and its values, if it can be graded."""
     found = _GRADED.fullmatch(cell)
     if found and not found[3].startswith("file://") and "{{" not in found[3]:
         values = found[3].split(",") if found[2].endswith(("-any", "-all")) else [found[3]]
         return bool(found[1]), found[2], [each.strip() for each in values if each.strip()]
-    if _ASSERTION.fullmatch(cell):
-        raise ValueError(
-            f"promptfoo's assertion {excerpt(cell, 60)!r} cannot be graded; remove it, or use equals, "
-            "contains, icontains, their -any and -all, starts-with or regex, with the value written out"
-        )
-    return False, "equals", [cell]
+    return None if _ASSERTION.fullmatch(cell) else (False, "equals", [cell])
 
 
 def _lookahead(negated: bool, kind: str, values: list[str]) -> str:

@@ -188,12 +188,12 @@ def _manifest_of(ledger: Path) -> Path | None:
 class FolderLock:
     """Keeps other writers out of a folder, or a single file. A killed process leaves no lock behind."""
 
-    def __init__(self, path: Path, single: bool = False) -> None:
+    def __init__(self, path: Path, single: bool = False, mode: int = 0o666) -> None:
         if path.is_file() and not single:
             raise InputError(f"{path}: is a file; a run is written to a folder or to a .jsonl file")
         with explained(path, "written"):
             (path.parent if single else path).mkdir(parents=True, exist_ok=True)
-            self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT if single else os.O_RDONLY, 0o666)
+            self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT if single else os.O_RDONLY, mode)
             try:
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -12,12 +12,14 @@ from pytest_shiftedx.records.manifest import Declaration, LaneTraits, Limits
 from pytest_shiftedx.records.power_log import Energy
 from pytest_shiftedx.records.protocol import Anchor
 from pytest_shiftedx.records.row import Outcome
+from pytest_shiftedx.records.traffic import Traffic
 
 Verdict = Literal["regressed", "non-inferior", "inconclusive"]
 ObstacleKind = Literal[
     "regressed",  # a loss is shown, over all pairs or in one lane
     "own-critical",  # a case that the user marked critical regressed
     "own-cases",  # a loss on the user's cases that repeats bear out
+    "traffic",  # too many replayed turns changed
     "unrepeated",  # one that has had no repeats
     "faults",  # more broken replies or server errors than the baseline has
     "floor",  # a family or a depth is not shown to keep enough of the score
@@ -394,6 +396,7 @@ class Comparison(Reach, Paired):
     sequential: SequentialResult | None = None
     """Set if the cases were drawn by a sequential test, whose `delta` and `ci` are then the comparison's."""
     own: OwnScore | None = None
+    traffic: Traffic | None = None
     without_floor: list[str] = []
     """The families of which the baseline passes too little for a floor."""
     lanes: dict[str, LaneComparison]

@@ -18,6 +18,10 @@ MAX_ENTRIES = 100_000_000
 T = TypeVar("T")
 
 
+class NoHeader(InputError):
+    pass
+
+
 @dataclass(frozen=True)
 class Table:
     columns: list[str]
@@ -33,6 +37,7 @@ def read_table(
     wanted: str,
     name_columns: Callable[[list[str]], list[str] | None] = lambda cells: None,
     most: int = MAX_ENTRIES,
+    text: str | None = None,
 ) -> Table:
     """The header is the first line whose names satisfy `is_header`; `wanted` describes them in a message.
 
@@ -41,7 +46,7 @@ def read_table(
     # The limit is the whole process's, and too low for a long prompt.
     limit = csv.field_size_limit(MAX_FILE_BYTES)
     try:
-        lines = io.StringIO(read_text(path), newline=None).readlines()
+        lines = io.StringIO(read_text(path) if text is None else text, newline=None).readlines()
         for above, line in enumerate(lines[:HEADER_WITHIN_LINES]):
             for separator in sorted(SEPARATORS, key=line.count, reverse=True):
                 columns = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
@@ -52,7 +57,7 @@ def read_table(
         csv.field_size_limit(limit)
     first = next((line.strip() for line in lines if line.strip()), None)
     found = f"the file starts with: {excerpt(first, 80)}" if first else "the file is empty"
-    raise InputError(f"{path}: has no header line that names {wanted}; {found}")
+    raise NoHeader(f"{path}: has no header line that names {wanted}; {found}")
 
 
 def refuse_more_than(most: int, entries: Iterable[T], path: Path) -> list[T]:

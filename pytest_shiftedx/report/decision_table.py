@@ -33,6 +33,7 @@ def decision_table(decision: Decision) -> Table:
 
 def deployment_cells(result: DeploymentResult) -> dict[str, Cell | str]:
     tested = result if isinstance(result, CandidateResult) else None
+    traffic = tested.traffic if tested else None
     return {
         "Status": Cell(tested.status, STATUS_TONES[tested.status]) if tested else "baseline",
         "Size": n.size(result.size_bytes),
@@ -43,6 +44,7 @@ def deployment_cells(result: DeploymentResult) -> dict[str, Cell | str]:
         "Interval": n.span(tested.ci, n.points) if tested else "",
         "Recovery": f"{tested.recovery:.0%}" if tested and tested.recovery is not None else "",
         "Your cases": _own_score(tested.own) if tested and tested.own else "",
+        "Turns changed": f"{len(traffic.changed):,} of {traffic.turns:,}" if traffic else "",
         "Pairs": n.count(tested.pairs or None) if tested else "",
         "Cases": n.count(result.cases or None),
     }

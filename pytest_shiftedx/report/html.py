@@ -18,7 +18,7 @@ from pytest_shiftedx import __version__
 from pytest_shiftedx.records.files import read_text
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Summary
-from pytest_shiftedx.report import costs, depths, differences, drift, numbers, scores, verdicts
+from pytest_shiftedx.report import costs, depths, differences, drift, numbers, scores, traffic, verdicts
 from pytest_shiftedx.report.page import coverage, depth_plots, plots
 from pytest_shiftedx.report.page.answer import answer_of
 from pytest_shiftedx.report.page.cases import link, list_cases
@@ -61,6 +61,10 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
         sections: Sections = {
             "candidates": ("What does each candidate cost?", [("candidates.html", plots.trade_off(ranking))]),
             "depths": ("How deep does it hold?", _depths(summary, ranking)),
+            "traffic": (
+                "What changed in your traffic?",
+                [("table.html", each) for each in traffic.traffic_tables(summary)],
+            ),
             "losses": ("What broke?", [("losses.html", losses)] if losses else []),
             **trust,
             **cases,

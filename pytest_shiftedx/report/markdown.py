@@ -3,7 +3,7 @@
 import re
 
 from pytest_shiftedx.records.summary import Summary
-from pytest_shiftedx.report import costs, depths, differences, drift, scores, verdicts
+from pytest_shiftedx.report import costs, depths, differences, drift, scores, traffic, verdicts
 from pytest_shiftedx.report.decision_table import decision_notes, decision_table
 from pytest_shiftedx.report.tables import Table
 from pytest_shiftedx.report.verdicts import Statement
@@ -13,6 +13,7 @@ TABLES = (
     scores.score_tables,
     differences.delta_tables,
     depths.depth_tables,
+    traffic.traffic_tables,
     differences.speed_tables,
     drift.drift_tables,
     scores.context_tables,

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from pytest_shiftedx.records.decision import Decision
 from pytest_shiftedx.records.summary import Summary
-from pytest_shiftedx.report import costs, depths, differences, drift, scores, verdicts
+from pytest_shiftedx.report import costs, depths, differences, drift, scores, traffic, verdicts
 from pytest_shiftedx.report.decision_table import decision_notes, decision_table
 from pytest_shiftedx.report.tables import Cell, Table, Tone, labelled, split_by_arm
 from pytest_shiftedx.report.verdicts import Statement
@@ -27,6 +27,7 @@ TABLES = (
     costs.energy_tables,
     differences.delta_tables,
     depths.depth_tables,
+    traffic.traffic_tables,
     differences.speed_tables,
     drift.drift_tables,
 )
@@ -54,7 +55,11 @@ def _decision(summary: Summary, decision: Decision, screen: "Screen") -> Iterato
     """The answer, the deployments and their depths. Everything else is in the report."""
     yield screen.headline(decision.answer, "good" if decision.pick else "warn")
     yield list(screen.table(decision_table(decision)))
-    yield from (list(screen.table(table)) for table in depths.depth_tables(summary))
+    yield from (
+        list(screen.table(table))
+        for make in (depths.depth_tables, traffic.traffic_tables)
+        for table in make(summary)
+    )
     yield [line for note in decision_notes(decision) for line in screen.wrap(note)]
     yield [line for advice in decision.advice for part in advice.split("\n") for line in screen.wrap(part)]
     yield ["To go on:", GAP + printable(decision.next)] if decision.next else []

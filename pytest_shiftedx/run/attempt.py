@@ -25,7 +25,7 @@ from pytest_shiftedx.grading.reply_faults import faults_of, scored
 from pytest_shiftedx.lanes.case import Case, Lane, grades_of
 from pytest_shiftedx.records.base import fingerprint, now
 from pytest_shiftedx.records.manifest import Manifest
-from pytest_shiftedx.records.row import CALL_FAULTS, GRADED, Fault, Response, Row, RowKey, Telemetry
+from pytest_shiftedx.records.row import CALL_FAULTS, GRADED, SETTLED, Fault, Response, Row, RowKey, Telemetry
 from pytest_shiftedx.records.variants import Variant
 from pytest_shiftedx.run.messages import Assignment
 
@@ -96,13 +96,13 @@ class Attempt:
         """`error` is what ended the test. An AssertionError is a miss."""
         manifest, case = assignment.manifest, self.item.case
         grade, faults = self._final_grade(error), _server_faults(error, manifest)
-        if grade.outcome in GRADED and self.item.is_scored and self.endpoint:
+        if grade.outcome in SETTLED and self.item.is_scored and self.endpoint:
             found = (each for prompt, reply in self.endpoint.exchanges for each in faults_of(reply, prompt))
             faults = list(dict.fromkeys(found))
             # An agent is told of a broken call, and its task is graded by whether it recovers.
-            grade = scored(
-                grade, [each for each in faults if not (self.item.has_turns and each in CALL_FAULTS)]
-            )
+            counted = [each for each in faults if not (self.item.has_turns and each in CALL_FAULTS)]
+            faulty = scored(grade, counted)
+            grade = faulty if grade.outcome in GRADED else replace(grade, reason=faulty.reason)
         replies = self.endpoint.replies if self.endpoint else []
         telemetry = total([reply.telemetry for reply in replies]) if replies else Telemetry()
         if grade.outcome == "truncated" and self.endpoint and replies:
@@ -172,12 +172,17 @@ def variants_of(manifest: Manifest) -> dict[str, Variant]:
 
 
 def endpoint_for(
-    deployment: ServedModel, manifest: Manifest, variant: Variant, trial: tuple[str, int], **options: Any
+    deployment: ServedModel,
+    manifest: Manifest,
+    variant: Variant,
+    trial: tuple[str, int],
+    kind: type[Endpoint] = Endpoint,
+    **options: Any,
 ) -> Endpoint:
     """Return an endpoint that asks as the run does. `trial` is a case's id and its trial's number."""
     request = dict(manifest.request)
     seed, stream = sampling_seed(*trial, request.pop("seed", 0)), bool(manifest.stream)
-    return Endpoint(
+    return kind(
         deployment,
         seed=seed,
         request=request,

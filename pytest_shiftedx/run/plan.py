@@ -16,12 +16,15 @@ from pytest_shiftedx.lanes.registry import (
     LanePlan,
     LaneSettings,
     apply_options,
+    find_lane,
     plan_lane,
 )
 from pytest_shiftedx.records.base import Record, fingerprint
-from pytest_shiftedx.records.case_files import CaseFile, read_case_file
-from pytest_shiftedx.records.files import load
+from pytest_shiftedx.records.case_sources import CaseFile, read_case_file
+from pytest_shiftedx.records.files import load, validate
 from pytest_shiftedx.records.manifest import LaneTraits, PlannedCase, WorkloadFacts
+from pytest_shiftedx.records.runs import RunFiles
+from pytest_shiftedx.records.traffic import REPLAYED, LoggedConversation
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload, find_config
 from pytest_shiftedx.run.settings import SWITCH_STATE, Settings, flag
@@ -63,12 +66,6 @@ class Plan:
             name: plan_lane(spec.workload, name, spec.source, hooks) for name in spec.workload.lanes
         }
         self.lanes = {name: self._limited(name) for name in self._whole}
-        own = self.lanes.get(OWN_LANE)
-        if own and not own.cases and not any(each.lane.own_cases for each in self.lanes.values()):
-            raise InputError(
-                f"{'; '.join(spec.notices) or f'{spec.source}: no answers'}. Name the answers with "
-                "--shiftedx-column=expected=NAME, or measure drift with --shiftedx-config=drift-v2"
-            )
 
     def request(self, name: str) -> LanePlan | None:
         """Return a lane, planning it now if it is on request."""
@@ -88,7 +85,8 @@ class Plan:
             self._reserve.update((name, case.id) for case in cases)
         elif self.spec.in_draws and has_pool and not whole.lane.generated:
             kept, families = set[str](), Counter[str | None]()
-            for group in shuffled(planned_case(name, case) for case in cases):
+            replayed = {case.id for case in cases if REPLAYED in case.metadata}  # a sample already
+            for group in shuffled(planned_case(name, case) for case in cases if case.id not in replayed):
                 is_check = len(kept) < MOST_OWN_CHECKS
                 if len(kept) < MOST_OWN_CASES or any(
                     families[case.family] < MOST_OF_A_FAMILY for case in group
@@ -98,7 +96,7 @@ class Plan:
                     self._reserve.update(
                         (name, case.case_id) for case in group if not (is_check or case.critical)
                     )
-            cases = [case for case in cases if case.critical or case.id in kept]
+            cases = [case for case in cases if case.critical or case.id in kept or case.id in replayed]
         return replace(whole, cases=cases)
 
     def to_ask(self, lane: LanePlan) -> list[Case]:
@@ -159,11 +157,15 @@ def planned_case(lane: str, case: Case, reserve: bool = False) -> PlannedCase:
 
 
 def read_spec(
-    settings: Settings, with_lanes: bool, hooks: HookRelay, config: Workload | None = None
+    settings: Settings,
+    with_lanes: bool,
+    hooks: HookRelay,
+    config: Workload | None = None,
+    own: CaseFile | None = None,
 ) -> PlanSpec:
     """Without lanes, only the user's own test functions run, under the workload's request fields.
 
-    `config` takes the place of the file that the settings name.
+    `config` and `own` take the place of the files that the settings name.
     """
     is_named, source = bool(settings.config or config), config.name if config else ""
     if config is None:
@@ -177,7 +179,11 @@ def read_spec(
     workload.request = DEFAULT_REQUEST | workload.request | settings.request
     variants = _variants(settings)
     _refuse_misspelt_lanes(variants, [*LANES, *workload.lanes], settings.variants)
-    own = read_case_file(settings.cases, settings.match, settings.column) if settings.cases else None
+    if settings.cases and not own:
+        own = read_case_file(settings.cases, settings.match, settings.column)
+        stored = RunFiles(settings.output).workload if settings.output and own.logged else None
+        if earlier := logged_in(load(Workload, stored) if stored and stored.exists() else config):
+            own = own.sampled(earlier)
     workload.lanes = _lanes(workload, settings, own, source, hooks) if with_lanes else {}
     if not with_lanes:
         config.lanes = _lanes(config, settings, own, source, hooks)
@@ -212,9 +218,30 @@ def _lanes(
     given = {key: getattr(settings, key) for key in settings.model_fields_set}
     given |= {"context": settings.limits.context} if settings.limits.context else {}
     lanes = apply_options(workload.lanes, given, source, hooks)
-    if own:
-        lanes[OWN_LANE] = {"cases": [case.model_dump() for case in own.cases]}
-    return lanes
+    if not own:
+        return lanes
+    cases, logged = ([each.model_dump() for each in found] for found in (own.cases, own.logged))
+    others = [find_lane(name, source, hooks) for name in lanes if name != OWN_LANE]
+    # A workload of drift alone takes the prompts, and replays none.
+    if (
+        logged
+        and others
+        and workload.name != OWN_LANE
+        and all(lane.own_cases and not lane.scored for lane in others)
+    ):
+        cases, logged = cases or [{key: each[key] for key in ("messages", "tools")} for each in logged], []
+    elif own.unused and not own.keyed and "expected" not in {*own.columns, *settings.column}:
+        raise InputError(
+            f"{own.description}. Name the answers with --shiftedx-column=expected=NAME, or replay the "
+            "prompts without any: --shiftedx-column=expected=none"
+        )
+    return lanes | {OWN_LANE: {"cases": cases} | ({"logged": logged} if logged else {})}
+
+
+def logged_in(workload: Workload) -> list[LoggedConversation]:
+    """Return the sample of a log that a stored workload holds."""
+    entries = workload.lanes.get(OWN_LANE, {}).get("logged", [])
+    return [validate(LoggedConversation, each, workload.name) for each in entries]
 
 
 def _variants(settings: Settings) -> VariantSet:

@@ -14,11 +14,13 @@ from pytest_shiftedx.endpoint.discovery import ServedModel
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.endpoint.probes.whole_prompts import PromptCheck
 from pytest_shiftedx.errors import Invalid, OtherDeployment, Skipped
+from pytest_shiftedx.grading.actions import Action, action_of, does_the_same
 from pytest_shiftedx.grading.reply_faults import faults_of, is_broken
 from pytest_shiftedx.lanes.case import Case
 from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.row import Row, standing
+from pytest_shiftedx.records.traffic import REPLAYED
 from pytest_shiftedx.run.attempt import endpoint_for, variants_of
 from pytest_shiftedx.run.plan import Plan
 from pytest_shiftedx.run.settings import Settings
@@ -36,7 +38,8 @@ class StoredAnswer:
 
 
 def prompt_counts(rows: list[Row]) -> dict[str, int]:
-    counts = ((row.case_hash, row.telemetry.prompt_tokens) for row in rows if row.passed is not None)
+    asked = (row for row in rows if row.passed is not None or row.metadata.get(REPLAYED))
+    counts = ((row.case_hash, row.telemetry.prompt_tokens) for row in asked)
     return {case_hash: count for case_hash, count in counts if count}
 
 
@@ -60,7 +63,7 @@ def check_stored_answers(
         )
 
     cases = {(name, case.id): case for name, lane in plan.lanes.items() for case in lane.cases}
-    graded = [row for row in standing(rows) if row.passed is not None]
+    graded = [row for row in standing(rows) if row.passed is not None or _does(row)]
     if stored := _askable(graded, cases):
         _require_same_answers(stored, endpoint, settings.allow_unisolated)
     elif is_gate and graded and not (manifest.server.weights or manifest.server.weights_path):
@@ -72,17 +75,27 @@ def check_stored_answers(
             )
 
 
+def _does(row: Row) -> Action | None:
+    """Return what the reply to a replayed turn does, unless it is prose, which varies with the cache."""
+    action = row.metadata.get(REPLAYED)
+    return action if action and "text" not in action else None
+
+
 def _askable(rows: Iterable[Row], cases: Mapping[tuple[str, str], Case]) -> list[list[StoredAnswer]]:
     """Return the answers whose cases can be asked alone: each family's passes, and then all the misses."""
     found = [
         StoredAnswer(row, case, prompt)
         for row in rows
-        if row.passed is not None and row.response and not row.faults
+        if row.response and not row.faults
         if (case := cases.get(row.key[:2])) and case.hash == row.case_hash
         if isinstance(prompt := getattr(case, "prompt", None), Prompt)
     ]
     found.sort(key=lambda each: each.case.tokens // 1000)
-    return list(grouped(found, lambda each: each.row.passed and (each.row.lane, each.row.family)).values())
+    return list(
+        grouped(
+            found, lambda each: each.row.passed is not False and (each.row.lane, each.row.family)
+        ).values()
+    )
 
 
 def _require_same_answers(
@@ -95,16 +108,18 @@ def _require_same_answers(
         return endpoint(stored.row).chat(stored.prompt)
 
     def has_flipped(stored: StoredAnswer, reply: Reply) -> bool:
+        if action := _does(stored.row):
+            return not does_the_same(action, action_of(reply, stored.prompt))
         grade = stored.case.regrade(reply, stored.row, Sandbox(allow_unisolated))
         return bool(faults_of(reply, stored.prompt)) or (
             grade is not None and bool(grade) != stored.row.passed
         )
 
     def stays(stored: StoredAnswer, reply: Reply) -> bool:
-        """A reply that was made in a batch may rightly differ from the one that is made alone."""
-        return not stored.row.telemetry.contended and all(
-            same_output(reply, ask(stored)) for _ in range(IN_A_ROW)
-        )
+        """A reply that was made in a batch, or on another prefix in the cache, may rightly differ."""
+        timing = stored.row.telemetry
+        may_differ = timing.contended or (stored.prompt.shares_prefix and timing.cached_tokens)
+        return not may_differ and all(same_output(reply, ask(stored)) for _ in range(IN_A_ROW))
 
     def is_changed(stored: StoredAnswer, family: list[StoredAnswer], reply: Reply) -> bool:
         others = [each for each in family if each is not stored][: IN_A_ROW - 1]

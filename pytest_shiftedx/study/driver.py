@@ -13,8 +13,10 @@ from pytest_shiftedx.analysis.paired.draws import Key, with_draws
 from pytest_shiftedx.analysis.paired.own_cases import REPEATS
 from pytest_shiftedx.errors import InputError, OtherDeployment
 from pytest_shiftedx.lanes.pool import is_pool, pool_levels
+from pytest_shiftedx.records.case_sources import CaseFile
 from pytest_shiftedx.records.conversation import DEEPEST, SHALLOWEST
 from pytest_shiftedx.records.files import load, write_record
+from pytest_shiftedx.records.logs.sample import SAMPLE_TURNS
 from pytest_shiftedx.records.manifest import LaneTraits, Limits, PlannedCase
 from pytest_shiftedx.records.runs import Run, RunFiles, load_run
 from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Deployment, Study
@@ -40,9 +42,16 @@ class Driver:
     """`pool` is the workload that the user named, before the pilot."""
 
     def __init__(
-        self, study: Study, pool: Workload, folder: StudyFolder, front: Front, hooks: HookRelay
+        self,
+        study: Study,
+        pool: Workload,
+        own: CaseFile | None,
+        folder: StudyFolder,
+        front: Front,
+        hooks: HookRelay,
     ) -> None:
         self.study, self.pool, self.folder, self.hooks = study, pool, folder, hooks
+        self._own = own
         self._runner = DeploymentRunner(study, folder, front, hooks)
         self._options = {key: value for key, value in study.options.items() if key not in AGAINST_A_BASELINE}
         """What every run gets."""
@@ -233,6 +242,11 @@ class Driver:
 
     def _draw(self, draws: int) -> None:
         study, workload = self.study, load(Workload, self.folder.workload_file)
+        if self._own and not pool_levels(workload):
+            before, self._own = self._own.undrawn, self._own.sampled(self._own.logged, more=SAMPLE_TURNS)
+            self._plan()
+            study.undrawn *= self._own.undrawn < before
+            return
         lacking = draws - sum(case.draw is not None for case in self._planned)
         more = min(max(math.ceil(lacking / len(pool_levels(workload))), 1), study.undrawn)
         workload, gained = workloads.grown(workload, more, self.hooks)
@@ -244,7 +258,7 @@ class Driver:
     def _plan(self) -> None:
         """Plan the cases. Answers in the folder must not decide for cases that have changed since."""
         settings = make_settings(self._options | {"config": str(self.folder.workload_file)})
-        spec = read_spec(settings, with_lanes=True, hooks=self.hooks)
+        spec = read_spec(settings, with_lanes=True, hooks=self.hooks, own=self._own)
         spec.in_draws = True
         plan, baseline = Plan(spec, self.hooks), self.study.baseline
         cases = [case.model_copy(update={"selected": True}) for case in plan.planned_cases()]
@@ -265,6 +279,8 @@ class Driver:
                 "Name the baseline's model and a new --output"
             )
         self._traits = plan.traits()
+        if self._own and self.study.workload == "none":
+            self.study.undrawn = int(self._own.has_more_to_judge)
         like = workloads.in_rounds(cases, spec.workload) if self.study.undrawn else []
         whole = with_draws(joined(earlier, cases), self._traits, like)
         # A stored baseline may have planned more than this command does, as under a higher --limit.
@@ -276,7 +292,7 @@ class Driver:
         study = self.study
         options: Mapping[str, Any] = self._options | {"config": str(self.folder.workload_file)}
         output = self.folder.run_folder(deployment.label)
-        job = Job(deployment, f"{len(cases):,} cases", options, output, cases, self._planned)
+        job = Job(deployment, f"{len(cases):,} cases", options, output, cases, self._planned, own=self._own)
         if deployment is not study.baseline:
             job.doing = f"against {study.baseline.label}"
             job.baseline = self.folder.run_folder(study.baseline.label)
@@ -300,7 +316,13 @@ class Driver:
         options = {**job.options, "request": request, "trials": str(REPEATS)}
         doing = f"repeating {len(step.cases):,} of your cases"
         return Job(
-            step.deployment, doing, options, RunFiles(job.output).repeats.path, step.cases, self._planned
+            step.deployment,
+            doing,
+            options,
+            RunFiles(job.output).repeats.path,
+            step.cases,
+            self._planned,
+            own=self._own,
         )
 
     def _try(self, run: Callable[[Job], str | None], job: Job) -> None:

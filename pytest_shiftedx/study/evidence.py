@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from pluggy import HookRelay
 
@@ -15,6 +15,7 @@ from pytest_shiftedx.analysis.paired.losses import GradedLane, losses
 from pytest_shiftedx.analysis.paired.obstacles import window_check
 from pytest_shiftedx.analysis.paired.own_cases import OwnCases
 from pytest_shiftedx.analysis.paired.pairs import Pair
+from pytest_shiftedx.analysis.paired.replay import Replay
 from pytest_shiftedx.analysis.paired.sequential import SequentialTest
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.records.decision import Status
@@ -107,7 +108,8 @@ class CandidateEvidence:
         left = [key for key in self.order.checks if key[0] in own and key not in self.answers.rows]
         if 0 < len(left) <= MOST_TO_FINISH and self.limits.repeats:
             return any(fault_checks([pair for lane in lanes for pair in lane.pairs]))
-        return any(losses(lanes, self.limits)) or any(each.rejects for each in self.own.checks())
+        checks = chain(losses(lanes, self.limits), self.own.checks(), self.replay.checks(self.lanes))
+        return any(each.rejects for each in checks)
 
     @cached_property
     def lanes(self) -> list[GradedLane]:
@@ -154,6 +156,11 @@ class CandidateEvidence:
         return OwnCases(self.lanes, before, after, self.limits)
 
     @cached_property
+    def replay(self) -> Replay:
+        samples = self._baseline_run.repeats if self._baseline_run else []
+        return Replay(self.baseline_rows, samples, standing_rows(self.run), self.limits)
+
+    @cached_property
     def paired_draws(self) -> int:
         """How many draws the candidate may be asked: those that the baseline has answered, from the first."""
         if self.limits.stop_early:
@@ -174,7 +181,7 @@ class CandidateEvidence:
 
     @cached_property
     def _both(self) -> list[Answers]:
-        rows = with_errors_scored(self.baseline_rows, standing_rows(self.run))
+        rows = with_errors_scored(self.replay.baseline, self.replay.candidate)
         trials = (
             run.manifest.trials if run and run.manifest else 1 for run in (self._baseline_run, self.run)
         )

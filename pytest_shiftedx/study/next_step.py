@@ -22,6 +22,7 @@ from pytest_shiftedx.analysis.paired.speed import JITTER_MS
 from pytest_shiftedx.records.conversation import AT_ONCE, FIRST_DRAWS
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
+from pytest_shiftedx.records.traffic import REPLAYED
 from pytest_shiftedx.study.evidence import CandidateEvidence, State, ending_as, standing_rows, unanswered
 from pytest_shiftedx.study.pilot import FixWorkload, PilotRound
 
@@ -31,6 +32,8 @@ TIMING_DRAWS = 6
 RETIMED_DRAWS = 12
 MOST_FOR_A_FLOOR = 8
 OWN_BLOCK = 100
+# The baseline is sampled once so many replayed turns differ, or else when their block ends.
+TURNS_TO_SAMPLE = 8
 # Twice as many short cases come before the conversations, if the first point to such a loss.
 LIKELY_LOSS = 0.1
 
@@ -64,7 +67,7 @@ class Verify:
 
 @dataclass(frozen=True)
 class Draw:
-    """Make more cases of the pool, until there are so many draws."""
+    """Make more cases of the pool, or draw more turns of the log, until there are so many draws."""
 
     draws: int
 
@@ -125,6 +128,8 @@ class CandidateTest(CandidateEvidence):
             return Verify(self.deployment)
         if self.is_rejected():
             return self._follow_up() if self.deployment.can_answer else None
+        if len(self.replay.waiting) >= TURNS_TO_SAMPLE and (sampling := self._sample_baseline()):
+            return sampling
         if not most and self.conversations.unsettled() and (deep := self._go_deep()):
             return deep
         # Swapping servers is dear, so the candidate first catches up with the baseline.
@@ -137,6 +142,7 @@ class CandidateTest(CandidateEvidence):
             or self._widen_sample()
             or self._raise_floors()
             or self._lead(None)
+            or self._replay_more()
             or self._time_again()
         )
 
@@ -216,7 +222,21 @@ class CandidateTest(CandidateEvidence):
         for side, deployment in ((1, self.deployment), (0, self.study.baseline)):
             if self.limits.repeats and (flips := self.own.waiting(side)):
                 return Repeat(deployment, [key_of(pair.candidate[0]) for pair in flips])
-        return None
+        return self._sample_baseline()
+
+    def _sample_baseline(self) -> Step | None:
+        waiting = self.replay.waiting[:TURNS_TO_SAMPLE] if self.limits.repeats else []
+        return Repeat(self.study.baseline, waiting) if waiting else None
+
+    def _replay_more(self) -> Step | None:
+        """Ask turns that the test did not need, while a tool, a depth or the prose is in doubt."""
+        if not any(each.kind == "traffic" for each in self.replay.checks(self.lanes)):
+            return None
+        own = {lane.name for lane in self.lanes if lane.own}
+        cases = unanswered([key for key in self.order.cases() if key[0] in own], self.answers)[:FIRST_DRAWS]
+        if fresh := unanswered(cases, self.baseline):
+            return Ask(self.study.baseline, fresh) if self.study.baseline.can_answer else None
+        return Ask(self.deployment, cases) if cases else None
 
     def _widen_sample(self) -> Step | None:
         """Ask more of the user's cases, while those so far leave room for a loss."""
@@ -241,7 +261,7 @@ class CandidateTest(CandidateEvidence):
                 count = min(math.ceil((needed + 0.5) / rate), MOST_FOR_A_FLOOR)
                 draws = list(islice((draw for draw in spare if not self.baseline.has_all(draw)), count))
                 fresh += [key for draw in draws for key in draw]
-                lacking = max(lacking, (count - len(draws)) * lane.is_drawn)
+                lacking = max(lacking, (count - len(draws)) * (lane.is_drawn and not lane.own))
         if self.study.baseline.can_answer and lacking and self.study.undrawn:
             return Draw(len(self.order.draws) + lacking * len(self.order.families))
         if self.study.baseline.can_answer and fresh:
@@ -253,7 +273,11 @@ class CandidateTest(CandidateEvidence):
         if not (self.run and self.answers.has_all(self.order.checks)):
             return
         rows = [row for arm in (self.baseline, self.answers) for found in arm.rows.values() for row in found]
-        refused = {row.lane for row in rows if row.outcome in ("skipped", "invalid")}
+        refused = {
+            row.lane
+            for row in rows
+            if row.outcome == "invalid" or (row.outcome == "skipped" and REPLAYED not in row.metadata)
+        }
         for lane in self.lanes:
             if lane.name not in refused and (self.test.is_over or not lane.is_drawn):
                 before = (

@@ -142,7 +142,7 @@ def _candidate(
         if drift := comparison.drift:
             result.kl, result.top1_agreement = drift.kl, drift.top1_agreement
         result.speed_ratio, result.wall_ratio = comparison.speed_ratio, comparison.wall_ratio
-        result.own, result.path = comparison.own, test.path
+        result.own, result.traffic, result.path = comparison.own, comparison.traffic, test.path
         result.pairs, result.delta, result.ci = comparison.pairs, comparison.delta, comparison.ci
         is_void = any(lane.void for lane in comparison.lanes.values())
         if test.baseline_score and test.candidate_score is not None and not (is_void or result.delta is None):
@@ -167,7 +167,14 @@ def _status(
         own = [found.message for found in summary.violations if found.arm == comparison.candidate]
         if each.rejects or comparison.status != "rejected":
             reasons += own if each.kind == "violation" and own else [each.text]
-    if comparison.status == "undecided" and (test := comparison.sequential) and test.status == "undecided":
+    if (
+        comparison.status == "undecided"
+        and comparison.traffic
+        and comparison.traffic.prose
+        and not comparison.pairs
+    ):
+        reasons.insert(0, "the baseline answers in prose, which is not judged and clears no candidate")
+    elif comparison.status == "undecided" and (test := comparison.sequential) and test.status == "undecided":
         more = comparison.cases_needed - comparison.pairs if comparison.cases_needed else test.pairs_left
         left = f"; about {more:,} more would settle it" if more else ""
         reasons.insert(0, f"{comparison.pairs:,} cases are too few to tell{left}")
@@ -192,7 +199,10 @@ def _answer(
         ahead = [each.label for each in preferred if each in unfinished]
         more = f"; {listed(ahead)} could still be cleared" if ahead else ""
         gained = f", {' and '.join(gains)}" if gains else ""
-        return f"Ship {pick.label}: it is no more than {margin} worse than {baseline}{gained}{more}."
+        found = f"it is no more than {margin} worse than {baseline}"
+        if decision.workload == "none" and pick.traffic and not pick.own:
+            found = f"it changes no more than {decision.margin * 100:g}% of {baseline}'s turns"
+        return f"Ship {pick.label}: {found}{gained}{more}."
     if decision.baseline_fault:
         return f"Nothing is decided, since the baseline {baseline} is at fault."
     if all(each.status == "rejected" for each in decision.candidates):
@@ -223,6 +233,11 @@ def _scope(decision: Decision, pick: CandidateResult) -> Iterator[str]:
     if own := pick.own:
         passes = f"it passes {own.candidate:.4g}, and {decision.baseline} {own.baseline:.4g}"
         yield f"Of {own.cases:,} cases of yours {passes}."
+    if traffic := pick.traffic:
+        left = [f"{traffic.prose:,} of prose"] if traffic.prose else []
+        left += [f"{len(ids):,} {cause}" for cause, ids in traffic.not_judged.items()]
+        unjudged = f"; not judged: {', '.join(left)}" if left else ""
+        yield f"Of {traffic.turns:,} turns of your traffic it changed {len(traffic.changed):,}{unjudged}."
     tested = {part.lane for part in decision.mix if not part.left_out}
     if left := [part.family if part.lane in tested else part.lane for part in decision.mix if part.left_out]:
         yield f"Not covered: {listed(left)}."
@@ -256,7 +271,7 @@ def _advice(
         test = comparisons[each.label].sequential if each.label in comparisons else None
         is_stuck = each.status == "undecided" and each not in unfinished and each.explanation != COPY
         kinds = {found.kind for found in comparisons[each.label].obstacles} if test else set()
-        if is_stuck and test and (test.status == "undecided" or "floor" in kinds):
+        if is_stuck and test and (test.status == "undecided" or kinds & {"floor", "traffic"}):
             yield (
                 f"The cases ran out before {each.label} was decided. "
                 "Add cases, or choose a wider --margin with a new --output."

@@ -2,28 +2,31 @@
 
 import re
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pluggy import HookRelay
 
+from pytest_shiftedx.analysis.paired.sequential import fewest_to_clear
 from pytest_shiftedx.analysis.rules import check_before_run
 from pytest_shiftedx.endpoint.discovery import find_dialect
 from pytest_shiftedx.endpoint.http.client import Key
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.registry import OWN_LANE
 from pytest_shiftedx.records.base import fingerprint, now
+from pytest_shiftedx.records.case_sources import CaseFile, read_case_file
 from pytest_shiftedx.records.conversation import DEEPEST
 from pytest_shiftedx.records.files import from_home, load, validate, write_record
 from pytest_shiftedx.records.manifest import Limits, Manifest, WorkloadFacts
 from pytest_shiftedx.records.protocol import load_protocol
-from pytest_shiftedx.records.runs import Run, load_run
+from pytest_shiftedx.records.runs import Run, RunFiles, load_run
 from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Deployment, Preference, Study, WeightsFile
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.records.workload import Workload, find_config
 from pytest_shiftedx.run.baseline import workload_of
-from pytest_shiftedx.run.plan import Plan, read_spec
+from pytest_shiftedx.run.plan import Plan, logged_in, read_spec
 from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study.conversations import conversations_of
 from pytest_shiftedx.study.deployments import DeploymentReader, as_label, as_variants, distinct
@@ -59,20 +62,30 @@ class StudySettings:
 
 
 def read_request(settings: StudySettings, hooks: HookRelay) -> "StudyRequest":
-    """A --context that the folder has stored still holds, and it can bear on how servers are started."""
-    request = StudyRequest(settings, hooks)
-    earlier = request.folder.study()
-    if earlier and earlier.needed_context and "context" not in settings.options:
-        options = settings.options | {"context": earlier.options["context"]}
-        return StudyRequest(replace(settings, options=options), hooks)
-    return request
+    """The folder's --context and its sample of a log still hold. Both bear on how servers are started."""
+    given = make_settings({key: settings.options.get(key) for key in ("cases", "match", "column")})
+    own = read_case_file(given.cases, given.match, given.column) if given.cases else None
+    request = StudyRequest(settings, own, hooks)
+    earlier, options, own = request.folder.study(), settings.options, request.own
+    if earlier and earlier.needed_context and "context" not in options:
+        options = options | {"context": earlier.options["context"]}
+    runs = [
+        request.folder.run_folder(request.study.baseline.label),
+        *([request.stored.files.path] if request.stored and request.stored.files else []),
+    ]
+    stored = next(filter(Path.exists, (RunFiles(each).workload for each in runs)), None)
+    if own and own.logged and stored:
+        own = own.sampled(logged_in(load(Workload, stored)))
+    if own is request.own and options is settings.options:
+        return request
+    return StudyRequest(replace(settings, options=options), own, hooks)
 
 
 class StudyRequest:
     """What one command asks for: the study, its folder and the workload that the test draws from."""
 
-    def __init__(self, settings: StudySettings, hooks: HookRelay) -> None:
-        self._settings, self._hooks = settings, hooks
+    def __init__(self, settings: StudySettings, own: CaseFile | None, hooks: HookRelay) -> None:
+        self._settings, self.own, self._hooks = settings, own, hooks
         self.stored: Run | None = None
         """The run that stands in as the baseline, if a folder was named."""
         self._source: StudyFolder | None = None
@@ -87,7 +100,7 @@ class StudyRequest:
             settings.model,
             typed.declare,
             key,
-            typed.limits.context or 0,
+            typed.limits.context or (own.window if own else 0),
         )
         baseline, *candidates = self._deployments(reader, options)
         if taken := next((each for each in (baseline, *candidates) if each.label.lower() in OWN_FILES), None):
@@ -227,9 +240,11 @@ class StudyRequest:
         settings = make_settings(study.options | {"baseline": "-"})
         if settings.dialect:
             find_dialect(settings.dialect, hooks)
+        if settings.cases and not self.own:  # they come with a stored baseline
+            self.own = read_case_file(settings.cases, settings.match, settings.column)
         workload = with_drift(smallest(self.pool))
-        plan = Plan(read_spec(settings, with_lanes=True, hooks=hooks, config=workload), hooks)
-        self.notices = plan.spec.notices
+        plan = Plan(read_spec(settings, with_lanes=True, hooks=hooks, config=workload, own=self.own), hooks)
+        self.notices = [*plan.spec.notices, *self._too_few_turns()]
         if not any(lane.cases and lane.lane.traits.can_be_drawn for lane in plan.lanes.values()):
             raise InputError("no case has a right answer, and drift alone clears no deployment")
 
@@ -253,9 +268,24 @@ class StudyRequest:
         if found := [each for each in found if each.rule != "unpinned-tasks"]:
             raise InputError("\n".join(f"{each.rule}: {each.message}" for each in found))
 
+    def _too_few_turns(self) -> Iterator[str]:
+        if not (self.own and self.own.logged):
+            return
+        turns, conversations = self.own.log.gradable()
+        needed = fewest_to_clear(self.study.margin, len(self.study.candidates)) or 0
+        if conversations + len(self.own.keyed) < needed:
+            yield (
+                f"The log is too small to decide alone: it has {turns:,} turns that are not prose, in "
+                f"{conversations:,} conversations, and clearing takes {needed:,} conversations or more. "
+                "It can still reject a candidate."
+                + (" Capture more, or leave out --config none." if self.study.workload == "none" else "")
+            )
+
     def begin(self) -> None:
         """Write the study into its folder, which the caller has locked."""
         study, folder = self.study, self.folder
+        if self.own and self.own.logged and not any(folder.path.iterdir()):
+            folder.path.chmod(0o700)  # it will hold the user's traffic
         self._join()
         study.context = self._context()
         folder.save(study)

@@ -26,6 +26,7 @@ from pytest_shiftedx.errors import (
     OtherDeployment,
     Unreachable,
 )
+from pytest_shiftedx.records.case_sources import CaseFile
 from pytest_shiftedx.records.conversation import AT_ONCE, REQUESTS_AT_ONCE
 from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
@@ -67,6 +68,8 @@ class Job:
     """Whether it tries what the server may not take, so that errors are no fault."""
     checks_answers: bool = False
     """Whether the session only checks that the stored answers are this deployment's."""
+    own: CaseFile | None = None
+    """The user's cases as the command read them, since a log may be large, and may still be growing."""
 
 
 class Front(Protocol):
@@ -185,7 +188,7 @@ class DeploymentRunner:
         self.front.say(job.deployment.label, job.doing)
         settings = make_settings({**job.options, **self._options(job.deployment)})
         settings.output, settings.baseline, settings.limits = job.output, job.baseline, job.limits
-        spec = read_spec(settings, with_lanes=True, hooks=self.hooks)
+        spec = read_spec(settings, with_lanes=True, hooks=self.hooks, own=job.own)
         if job.cases is not None:
             spec.in_draws, spec.only = True, {key[:2] for key in job.cases}
         plan = Plan(spec, self.hooks)

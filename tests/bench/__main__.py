@@ -12,6 +12,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+import httpx
 from huggingface_hub import snapshot_download
 from transformers import PreTrainedTokenizerFast
 
@@ -22,9 +23,10 @@ from tests.bench import peers
 from tests.bench.peers import PYTEST, WITHOUT_US
 from tests.bench.timing import Line, command, race, ratio_line
 from tests.support.expert import expert
-from tests.support.quiz import number_of, pupil, questions
+from tests.support.quiz import number_of, pupil, questions, wait_for
 from tests.support.server import FakeServer
 from tests.support.tokenizers import counter
+from tests.support.traffic import capturing, clerk, exchange, track
 
 BENCH = Path(sys.executable).with_name("shiftedx-bench")
 
@@ -102,6 +104,53 @@ def study(folder):
         measured,
         cpu <= 0.025 * requests,
     )
+
+
+def capture(folder):
+    """The request is as long as a coding agent's."""
+    body = {"model": "m", "stream": True, "messages": [{"role": "user", "content": "word " * 20_000}]}
+    with (
+        closing(FakeServer()) as server,
+        capturing(server.url, folder / "traffic.jsonl") as proxy,
+        httpx.Client(trust_env=False) as client,
+    ):
+        waits = {server.url: [], proxy.url: []}
+        for url in [*waits] * 300:
+            started = time.perf_counter()
+            with client.stream("POST", f"{url}/v1/chat/completions", json=body) as reply:
+                next(chunks := reply.iter_raw())
+                waits[url].append(time.perf_counter() - started)
+                list(chunks)
+    direct, through = (statistics.median(each) * 1000 for each in waits.values())
+    measured = f"{through - direct:.1f} ms ({through:.1f} against {direct:.1f})"
+    yield Line("What `capture` adds to the first token", "under 5 ms", measured, through - direct < 5)
+
+
+def large_log(folder):
+    for name, count, words in (("short", 2_000_000, 60), ("long", 10_000, 20_000)):
+        with (folder / "log.jsonl").open("w") as log:
+            for n in range(count):
+                print(json.dumps(exchange(f"Track order {n}. " + "word " * words, track(n))), file=log)
+        size, started = (folder / "log.jsonl").stat().st_size, time.perf_counter()
+        with closing(FakeServer(clerk())) as first, closing(FakeServer(clerk())) as second:
+            arguments = [
+                BENCH,
+                "compare",
+                first.url,
+                second.url,
+                "--cases=log.jsonl",
+                "--config=none",
+                f"--output={name}",
+            ]
+            with subprocess.Popen(
+                arguments, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            ) as process:
+                wait_for(lambda: any("Track order" in str(each) for each in first.requests[-1:]), 600)
+                seconds = time.perf_counter() - started
+                peak = os.wait4(process.pid, 0)[2].ru_maxrss * 1024
+        measured = f"{seconds:.0f} s, and {peak / 1e6:.0f} MB over the whole study"
+        work = f"A log of {size / 1e9:.1f} GB in {count:,} requests, until its first turn is asked"
+        yield Line(work, "under 60 s and 500 MB", measured, seconds < 60 and peak < 500e6)
 
 
 def prompt(folder):
@@ -210,7 +259,19 @@ def replicas(folder):
 def main(names):
     targets = {
         each.__name__: each
-        for each in (unrelated, thousand, one, study, prompt, collection, memory, summary, replicas)
+        for each in (
+            unrelated,
+            thousand,
+            one,
+            study,
+            capture,
+            large_log,
+            prompt,
+            collection,
+            memory,
+            summary,
+            replicas,
+        )
     }
     print("| Work | Target | Measured |\n|---|---|---|")
     missed = False

@@ -6,7 +6,7 @@ from pytest_shiftedx.endpoint.messages import Reply
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.lanes.custom import CustomSettings, make_cases
 from pytest_shiftedx.records.base import fingerprint
-from pytest_shiftedx.records.case_files import read_case_file
+from pytest_shiftedx.records.case_sources import read_case_file
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.settings import make_settings
 

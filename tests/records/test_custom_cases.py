@@ -6,7 +6,7 @@ import pytest
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.lanes.custom import CustomSettings, make_cases
-from pytest_shiftedx.records.case_files import read_case_file
+from pytest_shiftedx.records.case_sources import read_case_file
 
 CLEAN = [("007", "Say, in\ntwo lines", "3.10"), ("2", 'A "café"; or', "true")]
 ROWS = '007{0}"Say, in\ntwo lines"{0}3.10\n2{0}"A ""café""; or"{0}true\n'
@@ -63,7 +63,7 @@ def test_a_long_prompt_fits_in_a_cell(tmp_path):
         ),
         ("a.csv", CSV + "c,One, two,x\n", "line 5: has 4 cells, but the header has 3"),
         ("a.csv", CSV + 'c,"Open,x\nd,e,f\n', "line 5: a quoted cell does not end properly"),
-        ("a.csv", CSV + "c,Short\n", "line 5: expected: is empty"),
+        ("a.csv", CSV + "c,,Short\n", "line 5: prompt: is empty"),
         (
             "a.csv",
             "id,task,answer\n1,a,b\n",
@@ -76,12 +76,12 @@ def test_a_long_prompt_fits_in_a_cell(tmp_path):
         ("a.json", "[1]", "item 1: must be an object with a prompt"),
         (
             "a.json",
-            '{\n  "prompt": "a"\n}',
+            '{\n  "prompt": "a"\n}\n{\n  "prompt": "b"\n}',
             "line 1: must hold a JSON list, or one whole object on each line",
         ),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.jsonl", OBJECTS[0] + "\n{oops", "line 2, column 2: is not valid JSON"),
-        ("a.jsonl", OBJECTS[0] + '\n{"prompt": "b"}', "line 2: expected: is empty"),
+        ("a.jsonl", OBJECTS[0] + '\n{"expected": "b"}', "line 2: prompt: is empty"),
         ("a.jsonl", '{"prompt": "b", "expected": [["c"]]}', "expected: must be a text or a list of texts"),
         (
             "a.jsonl",
@@ -106,7 +106,7 @@ def test_a_long_prompt_fits_in_a_cell(tmp_path):
         ("a.csv", "prompt,A,B,C,answer\na,x,,z,C", "choices: one is empty, and a later one is not"),
         ("a.csv", "prompt,A,B,answer\na,x,y,2", "line 2: the answer '2' is not the letter, the index from 0"),
         ("a.csv", "prompt,A,B,answer\na,1,0,1", "could be an index from 0 or the text of a choice"),
-        ("a.jsonl", '{"messages": [{"content": "a"}]}', "messages: message 1 needs a role"),
+        ("a.jsonl", '{"messages": [{"content": "a"}]}', "a message has no role (first at a.jsonl, line 1)"),
         (
             "a.jsonl",
             '{"prompt": "a", "tools": [{"name": "f"}], "expected": {"name": "g"}}',
@@ -202,9 +202,12 @@ def test_the_user_names_columns_and_a_row_overrules_the_match_of_the_file(tmp_pa
         "contains:{{city}}",
     ],
 )
-def test_an_assertion_that_cannot_be_graded_is_refused(tmp_path, cell):
-    with pytest.raises(InputError, match=r"line 3: promptfoo's assertion .* cannot be graded"):
-        cases_in(tmp_path, f"prompt,__expected\na,b\nc,{cell}")
+def test_an_assertion_that_cannot_be_graded_is_counted_and_its_row_replayed(tmp_path, cell):
+    (tmp_path / "a.csv").write_text(f"prompt,__expected,__expected2\na,b,\nc,{cell},\nd,{cell},contains:e")
+    found = read_case_file(tmp_path / "a.csv")
+    assert [case.accepted for case in found.cases] == [["b"], [], ["e"]]
+    assert [each.messages for each in found.logged] == [[{"role": "user", "content": "c"}]]
+    assert "2 of promptfoo's assertions cannot be graded" in found.description
 
 
 def test_an_assertion_is_no_literal_answer_in_a_renamed_column_unless_the_row_says_so(tmp_path):
@@ -250,7 +253,7 @@ def test_a_made_id_survives_reordering_and_additions(tmp_path):
 def test_prompts_alone_are_a_file_without_answers(tmp_path):
     (tmp_path / "a.json").write_text('["Hello", "Write a poem"]')
     found = read_case_file(tmp_path / "a.json")
-    assert not found.has_answers and [case.prompt for case in found.cases] == ["Hello", "Write a poem"]
+    assert not found.keyed and [case.prompt for case in found.cases] == ["Hello", "Write a poem"]
 
 
 @pytest.mark.parametrize(

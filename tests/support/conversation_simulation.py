@@ -106,7 +106,7 @@ LINES = [
     (Deep(0, loses_at=32768), 100),
     (Deep(0), 10),
     (Deep(0.1, faults=0.05), 40),
-    (Deep(0.3, faults=0.05), 150),
+    (Deep(0.3, faults=0.05), 100),
 ]
 
 

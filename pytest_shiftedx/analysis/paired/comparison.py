@@ -24,6 +24,7 @@ from pytest_shiftedx.analysis.paired.pairs import (
     scores_of,
 )
 from pytest_shiftedx.analysis.paired.remarks import explain, notes_on, what_was_lost
+from pytest_shiftedx.analysis.paired.replay import Replay
 from pytest_shiftedx.analysis.paired.speed import Sittings, set_speeds, speed_notes
 from pytest_shiftedx.analysis.rules import varied
 from pytest_shiftedx.analysis.rules.comparisons import is_limited
@@ -56,11 +57,14 @@ def compare(
     """`scores` are the candidate's."""
     differing = varied(matchup.baseline, matchup.candidate, protocol)
     names = _lanes_in_play(matchup)
-    matchup = whole = _with_errors_scored(matchup)
+    replay = Replay(matchup.baseline.all_rows, matchup.baseline.repeats, matchup.candidate.all_rows, limits)
+    matchup = whole = _scored(matchup, replay)
     sittings = Sittings(matchup.baseline, matchup.candidate)
     sequential = _sequential_test(matchup, violations, limits.margin)
     if sequential or limits.common_subset or is_limited(matchup.baseline, matchup.candidate):
         matchup = _narrowed(matchup, sequential.undrawn if sequential and limits.sequential else set())
+    if unscored := replay.left_out.union(replay.waiting):
+        matchup = _narrowed(matchup, unscored)
     baseline, candidate = matchup.baseline, matchup.candidate
     parents = {lane: matchup.lane_parents.get(lane, baseline) for lane in names}
     names = [lane for lane in names if parents[lane].plan.get(lane) or candidate.plan.get(lane)]
@@ -100,22 +104,26 @@ def compare(
         change = _set_sequential_test(comparison, tested, sequential)
     else:
         tested, change = graded, _set_fixed_test(comparison, graded, limits.margin)
+        if change.is_within_margin and (lost_ones := replay.unsettled_as_lost):
+            holds = FixedTest(differences_of(graded + lost_ones)).change(limits.margin).is_within_margin
+            change = replace(change, is_within_margin=holds)
     not_run = {
         lane: bool(missing_cases(parents[lane], candidate, lane)) for lane in names if lane not in lanes
     }
     if not (sequential or comparison.partial):  # a run that was not stopped is like any other
         limits = limits.model_copy(update={"stop_early": False})
-    checked = list(_graded_lanes(lanes, whole, sequential))
+    checked = list(_graded_lanes(lanes, whole, sequential, replay.left_out))
     lost = _check_lanes(lanes, checked, change, sequential, limits)
     own = OwnCases(checked, baseline.repeats, candidate.repeats, limits)
     floors, comparison.without_floor = floor_checks(checked, whole.baseline.rows, limits.margin)
-    comparison.own = own.score()
+    comparison.own, comparison.traffic = own.score(), replay.traffic()
     findings = Findings(matchup, lanes, tested, not_run, scores, violations, limits)
     conversations = _conversations(whole, limits)
     comparison = comparison.model_copy(update=dict(conversations.reach()))
     # A floor matters once the mean is good enough.
     found = [
         *own.checks(),
+        *replay.checks(checked),
         *lost,
         *conversations.checks(),
         *obstacles(comparison, findings),
@@ -135,9 +143,11 @@ def compare(
     return comparison
 
 
-def _with_errors_scored(matchup: Matchup) -> Matchup:
+def _scored(matchup: Matchup, replay: Replay) -> Matchup:
+    """Return the arms with grades for their replayed turns and their errors."""
     arms = matchup.baseline, matchup.candidate
-    rows = ([row for row in arm.all_rows if arm.traits_of(row.lane).scored] for arm in arms)
+    judged = zip(arms, (replay.baseline, replay.candidate), strict=True)
+    rows = ([row for row in found if arm.traits_of(row.lane).scored] for arm, found in judged)
     baseline, candidate = map(Arm.with_rows, arms, with_errors_scored(*rows))
     parents = {lane: candidate if arm is arms[1] else arm for lane, arm in matchup.lane_parents.items()}
     parents |= {lane: baseline for lane, arm in parents.items() if arm is arms[0]}
@@ -254,13 +264,15 @@ def _set_sequential_test(comparison: Comparison, pairs: list[Pair], sequential: 
 
 
 def _graded_lanes(
-    lanes: dict[str, PairedLane], whole: Matchup, sequential: _Sequential | None
+    lanes: dict[str, PairedLane], whole: Matchup, sequential: _Sequential | None, unscored: set[Key]
 ) -> Iterator[GradedLane]:
     """A lane with no pair yet is among them, since its families' floors are open."""
     candidate = whole.candidate
     plans = (each.chosen_plan for each in candidate.manifests) if sequential else ()
     planned = [case for plan in plans for case in plan if case.family and not case.is_always_asked]
     names = dict.fromkeys([*lanes, *(case.lane for case in planned)])
+    asked = unscored & {key_of(row) for row in candidate.all_rows} if unscored else unscored
+    planned = [case for case in planned if key_of(case) not in asked]
     for name in (name for name in names if not candidate.traits_of(name).by_depth):
         each, is_drawn = lanes.get(name), bool(sequential and name in sequential.lanes)
         paired = {pair.case_id for pair in each.graded} if each else set()

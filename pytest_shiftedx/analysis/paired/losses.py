@@ -124,6 +124,8 @@ def _has_collapsed(pairs: list[Pair], among: int, sampled: bool) -> bool:
 def fall(pairs: list[Pair], lane: GradedLane) -> str:
     if lane.void:
         return f"lost {sum(pair.difference < 0 for pair in pairs)} cases"
+    if pairs and all(pair.is_replayed for pair in pairs):
+        return f"had {sum(pair.difference < 0 for pair in pairs):,} of {len(pairs):,} turns changed"
     before = [row.passed for pair in pairs for row in pair.baseline]
     after = [row.passed for pair in pairs for row in pair.candidate]
     return f"fell from {before.count(True)}/{len(before)} to {after.count(True)}/{len(after)}"

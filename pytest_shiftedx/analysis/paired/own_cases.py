@@ -7,7 +7,7 @@ by what is lost in those repeats.
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_shiftedx.analysis.arms import case_key, distinct_draws
 from pytest_shiftedx.analysis.paired.faults import scored_as
@@ -50,7 +50,11 @@ class OwnCases:
     def __init__(
         self, lanes: Sequence[GradedLane], baseline: list[Row], candidate: list[Row], limits: Limits
     ) -> None:
-        self._lanes, self._limits = [lane for lane in lanes if lane.pairs and not lane.void], limits
+        keyed = (
+            replace(lane, pairs=[pair for pair in lane.pairs if not pair.is_replayed]) if lane.own else lane
+            for lane in lanes
+        )
+        self._lanes, self._limits = [lane for lane in keyed if lane.pairs and not lane.void], limits
         self._rows = baseline, candidate
         scored = [scored_as(row, False) if row.faults else row for row in candidate]  # errors too
         self._repeats = {pair.key: pair for pair in pair_up(baseline, scored, GRADED)}

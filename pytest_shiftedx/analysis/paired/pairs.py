@@ -11,6 +11,7 @@ from pytest_shiftedx.analysis.arms import CaseKey, case_key, observation_key
 from pytest_shiftedx.analysis.statistics import Differences
 from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.row import Outcome, Row
+from pytest_shiftedx.records.traffic import REPLAYED
 
 
 class Pair:
@@ -25,6 +26,10 @@ class Pair:
     @property
     def case_id(self) -> str:
         return self.candidate[0].case_id
+
+    @property
+    def is_replayed(self) -> bool:
+        return REPLAYED in self.baseline[0].metadata
 
     @property
     def key(self) -> CaseKey:

@@ -79,6 +79,8 @@ def what_was_lost(pairs: Sequence[Pair]) -> str:
     lost = [pair for pair in pairs if pair.difference < 0]
     gained = sum(pair.difference > 0 for pair in pairs)
     counts = f"{len(lost):,} of {len(pairs):,} cases lost and {gained:,} gained"
+    if all(pair.is_replayed for pair in pairs):
+        counts = f"{len(lost):,} of {len(pairs):,} turns changed"
     broken = [row for pair in lost for row in pair.candidate if row.faults]
     net = Counter({name: -sum(pair.difference for pair in found) for name, found in by_family(pairs).items()})
     families = [name for name, loss in net.most_common() if loss > 0]

@@ -3,11 +3,11 @@ to be no worse than the baseline by the margin is picked. The same command again
 
 Exit status: 0 with a pick, 1 without; 10 or 11 if the baseline is at fault.
 
-A command takes up to 64 deployments. llama-server gets a window of 16,384 tokens, or of --context, for each
-worker, unless its arguments set one. Name a split GGUF file by any one of its parts. A projector that a glob
-brings in is left out. The quant, the model, the KV cache type and the draft depth are read from the file and
-the server's arguments. An ordinary run's folder can be the baseline too, but then only the cases that it has
-answered can be drawn.
+A command takes up to 64 deployments. llama-server gets a window of 16,384 tokens, or of --context or what a
+log needs, for each worker, unless its arguments set one. Name a split GGUF file by any one of its parts. A
+projector that a glob brings in is left out. The quant, the model, the KV cache type and the draft depth are
+read from the file and the server's arguments. An ordinary run's folder can be the baseline too, but then only
+the cases that it has answered can be drawn.
 
 --card needs every deployment to be a file, and writes nothing while a candidate can still be decided. Reasons
 stay off the card, and so do the figures of a run with an error or a violation.
@@ -59,7 +59,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="[LABEL=]WHAT",
         help="a .gguf file, a URL, URL#MODEL or a model for --serve; the baseline may be an earlier folder",
     )
-    add("--cases", metavar="FILE", help="your own cases: a check that can reject a candidate")
+    add(
+        "--cases",
+        metavar="FILE",
+        help="your own cases, or logs of your traffic: a check that can reject a candidate",
+    )
     add(
         "--config", metavar="NAME|none", help=f"the workload (default: {DEFAULT_POOL}); none is --cases alone"
     )
@@ -127,7 +131,7 @@ def run(args: argparse.Namespace) -> int:
         front = TerminalFront(args.workers)
         try:
             with front.display, _until(deadline, front):
-                Driver(study, request.pool, folder, front, hooks).run()
+                Driver(study, request.pool, request.own, folder, front, hooks).run()
         except KeyboardInterrupt:
             interrupted = not (deadline and time.monotonic() >= deadline)
         summary, runs = folder.summary(study, hooks)

@@ -149,11 +149,11 @@ class Transport:
     ) -> httpcore.Response:
         clock.sent, clock.connected = time.perf_counter(), False
         url, host = _located(self._root, path)
-        sized = {"Host": host} | ({} if body is None else {"Content-Length": str(len(body))})
+        length = [] if body is None else [("Content-Length", str(len(body)))]
         request = httpcore.Request(
             "GET" if body is None else "POST",
             url,
-            headers=sized | headers,
+            headers=[("Host", host), *length, *headers.items()],
             content=body,
             extensions={"timeout": {"connect": CONNECT_SECONDS}},
         )

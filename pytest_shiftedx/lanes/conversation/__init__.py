@@ -92,9 +92,10 @@ def _turns(stages: Sequence[Stage], name: str, common: dict[str, Any], reached: 
     for count, stage in enumerate(stages, 1):
         lead = f"{name}-{common['scenario']}-{stage.tokens}"
         fields: dict[str, Any] = {**common, "stages": stages[:count]}
-        for kind in stage.turns:
+        kinds = stage.turns_of(common["number"])
+        for kind in kinds:
             id = f"{lead}-{kind[0]}-{kind[1]}"
-            turn = Turn(id=id, family=kind[0], group=name, kind=kind, is_first=kind == TURNS[0], **fields)
+            turn = Turn(id=id, family=kind[0], group=name, kind=kind, is_first=kind == kinds[0], **fields)
             if count == 1 and kind == TURNS[-1]:
                 back.append(turn)
             else:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.http.transport import BUSY
+from pytest_shiftedx.endpoint.lengths import within_window
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.errors import EndpointError, Skipped
 from pytest_shiftedx.grading.answers import unanswered
@@ -20,7 +21,6 @@ from pytest_shiftedx.lanes.conversation.turns import (
     ConversationCase,
     grade_question,
     prompt_of,
-    within_window,
 )
 from pytest_shiftedx.lanes.tools.definitions import name_of, record, text, tool, typed
 from pytest_shiftedx.records.conversation import REQUESTS_AT_ONCE

@@ -1,16 +1,14 @@
 """The turns that are asked at a depth of a conversation, all on one prefill."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import Field
 
 from pytest_shiftedx.endpoint.chat import Endpoint
-from pytest_shiftedx.endpoint.lengths import TRUNCATION
+from pytest_shiftedx.endpoint.lengths import within_window
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
-from pytest_shiftedx.errors import EndpointError, Invalid, Skipped
 from pytest_shiftedx.grading.answers import grade_answer
 from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.lanes.case import Case
@@ -29,8 +27,7 @@ from pytest_shiftedx.lanes.tools.case import REQUEST, grade_calls
 from pytest_shiftedx.lanes.tools.definitions import Tool
 from pytest_shiftedx.lanes.tools.grading import Calls
 from pytest_shiftedx.records.base import Record
-from pytest_shiftedx.records.conversation import COLD, DEEPEST, SHALLOWEST
-from pytest_shiftedx.records.row import TOO_LONG
+from pytest_shiftedx.records.conversation import COLD, DEEPEST, FIRST_CONVERSATIONS, SHALLOWEST
 
 LEVELS = (1, 2, 3, 4)
 # The turns of a depth in their order, each with its number in its family.
@@ -45,6 +42,7 @@ TURNS = (
 )
 # At the first level, these take the place of the two that small models fail most.
 EASIER = {("earlier-fact", 2): ("last-message", 2), ("last-result", 1): ("last-message", 3)}
+LATER_TURNS = 4
 FORCED_TOKENS = 32
 TURN_TOKENS = 40
 
@@ -58,9 +56,11 @@ class Stage(Record):
     level: int = Field(ge=LEVELS[0], le=LEVELS[-1])
     """At 1, three turns need only the last message. At 3 a fact is named indirectly, and 4 needs two."""
 
-    @property
-    def turns(self) -> list[tuple[str, int]]:
-        return [EASIER.get(each, each) if self.level == LEVELS[0] else each for each in TURNS]
+    def turns_of(self, number: int) -> list[tuple[str, int]]:
+        """Later conversations only add evidence, of which each gives about as much with fewer turns."""
+        count = len(TURNS) if number <= FIRST_CONVERSATIONS else LATER_TURNS
+        kinds = (TURNS[at] for at in sorted((number * count + step) % len(TURNS) for step in range(count)))
+        return [EASIER.get(each, each) if self.level == LEVELS[0] else each for each in kinds]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,14 +198,3 @@ def grade_question(reply: Reply, question: Question, tools: Sequence[Tool]) -> G
     if isinstance(question.right, int):
         return grade_answer(reply, str(question.right), LONG_NUMBER, [asked])
     return grade_calls(reply, Calls(question.right), Prompt.of("", asked, tools=list(tools)))
-
-
-@contextmanager
-def within_window() -> Iterator[None]:
-    """Skip a turn that does not fit. Not every server tells its window, so it can be too small."""
-    try:
-        yield
-    except (EndpointError, Invalid) as error:
-        if error.rule == TRUNCATION if isinstance(error, Invalid) else TOO_LONG.search(str(error)):
-            raise Skipped(f"the conversation does not fit the server's window: {error}") from None
-        raise

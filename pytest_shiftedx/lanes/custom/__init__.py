@@ -1,4 +1,4 @@
-"""The user's own cases, each graded as its `match` says."""
+"""The user's own cases: those with keys, each graded as its `match` says, and the turns of their logs."""
 
 import json
 from collections.abc import Iterator, Mapping, Set
@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
+from pytest_shiftedx.endpoint.chat import Endpoint
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.grading.answers import FORM, GRADER_VERSION, texts_of
 from pytest_shiftedx.grading.grade import Grade
 from pytest_shiftedx.lanes.case import Case, Lane
 from pytest_shiftedx.lanes.custom.guesses import words_of
 from pytest_shiftedx.lanes.custom.matches import Exchange, grade_exchange
+from pytest_shiftedx.lanes.custom.replay import ReplayedTurn
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.custom_cases import MAX_CASES, CustomCase, calls_in
+from pytest_shiftedx.records.traffic import LoggedConversation
 
 SYSTEM = (
     f"You are a JSON API that gives bare answers, never sentences. Always reply with one JSON object: {FORM}."
@@ -25,16 +28,9 @@ PROMPT_REVISION = "shiftedx-custom-v1"
 
 
 class CustomSettings(Record):
-    cases: list[CustomCase] = Field(min_length=1, max_length=MAX_CASES)
-
-    @field_validator("cases")
-    @classmethod
-    def _have_answers(cls, cases: list[CustomCase]) -> list[CustomCase]:
-        """A logged conversation has none if its last reply was too long to be a key."""
-        lacking = [case.id for case in cases if not (case.accepted or case.messages)]
-        if lacking and any(case.accepted for case in cases):
-            raise ValueError(f"{lacking[0]} has no expected answer, but other cases have one")
-        return cases
+    cases: list[CustomCase] = Field(default=[], max_length=MAX_CASES)
+    logged: list[LoggedConversation] = Field(default=[], exclude_if=lambda logged: not logged)
+    """The turns of the user's logs that are replayed."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,12 +75,28 @@ class UserCase(Case):
             return [SYSTEM, self.question, self.expected]
         return [self.prompt.messages, row.tools, row.match, row.accepted]
 
+    def ask(self, endpoint: Endpoint) -> Reply:
+        return endpoint.chat(self.prompt)
+
     def grade(self, reply: Reply) -> Grade:
         return grade_exchange(Exchange(self.row, self.prompt, reply, self.keys))
 
 
-def make_cases(settings: CustomSettings, seed: int) -> Iterator[UserCase]:
-    """Prompts without answers make no cases here. Another lane may take them."""
+def make_cases(settings: CustomSettings, seed: int) -> Iterator[UserCase | ReplayedTurn]:
+    yield from keyed_cases(settings)
+    for each in settings.logged:
+        for turn in each.turns:
+            yield ReplayedTurn(
+                id=turn.id,
+                family=turn.family,
+                critical=turn.critical,
+                group=each.group,
+                conversation=each,
+                turn=turn,
+            )
+
+
+def keyed_cases(settings: CustomSettings) -> Iterator[UserCase]:
     keys = {words_of(key) for row in settings.cases if row.match == "contains" for key in row.accepted}
     for row in filter(lambda row: row.accepted, settings.cases):
         family = row.family or f"{row.match}-match"
@@ -95,5 +107,9 @@ def make_cases(settings: CustomSettings, seed: int) -> Iterator[UserCase]:
 
 # This lane's own rules have changed once more than the answer reader.
 LANE = Lane(
-    "custom", CustomSettings, make_cases, private_settings=("cases",), grader_version=GRADER_VERSION + 1
+    "custom",
+    CustomSettings,
+    make_cases,
+    private_settings=("cases", "logged"),
+    grader_version=GRADER_VERSION + 1,
 )

@@ -18,6 +18,7 @@ from pytest_shiftedx.lanes.dice import Dice
 from pytest_shiftedx.lanes.drift.prompts import PROMPTS, fill
 from pytest_shiftedx.lanes.drift.texts import KINDS, long_prompt, own_prompt, recorded_turns
 from pytest_shiftedx.records.base import Record
+from pytest_shiftedx.records.traffic import PROSE, LoggedConversation
 
 SYSTEM = "Answer directly, with no preamble."
 GREEDY = {"temperature": 0, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0}
@@ -47,6 +48,7 @@ NEUTRAL: dict[str, Any] = {
 LONG_PROMPT_EVERY = 5
 # A recorded call may come after a long text, and its arguments come last.
 RECORDED_CALL_TOKENS = 512
+PROSE_TURNS, LONGEST_PROSE_PROMPT = 5, 100_000
 
 
 def _greedy(endpoint: Endpoint) -> dict[str, Any]:
@@ -150,13 +152,27 @@ def _unforced_cases(settings: DriftSettings, seed: int) -> Iterator[DriftCase]:
 
 def _forced_cases(settings: DriftSettings, forcing: Forcing, seed: int) -> Iterator[ForcedCase]:
     """Yield the kinds in turn, so that the first few cases are a fair mix. Each round has one own prompt."""
-    own = iter(settings.own)  # in the file's order, so that adding to its end changes no case
+    # In the file's order, so that adding to its end changes no case.
+    own = (entry for entry in settings.own if "turns" not in entry)
     for kind, turn, prompt in islice(_rounds(forcing, seed), settings.count):
         yield ForcedCase(
             id=f"drift-{kind}-{turn + 1:02}", family=kind, prompt=prompt, reply_tokens=forcing.reply_tokens
         )
         if kind == next(iter(KINDS)) and (entry := next(own, None)):
             yield from _own_cases(f"drift-own-{turn + 1:02}", own_prompt(entry), forcing.reply_tokens)
+
+    yield from islice(_prose_cases(settings, forcing.reply_tokens), PROSE_TURNS)
+
+
+def _prose_cases(settings: DriftSettings, reply_tokens: int) -> Iterator[ForcedCase]:
+    """A log's prose has no other measure. Each turn costs a prefill, so very long ones are passed over."""
+    for logged in (LoggedConversation(**entry) for entry in settings.own if "turns" in entry):
+        for turn in [each for each in logged.turns if each.family == PROSE][:1]:
+            if logged.characters(turn) <= LONGEST_PROSE_PROMPT:
+                prompt = Prompt(logged.messages[: turn.at], logged.tools)
+                yield ForcedCase(
+                    id=f"drift-{turn.id}", family="own", prompt=prompt, reply_tokens=reply_tokens
+                )
 
 
 def _own_cases(id: str, prompt: Prompt, reply_tokens: int) -> Iterator[ForcedCase]:

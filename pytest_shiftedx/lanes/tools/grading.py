@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_shiftedx.endpoint.messages import Reply
+from pytest_shiftedx.grading.actions import fits
 from pytest_shiftedx.grading.answer_kinds import Kind, normalise
 from pytest_shiftedx.grading.answers import grade_answer
 from pytest_shiftedx.grading.final_answer import without_echo
-from pytest_shiftedx.grading.json_text import fold, same_json
+from pytest_shiftedx.grading.json_text import fold
 from pytest_shiftedx.records.row import Outcome
 from pytest_shiftedx.text import excerpt
 
@@ -55,7 +56,7 @@ class Calls:
             if (arguments := _parse_arguments(call.arguments)) is None:
                 return Miss("invalid JSON", f"the arguments of {call.name} are not one JSON object")
             made = [call.name, arguments]
-            if twins := [each for each in missing if same_json(list(each), made)]:
+            if twins := [each for each in missing if fits(list(each), made)]:
                 missing.remove(twins[0])
             else:
                 spare.append((call.name, arguments))
@@ -103,7 +104,7 @@ def _differences(wanted: Any, got: Any, path: str) -> Iterator[Miss]:
     elif isinstance(wanted, list):
         for place, item in enumerate(wanted):
             yield from _differences(item, got[place], f"{path}[{place}]")
-    elif wanted != got:
+    elif not fits(wanted, got):
         yield Miss("wrong value", f"{path} should be {json.dumps(wanted)}")
 
 

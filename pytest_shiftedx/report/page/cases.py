@@ -15,6 +15,7 @@ from urllib.parse import urlencode
 from pluggy import HookRelay
 
 from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.lanes.registry import OWN_LANE
 from pytest_shiftedx.lanes.stored import stored_cases
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run
@@ -167,6 +168,8 @@ def _classify(cases: dict[Key, _Case], summary: Summary) -> None:
             for kind, case_ids in by_kind.items():
                 for case_id in case_ids:
                     changes[arm, name, case_id].add(kind)
+        for case_id in comparison.traffic.prose_changed if comparison.traffic else ():
+            changes[arm, OWN_LANE, case_id].add("regressed")
     baselines = {each.baseline for each in summary.comparisons} - comparisons.keys()
     for (lane_name, case_id, _), case in cases.items():
         for arm, rows in case.rows.items():

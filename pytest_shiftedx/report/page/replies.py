@@ -9,6 +9,7 @@ from pytest_shiftedx.records.agentic import AgenticMetadata, Exchange, Transcrip
 from pytest_shiftedx.records.row import Row, ToolCall
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Summary
+from pytest_shiftedx.records.traffic import REPLAYED, Traffic
 from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.report.tables import labelled
 from pytest_shiftedx.text import excerpt, shared_start, visible
@@ -77,8 +78,11 @@ class AnswerWriter:
             answer["reply"] = self.text(_said(row))
             answer["empty"] = not answer["reply"]
             comparison = self.comparisons.get(arm)
-            if comparison and (lane := comparison.lanes.get(row.lane)) and lane.baseline in trial:
-                answer |= _parting(_said(trial[lane.baseline]), _said(row))
+            if comparison and comparison.traffic and REPLAYED in row.metadata:
+                answer["note"] = _replayed(row.case_id, comparison.traffic)
+            baseline = comparison and comparison.lanes.get(row.lane, comparison).baseline
+            if baseline and baseline in trial:
+                answer |= _parting(_said(trial[baseline]), _said(row))
         return {name: value for name, value in answer.items() if value}
 
     def _forced(self, arm: str, row: Row) -> Json:
@@ -122,6 +126,15 @@ class AnswerWriter:
     def _call(self, call: Exchange | ToolCall, status: str, result: str = "") -> Json:
         shown = self.text(f"{call.name} {call.arguments}")
         return {"call": shown, "status": status, "result": self.text(result)}
+
+
+def _replayed(case_id: str, traffic: Traffic) -> str:
+    notes = {
+        "Changed: it is faulty, or the baseline never does this.": [*traffic.changed, *traffic.prose_changed],
+        "A tie: the baseline also does this when it is sampled.": traffic.ties,
+        "It differs, and the baseline was not sampled.": traffic.unsettled,
+    }
+    return next((note for note, ids in notes.items() if case_id in ids), "")
 
 
 def _said(row: Row) -> str:
