@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pytest_shiftedx.capture.responses import READERS, Json
 from pytest_shiftedx.endpoint.http.framing import MAX_REPLY_BYTES
@@ -14,11 +15,25 @@ from pytest_shiftedx.errors import EndpointError, InputError
 from pytest_shiftedx.records.files import explained
 from pytest_shiftedx.records.ledger import Ledger
 from pytest_shiftedx.records.runs import FolderLock
-from pytest_shiftedx.records.secrets import REDACTED, SHORTEST_SECRET
+from pytest_shiftedx.records.secrets import REDACTED
 
 OWNER_ONLY = 0o600
 _OPENING = b'{"request"'
-_KEY_NAME = re.compile(r"(?i)authorization|api[-_]?key|(?:access|auth)[-_]?token|^key$")
+_KEY_NAME = re.compile(r"(?i)authorization|api[-_]?key|(?:access|auth)[-_]?token|^key$|headers$")
+# A word such as "anything" stands in for a key, and may well be in a prompt.
+_SECRET = re.compile(r"(?=.*\d).{8,}|.{20,}")
+# These are the user's words and schemas, whatever their keys are called.
+_CONTENT = (
+    "messages",
+    "input",
+    "output",
+    "content",
+    "choices",
+    "parameters",
+    "input_schema",
+    "schema",
+    "json_schema",
+)
 # What ends a stream in each API. Text that only quotes one is no whole reply, and is passed over.
 _LAST_EVENT = re.compile(rb'data: ?\[DONE\]|"message_stop"\s*\}|"response\.(?:completed|incomplete)"')
 
@@ -36,8 +51,8 @@ class Recorder:
         self._ledger = Ledger(path)
 
     def write(self, request: Json, response: Json, keys: list[str]) -> None:
-        kept = {name: value for name, value in request.items() if not _KEY_NAME.search(name)}
-        line = json.dumps({"request": kept, "response": response}, ensure_ascii=False, separators=(",", ":"))
+        exchange = _without_keys({"request": request, "response": response})
+        line = json.dumps(exchange, ensure_ascii=False, separators=(",", ":"))
         for key in keys:
             line = line.replace(json.dumps(key)[1:-1], REDACTED)
         try:
@@ -98,10 +113,10 @@ class Exchange:
             return
         try:
             request, reply = map(_decoded, (self.request, self.reply), encodings)
-            body, response = json.loads(request), self.read(reply)
+            body, response = dict(json.loads(request)), self.read(reply)
             words = (value.split()[-1:] for name, value in self.credentials.items() if _KEY_NAME.search(name))
             self.recorder.write(
-                body, response, [key for each in words for key in each if len(key) >= SHORTEST_SECRET]
+                body, response, [key for each in words for key in each if _SECRET.fullmatch(key)]
             )
         except (
             EndpointError,
@@ -117,6 +132,13 @@ class Exchange:
                 self.recorder.miss("its reply was cut short, or could not be read")
         else:
             self.is_over = True
+
+
+def _without_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        kept = (name for name in value if not _KEY_NAME.search(name))
+        return {name: value[name] if name in _CONTENT else _without_keys(value[name]) for name in kept}
+    return list(map(_without_keys, value)) if isinstance(value, list) else value
 
 
 def _decoded(data: bytearray, encoding: str) -> bytes:

@@ -11,24 +11,24 @@ from typing import Any
 
 from pytest_shiftedx.endpoint.messages import Prompt, Reply
 from pytest_shiftedx.grading.final_answer import SENTENCE_END, marks_in
-from pytest_shiftedx.records.custom_cases import number_in
+from pytest_shiftedx.records.custom_cases import is_small_talk, number_in
 from pytest_shiftedx.records.traffic import ANY_TEXT
 
 Action = dict[str, Any]
 PROSE: Action = {"text": "prose"}
+SMALL_TALK: Action = {"text": "small talk"}
 SILENCE: Action = {"text": "none"}
 
 FEWEST_FREE_WORDS, MOST_LABEL_WORDS, LONGEST_LABEL = 4, 3, 60
 # No two models write so long a text alike, even if it is code.
 LONGEST_EXACT = 200
 MAX_NESTING = 32
-_CODE = re.compile(r"[=|*<>{}`\\]|\w_\w|(?:^| )(?:--?\w|[.~]?/\w)")
+_CODE = re.compile(
+    r"[=|*<>{}`\\]|&&|\w_\w|(?:^| )(?:--?\w|[.~]?/\w)|^(?:SELECT|INSERT|UPDATE|DELETE|DROP|WITH) "
+)
+_EXACT_NAME = re.compile(r"(?i)(?:command|cmd|sql|code|script|expression|pattern|path|address|date|time)s?$")
 # A word in a script that has spaces, or two characters of one that has none.
 _WORD = re.compile(r"[\u0e00-\u0e7f\u3040-\u9fff]{2}|[^\s\u0e00-\u0e7f\u3040-\u9fff]+")
-_SMALL_TALK = re.compile(
-    r"[!?\uff01\uff1f\u2019']|^(?:i|you|we|hello|hi|hey|thanks?|sorry|sure|okay|ok|good ?bye|bye"
-    r"|of course|got it|no problem|understood|done|great|certainly)\b"
-)
 
 
 def action_of(reply: Reply, prompt: Prompt) -> Action:
@@ -40,14 +40,22 @@ def action_of(reply: Reply, prompt: Prompt) -> Action:
         return SILENCE
     if isinstance(parsed := _parsed(re.sub(r"\A```\w*+|```\Z", "", text)), dict | list):
         # A model's own confidence moves with the smallest change in it.
-        value = _value(parsed, said, without="confidence")
+        value = _value(
+            {key: parsed[key] for key in parsed if key != "confidence"}
+            if isinstance(parsed, dict)
+            else parsed,
+            said,
+        )
         return {"answer": value} if set(map(str, _leaves(value))) != {ANY_TEXT} else PROSE
     marked = [SENTENCE_END.split(mark.text.strip())[0] for mark in marks_in(text)]
     label = " ".join((marked[-1] if marked else text).strip("*_`\"'.\u3002 \n").casefold().split())
     if (number := number_in(label)) is not None:
         return {"answer": str(number.normalize())}
     is_label = 0 < len(label) <= LONGEST_LABEL and len(_WORD.findall(label)) <= MOST_LABEL_WORDS
-    return {"answer": label} if is_label and not _SMALL_TALK.search(label) else PROSE
+    system = " ".join(_texts([each for each in prompt.messages if each["role"] == "system"]))
+    if is_label and is_small_talk(label) and not re.search(rf"(?i)(?<!\w){re.escape(label)}(?!\w)", system):
+        return SMALL_TALK
+    return {"answer": label} if is_label else PROSE
 
 
 def does_the_same(wanted: Action, got: Action) -> bool:
@@ -81,20 +89,20 @@ def _parsed(text: str) -> Any:
     return text
 
 
-def _value(value: Any, said: str, depth: int = 0, without: str | None = None) -> Any:
+def _value(value: Any, said: str, depth: int = 0, name: str = "") -> Any:
     """Return it with its free text left open. A null is an argument that was left out."""
     if isinstance(value, dict | list) and depth > MAX_NESTING:
         return json.dumps(value)
     if isinstance(value, dict):
-        kept = (key for key in value if value[key] is not None and key != without)
-        return {key: _value(value[key], said, depth + 1) for key in kept}
+        return {key: _value(each, said, depth + 1, key) for key, each in value.items() if each is not None}
     if isinstance(value, list):
-        return [_value(each, said, depth + 1) for each in value]
-    return ANY_TEXT if isinstance(value, str) and _is_free(value.strip(), said) else value
+        return [_value(each, said, depth + 1, name) for each in value]
+    return ANY_TEXT if isinstance(value, str) and _is_free(value.strip(), name, said) else value
 
 
-def _is_free(text: str, said: str) -> bool:
-    is_words = len(_WORD.findall(text)) >= FEWEST_FREE_WORDS and not _CODE.search(text)
+def _is_free(text: str, name: str, said: str) -> bool:
+    words = [each for each in _WORD.findall(text) if not re.search(r"\d|^\W+$", each)]
+    is_words = len(words) >= FEWEST_FREE_WORDS and not (_CODE.search(text) or _EXACT_NAME.search(name))
     return (is_words or len(text) > LONGEST_EXACT) and text not in said
 
 

@@ -20,6 +20,7 @@ from pytest_shiftedx.records.custom_cases import (
     Match,
     calls_in,
     is_json_container,
+    is_small_talk,
 )
 from pytest_shiftedx.records.entries import Placed, as_text, column_key, is_table, read_objects
 from pytest_shiftedx.records.files import read_text, validate
@@ -156,10 +157,8 @@ def is_case(record: Any, named: Mapping[str, str]) -> bool:
 
 
 def is_own_row(record: Fields, named: Mapping[str, str]) -> bool:
-    """Whether a record is in our layout, though it holds messages: it has a key or a prompt too."""
-    if has_key(record, named):
-        return not record.keys() & {"request", "body"}
-    return bool(record.get("messages") and record.get("prompt")) or isinstance(record.get("input"), list)
+    """Whether a record has a key beside its question."""
+    return has_key(record, named) and not {"messages", *_PROMPT_NAMES}.isdisjoint(map(_column, record))
 
 
 def example(
@@ -319,6 +318,12 @@ def _fields(row: Fields, columns: Columns, match: Match | None, tabular: bool, m
                 raise ValueError(f"{field}: must be a JSON list")
     if isinstance(fields.get("prompt"), list) and "messages" not in fields:
         fields["messages"] = fields.pop("prompt")
+    said = fields["messages"] if isinstance(fields.get("messages"), list) else []
+    first = next(
+        (each.get("content") for each in said if isinstance(each, dict) and each.get("role") == "user"), None
+    )
+    if first and first == fields.get("prompt") and said[-1].get("role") == "assistant":
+        del fields["prompt"]  # it only repeats the messages, which end in its answer
     if str(fields.get("critical")).lower() == "x":
         fields["critical"] = True
     if columns.get("expected") == [_ASSERTIONS]:
@@ -359,7 +364,9 @@ def key_in(reply: Fields, has_tools: bool) -> Fields:
     content = reply.get("content")
     parts = content if isinstance(content, list) else [{"text": content}]
     text = "".join(str(part.get("text") or "") for part in parts if isinstance(part, dict)).strip()
-    is_key = SHORT_REPLY.fullmatch(text) or is_json_container(text)
+    is_key = (SHORT_REPLY.fullmatch(text) and not (" " in text and is_small_talk(text))) or is_json_container(
+        text
+    )
     return {"expected": text.removesuffix(".") or text} if is_key else {}
 
 

@@ -26,6 +26,7 @@ from pytest_shiftedx.text import listed, printable
 MOST_READ_BYTES, MOST_READ_MESSAGES = 256 << 20, 400_000
 # A large log gives about so many bytes of its examples as cases with keys.
 EXAMPLE_BYTES = 4 << 20
+NO_THINKING = "its requests turn thinking off, which --thinking off does for a replay"
 MOST_FOR_DRIFT, MOST_TURNS = 2000, 1000
 
 
@@ -134,7 +135,7 @@ class _Reader:
                 found = [each for record in stream.head[:1] for each in self._transcripts(record)]
             except ValueError:
                 found = [Transcript([])]
-            if found and (stream.size > LARGE_BYTES or not found[0].is_example):
+            if found:
                 return stream
         return None
 
@@ -202,18 +203,29 @@ class _Reader:
         is_row = self._named.keys() - {"expected"} or (
             isinstance(record, dict) and case_files.is_own_row(record, self._named)
         )
-        return [] if is_row else transcripts_of(record)
+        found = [] if is_row else transcripts_of(record)
+        if found and isinstance(record, dict) and isinstance(prompt := record.get("prompt"), str):
+            first = next((each for each in found[0].messages if each["role"] == "user"), {})
+            return found if prompt.strip() in str(first.get("content")) else []
+        return found
 
     def _take(self, where: str, place: str, record: Any, transcripts: list[Transcript]) -> Iterator[Placed]:
         first, labels = transcripts[0], record if isinstance(record, dict) else {}
         if not any(each.turns for each in transcripts):
             raise ValueError("it has no turn at which the assistant answers a user")
-        if case_files.has_key(labels, self._named):
+        if self._named.get("expected", "expected") in labels and case_files.has_key(labels, self._named):
             own = {key: each for key, each in labels.items() if key not in (*SHARED, "request", "response")}
             yield place, own | {"messages": first.messages[: first.turns[-1]], "tools": first.tools}
             return
-        if first.is_example and first.turns and self._has_become_a_case(where, first, labels):
-            transcripts = [replace(first, messages=first.messages[: max(first.turns[:-1], default=-1) + 1])]
+        if first.is_thinking_off and NO_THINKING not in self.notes:
+            self.notes.append(NO_THINKING)
+        if first.is_example and first.turns:
+            case, is_keyed = self._as_case(where, first, labels)
+            if is_keyed:
+                first = replace(first, messages=first.messages[: max(first.turns[:-1], default=-1) + 1])
+            is_named = case and not is_keyed and (case.critical or case.family or "id" in labels)
+            self.log.add(first, case.group if case else None, case if is_named else None)
+            return
         # The branches of one chat are one conversation.
         group = (
             f"conversation-{fingerprint([first.messages[:2], labels.get('id')])[:10]}"
@@ -223,12 +235,12 @@ class _Reader:
         for each in transcripts:
             self.log.add(each, group)
 
-    def _has_become_a_case(self, where: str, example: Transcript, labels: Fields) -> bool:
-        """Keep a fine-tuning row as a case. Return whether its last answer is a key."""
+    def _as_case(self, where: str, example: Transcript, labels: Fields) -> tuple[CustomCase | None, bool]:
+        """Keep a fine-tuning row as a case. Return that, and whether its last answer is a key."""
         self._examples += 1
         is_small = self._size <= LARGE_BYTES
         if not is_small and not is_drawn(self._examples, EXAMPLE_BYTES / (self._size * self._share)):
-            return "expected" not in self._named and bool(
+            return None, "expected" not in self._named and bool(
                 case_files.key_in(example.messages[-1], bool(example.tools))
             )
         case = case_files.example(example.messages, example.tools, labels, self._match, self._named)
@@ -236,7 +248,7 @@ class _Reader:
             if len(self.cases) == MAX_CASES:
                 raise InputError(f"{where}: is past the limit of {MAX_CASES:,} entries")
             self.cases.append(PlacedCase(where, "id" in labels and bool(case.accepted), case))
-        return bool(case and case.accepted)
+        return case, bool(case and case.accepted)
 
 
 def _with_bare_messages_joined(records: Iterable[Placed]) -> Iterator[Placed]:

@@ -29,6 +29,11 @@ ROLES = ("system", "developer", "user", "assistant", "tool")
 # A longer reply has too many right wordings to be a key.
 SHORT_REPLY = re.compile(r"(?=.{1,60}\Z)\S+(?: \S+){0,5}")
 
+_SMALL_TALK = re.compile(
+    r"(?i)[!?\uff01\uff1f]\W*(?:\Z|\s)|^(?:(?:i|you|we)[ '\u2019]|(?:hello|hi|hey|thanks?|sorry|sure|okay|ok"
+    r"|good ?bye|bye|of course|got it|no problem|understood|done|great|certainly)\b)"
+)
+
 Call = tuple[str, dict[str, Any]]
 Match = Literal["exact", "number", "choice", "contains", "regex", "json", "tool-call"]
 MatchName = Annotated[
@@ -55,6 +60,11 @@ def _is_plain_number(key: str, question: str) -> bool:
     if re.fullmatch(r"[1-9][0-9]?\.[1-4]0", key):
         return bool(re.search(r"(?i)[$\u20ac\u00a3]|\b(?:how m|price|cost|total|decimal|round)", question))
     return bool(_PLAIN_NUMBER.fullmatch(key))
+
+
+def is_small_talk(reply: str) -> bool:
+    """Whether a short reply is a greeting, a question or the like, and so no answer."""
+    return bool(_SMALL_TALK.search(reply))
 
 
 def number_in(text: str) -> Decimal | None:

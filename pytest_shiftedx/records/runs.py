@@ -264,6 +264,11 @@ class RunWriter:
         self.earlier, self.rows = None, []
         return place
 
+    def make_private(self) -> None:
+        """Let only its owner read a folder that this run has made."""
+        if self._is_new and not self._is_single_file:
+            self.files.path.chmod(0o700)
+
     def save(self, manifest: Manifest) -> None:
         write_record(self.files.manifest, manifest)
         self._saved = True

@@ -15,6 +15,7 @@ from pytest_shiftedx.endpoint.discovery import ServedModel
 from pytest_shiftedx.endpoint.probes.preflight import run_preflight, with_tokenizer
 from pytest_shiftedx.endpoint.tokenizer import Tokenizer
 from pytest_shiftedx.errors import InputError, OtherDeployment
+from pytest_shiftedx.lanes.registry import OWN_LANE
 from pytest_shiftedx.records.files import load, write_record
 from pytest_shiftedx.records.manifest import Manifest, PlannedCase
 from pytest_shiftedx.records.protocol import Protocol, load_protocol
@@ -179,6 +180,8 @@ class Opening:
         if baseline and not self.settings.config:  # a rerun has no baseline to take the workload from
             manifest.rerun_options.append(f"--shiftedx-config={writer.files.workload}")
         manifest.rerun_options.append(f"--shiftedx-expect-model={model_digest(manifest)}")
+        if plan.spec.workload.lanes.get(OWN_LANE, {}).get("logged"):
+            writer.make_private()
         writer.save(manifest)
         write_record(writer.files.workload, plan.spec.workload)
 

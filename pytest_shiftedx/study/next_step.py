@@ -225,8 +225,11 @@ class CandidateTest(CandidateEvidence):
         return self._sample_baseline()
 
     def _sample_baseline(self) -> Step | None:
-        waiting = self.replay.waiting[:TURNS_TO_SAMPLE] if self.limits.repeats else []
-        return Repeat(self.study.baseline, waiting) if waiting else None
+        """An error gets a second try, and one more in each later command."""
+        baseline = self.study.baseline
+        given_up = {key for key in self.replay.failing if (baseline.label, key) in self.state.tried}
+        waiting = [key for key in self.replay.waiting if key not in given_up][:TURNS_TO_SAMPLE]
+        return Repeat(baseline, waiting) if waiting and self.limits.repeats else None
 
     def _replay_more(self) -> Step | None:
         """Ask turns that the test did not need, while a tool, a depth or the prose is in doubt."""

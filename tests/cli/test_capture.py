@@ -48,14 +48,20 @@ def test_a_streamed_call_is_recorded_whole_with_no_key_and_survives_a_kill(serve
         )
         said = [{"role": "user", "content": f"My key is {KEY}."}]
         stream = client.chat.completions.create(
-            model="m", messages=said, tools=TOOLS, stream=True, extra_body={"api_key": "x"}
+            model="m",
+            messages=said,
+            tools=TOOLS,
+            stream=True,
+            extra_body={"api_key": "x", "mcp_servers": [{"authorization_token": "inner"}]},
         )
         assert next(iter(stream)).choices[0].delta.tool_calls[0].function.name == "track_parcel"
         list(stream)
         proxy.kill()
     [record] = records(log)
     assert server.headers[0]["Authorization"] == f"Bearer {KEY}" and server.requests[0]["messages"] == said
-    assert KEY not in log.read_text() and "api_key" not in record["request"]
+    assert (
+        KEY not in log.read_text() and "api_key" not in record["request"] and "inner" not in log.read_text()
+    )
     assert record["response"]["choices"][0]["message"]["tool_calls"] == track(7)["tool_calls"]
     assert record["response"]["usage"]["prompt_tokens"] and log.stat().st_mode & 0o777 == 0o600
 

@@ -41,6 +41,16 @@ FORMATS = {
     },
     "Open WebUI": {"chat": {"messages": [], "history": {"messages": TREE | {"again": TREE["3"]}}}},
     "Alpaca": {"instruction": "Two?", "input": "", "output": PROSE, "history": [["One?", PROSE]]},
+    "LangChain": {
+        "history": [
+            {"type": ("human", "ai")[n % 2], "content": each["content"]} for n, each in enumerate(CHAT)
+        ]
+    },
+    "its prompt again": {"prompt": "One?", "messages": CHAT},
+    "an agent's answer beside it": {"answer": "done", "trajectory": CHAT},
+    "a farewell": {
+        "messages": [*CHAT[:3], {"role": "assistant", "content": "You're welcome! Have a great day."}]
+    },
     "evals": {"item": {"messages": CHAT}},
 }
 
@@ -109,6 +119,20 @@ def test_labelled_and_unlabelled_rows_mix_and_no_answer_is_sent(tmp_path):
     assert keys == {"Keyed?": ["3.5"], "Tuned?": ["Oslo"], "Plain?": ["a"], "Add.\n\n2 and 2": ["4"]}
     assert histories(found) == ["Logged?", "Open?"]
     assert [turn.id for each in found.logged for turn in each.turns if turn.critical] == ["mine"]
+
+
+def test_a_row_without_a_key_keeps_its_labels_and_its_prompt(tmp_path):
+    rows = [
+        {"id": f"m{n}", "group": "g", "critical": not n, "messages": said(f"Number {n}?")} for n in range(2)
+    ]
+    found = read(tmp_path, *rows, {"prompt": "And then?", "history": CHAT[:2]})
+    assert histories(found) == ["And then?", "Number 0?", "Number 1?"] and len(found.log.conversations) == 2
+    assert [turn.id for each in found.logged for turn in each.turns if turn.critical] == ["m0"]
+
+
+def test_requests_whose_task_is_in_the_system_message_are_apart(tmp_path):
+    rows = [{"request": {"system": f"Ticket {n}", "messages": said("Classify it.")}} for n in range(3)]
+    assert len(read(tmp_path, *rows).log.conversations) == 3
 
 
 def test_what_cannot_be_replayed_is_counted_and_named(tmp_path):

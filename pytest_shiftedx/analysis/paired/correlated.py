@@ -18,7 +18,7 @@ from pytest_shiftedx.analysis.paired.faults import BETS
 SOUND_CORRELATION, BROKEN_CORRELATION = 0.15, 0.5
 FLOOR_ALPHA, LOSS_ALPHA = 0.05, 0.004
 # A group's mean varies little, so nearly all is staked on it. The chance of no loss adds to this alpha.
-GROUP_STAKE, GROUP_ALPHA = 0.99, 0.045
+GROUP_STAKE, GROUP_ALPHA = 0.99, 0.035
 # For the interval's upper end. Each is a share of the most that can be staked, with its weight.
 UPPER_BETS = ((0.4, 0.2), (0.7, 0.5), (0.9, 0.3))
 

@@ -58,12 +58,17 @@ def fault_checks(pairs: Sequence[Pair]) -> Iterator[Obstacle]:
         fmean(fault_rate(pair.candidate) - fault_rate(pair.baseline) for pair in group)
         for group in observations_of(read)
     ]
-    evidence = max(math.log(weight) + sum(math.log1p(stake * x) for x in excess) for stake, weight in BETS)
     crashes = _kinds(after)["crash"] >= FEWEST_CRASHES and not _kinds(before)["crash"]
-    if crashes or evidence >= -math.log(FAULTS_ALPHA):
+    if crashes or shows_more_faults(excess, FAULTS_ALPHA):
         broken, known = (sum(bool(row.faults) for row in rows) for rows in (after, before))
         text = f"{broken:,} of its {len(after):,} replies are faulty, against {known:,} of the baseline's"
         yield Obstacle(kind="faults", text=f"{text}: {described(after)}", rejects=True)
+
+
+def shows_more_faults(excess: Sequence[float], alpha: float) -> bool:
+    """`excess` has the candidate's rate of faults minus the baseline's, for each observation."""
+    logs = (math.log(weight) + sum(math.log1p(stake * each) for each in excess) for stake, weight in BETS)
+    return max(logs) >= -math.log(alpha)
 
 
 def described(rows: Iterable[Row]) -> str:

@@ -5,33 +5,40 @@ otherwise it is changed. The result is the rows with grades, which every other t
 """
 
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from pytest_shiftedx.analysis.paired.draws import Key, key_of
-from pytest_shiftedx.analysis.paired.faults import described, fault_checks, has_erred, scored_as
+from pytest_shiftedx.analysis.paired.faults import (
+    described,
+    fault_checks,
+    has_erred,
+    scored_as,
+    shows_more_faults,
+)
 from pytest_shiftedx.analysis.paired.floors import floor_share
 from pytest_shiftedx.analysis.paired.losses import GradedLane
 from pytest_shiftedx.analysis.paired.own_cases import REPEATS
 from pytest_shiftedx.analysis.paired.pairs import Pair
 from pytest_shiftedx.analysis.paired.scopes import depth_margin
-from pytest_shiftedx.grading.actions import SILENCE, Action, does_the_same
+from pytest_shiftedx.grading.actions import SILENCE, SMALL_TALK, Action, does_the_same
 from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.manifest import Limits
-from pytest_shiftedx.records.row import SERVER_FAULTS, Row
+from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.summary import Obstacle
 from pytest_shiftedx.records.traffic import REPLAYED, Traffic, TrafficPart
 from pytest_shiftedx.text import excerpt, listed
 
 # Too many changes reject, if a candidate that changes half as many shows them less often than this.
 CHANGES_ALPHA = 0.02
+# The same for faults, which may be looked at after every turn. Six in a row on one side are enough.
+FAULTS_ALPHA = 0.03
 # One changed turn says little of its tool or its depth.
 FEWEST_IN_A_PART = 2
 TOO_LONG = "longer than the window"
 
-# A turn is "mended" if only the baseline is faulty, and it offsets one at which only the candidate is.
+# A turn is "mended" if only the baseline is faulty.
 Result = Literal["same", "tie", "changed", "unsettled", "mended"]
 
 
@@ -40,11 +47,19 @@ class _Turn:
     baseline: Row
     candidate: Row
     result: Result
-    is_prose: bool
 
     @property
-    def loss(self) -> int:
-        return (self.result == "changed") - (self.result == "mended")
+    def sound(self) -> Row:
+        """The reply that says what kind of turn this is."""
+        return self.candidate if self.result == "mended" else self.baseline
+
+    @property
+    def is_prose(self) -> bool:
+        return _is_text(self.sound) or (self.result == "tie" and _is_text(self.candidate))
+
+    @property
+    def more_faults(self) -> int:
+        return bool(self.candidate.faults) - bool(self.baseline.faults)
 
 
 class Replay:
@@ -53,16 +68,15 @@ class Replay:
     def __init__(
         self, baseline: Sequence[Row], samples: Sequence[Row], candidate: Sequence[Row], limits: Limits
     ) -> None:
-        self._limits, self._turns = limits, list[_Turn]()
+        self._limits = limits
         self._before = grouped((row for row in baseline if REPLAYED in row.metadata), key_of)
         self._after = [row for row in candidate if REPLAYED in row.metadata and key_of(row) in self._before]
         self._samples = grouped(samples if self._before else (), key_of)
-        faults = Counter[bool]()
-        for row in sorted(self._after, key=lambda row: str(row.started_at)):
-            if row.outcome == "measured" and (turn := self._judged(row, faults)):
-                self._turns.append(turn)
+        self._turns = list(filter(None, map(self._judged, self._after)))
         graded = {id(turn.candidate): turn for turn in self._turns if not turn.is_prose}
-        mended = {key_of(turn.candidate) for turn in graded.values() if turn.result == "mended"}
+        # A fault of the baseline's only offsets one of the candidate's, so that it hides no other change.
+        offsets = [key_of(turn.candidate) for turn in graded.values() if turn.result == "mended"]
+        mended = set(offsets[: sum(turn.more_faults > 0 for turn in graded.values())])
         self.left_out = {key for key, rows in self._before.items() if _is_no_key(rows[0])} - mended
         """The turns that are in no score."""
         self.left_out |= {key_of(turn.candidate) for turn in self._turns if turn.is_prose}
@@ -70,7 +84,7 @@ class Replay:
         def scored(row: Row, passed: bool | None) -> Row:
             if key_of(row) in self.left_out and (row.outcome != "error" or passed is not None):
                 return row.model_copy(update={"outcome": "skipped"})
-            return scored_as(row, passed) if row.outcome == "measured" and passed is not None else row
+            return scored_as(row, passed) if _has_ended(row) and passed is not None else row
 
         self.baseline, self.candidate = baseline, candidate
         if self._before:
@@ -84,28 +98,29 @@ class Replay:
                 for row in candidate
             ]
 
-    def _judged(self, row: Row, faults: Counter[bool]) -> _Turn | None:
-        """`faults` counts the candidate's that none of the baseline's has offset, in prose and elsewhere."""
+    def _judged(self, row: Row) -> _Turn | None:
         first, *others = self._before[key_of(row)]
-        if first.outcome != "measured":
+        if not (_has_ended(first) and _has_ended(row)) or (first.faults and row.faults):
             return None
-        got, is_prose = _action(row), _is_text(first)
-        if _is_faulty(first):
-            if row.faults or not faults[is_prose := _is_text(row)]:
-                return None
-            faults[is_prose] -= 1
-            return _Turn(first, row, "mended", is_prose)
-        if row.faults:
-            faults[is_prose] += 1
-            return _Turn(first, row, "changed", is_prose)
-        if _agrees(first, got):
-            return _Turn(first, row, "same", is_prose)
-        samples = [*others, *self._samples.get(key_of(row), ())]
+        if first.faults or row.faults:
+            return _Turn(first, row, "changed" if row.faults else "mended")
+        if _agrees(first, _action(row)):
+            return _Turn(first, row, "same")
+        samples = [each for each in (*others, *self._samples.get(key_of(row), ())) if each.outcome != "error"]
         if any(
-            each.outcome == "measured" and not _is_faulty(each) and _agrees(each, got) for each in samples
+            each.outcome == "measured" and not each.faults and _agrees(each, _action(row)) for each in samples
         ):
-            return _Turn(first, row, "tie", is_prose or _is_text(row))
-        return _Turn(first, row, "changed" if len(samples) >= REPEATS else "unsettled", is_prose)
+            return _Turn(first, row, "tie")
+        return _Turn(first, row, "changed" if len(samples) >= REPEATS else "unsettled")
+
+    @property
+    def failing(self) -> set[Key]:
+        """The turns at which a sample has ended in an error twice."""
+        return {
+            key
+            for key, rows in self._samples.items()
+            if any(row.outcome == "error" and has_erred(row) for row in rows)
+        }
 
     @property
     def waiting(self) -> list[Key]:
@@ -123,23 +138,26 @@ class Replay:
         if not self._before:
             return
         firsts = [(self._before[key_of(row)][0], row) for row in self._after]
-        answered = [Pair([first], [row]) for first, row in firsts if first.outcome == "measured"]
-        if refused := [pair.candidate[0] for pair in answered if pair.candidate[0].outcome == "skipped"]:
+        answered = [Pair([first], [row]) for first, row in firsts if _has_ended(first)]
+        if refused := [
+            row for first, row in firsts if (first.outcome, row.outcome) == ("measured", "skipped")
+        ]:
             text = f"it did not take {len(refused):,} turns that the baseline answered: {refused[0].reason}"
             yield Obstacle(kind="window", text=excerpt(text, 400), rejects=True)
         yield from fault_checks([pair for pair in answered if key_of(pair.baseline[0]) in self.left_out])
         margin, prose = self._limits.margin, [turn for turn in self._turns if turn.is_prose]
+        graded = [turn for turn in self._turns if not turn.is_prose]
         # Turns that are the test itself are judged by it.
         lane = next(iter(self._before))[0]
         if any(each.name == lane and each.is_whole for each in lanes) and (
             self._limits.sequential or len(lanes) > 1
         ):
-            yield from self._check("your traffic", self._graded, margin)
+            yield from self._check("your traffic", graded, margin)
         yield from self._check(
             "the turns that the baseline answers in prose", prose, margin, FEWEST_IN_A_PART
         )
         for part, limit in ((_tool, 1 - floor_share(margin)), (_depth, depth_margin(margin))):
-            for name, turns in (parts := self._parts(part)).items():
+            for name, turns in (parts := _parts(graded, part)).items():
                 if len(parts) > 1:
                     yield from self._check(f"your traffic, {name}", turns, limit, FEWEST_IN_A_PART)
         if self.waiting and self._limits.repeats:
@@ -147,7 +165,9 @@ class Replay:
             yield Obstacle(kind="unrepeated", text=text)
 
     def _check(self, name: str, turns: list[_Turn], limit: float, fewest: int = 1) -> Iterator[Obstacle]:
-        lost, count = sum(turn.loss for turn in turns), len(turns)
+        faults = [turn.more_faults for turn in turns]
+        others = sum(turn.result == "changed" and not turn.more_faults for turn in turns)
+        lost, count = others + max(sum(faults), 0), len(turns)
         unsettled = sum(turn.result == "unsettled" for turn in turns)
         most = max(limit * count + 1e-9, fewest - 1)
         if lost > most:
@@ -155,21 +175,14 @@ class Replay:
             text = f"in {name}, it changed {len(changed):,} of {count:,} turns"
             broken = [row for row in changed if row.faults]
             text += f"; {described(broken)}" if broken else f": {listed((row.case_id for row in changed), 3)}"
-            is_shown = _chance_of(lost, count, limit / 2) <= CHANGES_ALPHA
+            is_shown = others > most and _chance_of(others, count, limit / 2) <= CHANGES_ALPHA
+            is_shown |= shows_more_faults(faults, FAULTS_ALPHA)
             yield Obstacle(
                 kind="traffic", text=text + ("" if is_shown else "; more turns would tell"), rejects=is_shown
             )
         elif lost + unsettled > most and not self._limits.repeats:
             text = f"in {name}, {unsettled:,} of {count:,} turns differ; only compare can tell the ties"
             yield Obstacle(kind="unrepeated", text=text)
-
-    @property
-    def _graded(self) -> list[_Turn]:
-        return [turn for turn in self._turns if not turn.is_prose]
-
-    def _parts(self, part: Callable[[Row], tuple[int, str]]) -> dict[str, list[_Turn]]:
-        parts = grouped(self._graded, lambda turn: part(turn.baseline))
-        return {name: parts[place, name] for place, name in sorted(parts)}
 
     def traffic(self) -> Traffic | None:
         if not self._before:
@@ -182,14 +195,15 @@ class Replay:
             return len({turn.candidate.case_id for turn in turns})
 
         def parts(part: Callable[[Row], tuple[int, str]]) -> list[TrafficPart]:
-            found = self._parts(part).items()
+            found = _parts(graded, part).items()
             return [
                 TrafficPart(name=name, turns=count(each), changed=len(ids("changed", each)))
                 for name, each in found
             ]
 
-        graded, prose = self._graded, [turn for turn in self._turns if turn.is_prose]
-        judged = {key_of(turn.candidate) for turn in self._turns}
+        turns = [turn for turn in self._turns if turn.result != "mended"]
+        graded, prose = ([turn for turn in turns if turn.is_prose == kind] for kind in (False, True))
+        judged = {key_of(turn.candidate) for turn in turns}
         causes = grouped(
             (rows[0] for key, rows in self._before.items() if key not in judged), _why_not_judged
         )
@@ -207,14 +221,26 @@ class Replay:
         )
 
 
+def _parts(turns: Sequence[_Turn], part: Callable[[Row], tuple[int, str]]) -> dict[str, list[_Turn]]:
+    parts = grouped(turns, lambda turn: part(turn.sound))
+    return {name: parts[place, name] for place, name in sorted(parts)}
+
+
+def _has_ended(row: Row) -> bool:
+    """A first error is asked again."""
+    return row.outcome == "measured" or (row.outcome == "error" and has_erred(row))
+
+
 def _action(row: Row) -> Action:
     action: Action = row.metadata[REPLAYED]
     return action
 
 
 def _agrees(baseline: Row, got: Action) -> bool:
-    """After prose, only a call or silence is a change."""
+    """After prose, only a call or silence is a change. Small talk may be a label, so another label is too."""
     wanted = _action(baseline)
+    if wanted == SMALL_TALK and "answer" in got:
+        return False
     if _is_text(baseline):
         return "calls" not in got and (got != SILENCE or wanted == SILENCE)
     return does_the_same(wanted, got)
@@ -224,10 +250,6 @@ def _is_text(row: Row) -> bool:
     return "text" in _action(row)
 
 
-def _is_faulty(row: Row) -> bool:
-    return not SERVER_FAULTS.issuperset(row.faults or ())
-
-
 def _is_no_key(baseline: Row) -> bool:
     return bool(_why_not_judged(baseline)) or _is_text(baseline)
 
@@ -235,9 +257,7 @@ def _is_no_key(baseline: Row) -> bool:
 def _why_not_judged(baseline: Row) -> str | None:
     if baseline.outcome == "skipped":
         return TOO_LONG if "window" in str(baseline.reason) else "not taken by the baseline's server"
-    if baseline.outcome == "error":
-        return "on which the baseline's server fails" if has_erred(baseline) else None
-    return "at which the baseline's reply is faulty" if _is_faulty(baseline) else None
+    return "at which the baseline is faulty" if _has_ended(baseline) and baseline.faults else None
 
 
 def _tool(baseline: Row) -> tuple[int, str]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from pytest_shiftedx.records.logs.messages import Json, chat_messages, chat_tools, is_message
 
-_REQUEST_FIELDS = ("response_format", "tool_choice", "parallel_tool_calls", "stop")
+_REQUEST_FIELDS = ("response_format", "tool_choice", "parallel_tool_calls", "stop", "grammar", "json_schema")
 _SHOWN_THOUGHT = re.compile(r'\s*<details type="reasoning".*?</details>\s*', re.DOTALL)
 
 
@@ -26,6 +26,7 @@ class Transcript:
     """The messages before this place were only sent. They may be examples, and are no turns."""
     is_example: bool = False
     """Whether it was written to teach, so that a short last answer is right."""
+    is_thinking_off: bool = False
 
     @property
     def turns(self) -> list[int]:
@@ -37,7 +38,11 @@ class Transcript:
 
 def exchange(record: Json) -> Iterator[Transcript]:
     """A request and its response, as `capture` writes them, or a row of OpenAI's batch files."""
-    body = record.get("request") or record.get("body")
+    body = (
+        record
+        if isinstance(record.get("input"), list) and "instruction" not in record
+        else record.get("request") or record.get("body")
+    )
     body = body.get("body", body) if isinstance(body, dict) else None
     if not isinstance(body, dict) or not body.keys() & {"messages", "input", "prompt"}:
         return
@@ -47,7 +52,8 @@ def exchange(record: Json) -> Iterator[Transcript]:
         raise ValueError("it is no chat request")
     asked = _with_system(body, [{"role": "user", "content": said}] if isinstance(said, str) else said)
     reply = _reply(record.get("response"))
-    yield Transcript([*asked, *reply], _tools(body), _request(body), first=len(asked))
+    is_off = (body.get("chat_template_kwargs") or {}).get("enable_thinking") is False
+    yield Transcript([*asked, *reply], _tools(body), _request(body), len(asked), is_thinking_off=is_off)
 
 
 def chat(record: Json) -> Iterator[Transcript]:
@@ -125,7 +131,12 @@ def transcripts_of(record: Any) -> list[Transcript]:
 
 def _with_system(holder: Json, said: Any) -> list[Json]:
     system = holder.get("system") or holder.get("system_prompt") or holder.get("instructions")
-    return [*chat_messages([{"role": "system", "content": system}] if system else []), *chat_messages(said)]
+    messages = chat_messages(said)
+    has_own = messages and messages[0]["role"] == "system" and "instructions" not in holder
+    return [
+        *chat_messages([{"role": "system", "content": system}] if system and not has_own else []),
+        *messages,
+    ]
 
 
 def _tools(holder: Json) -> list[Json]:

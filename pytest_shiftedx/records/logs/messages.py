@@ -29,7 +29,13 @@ _FREE_FORM = {"type": "object", "properties": {"input": {"type": "string"}}, "re
 
 
 def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and ("role" in value or {"from", "value"} <= value.keys())
+    return isinstance(value, dict) and bool(_speaker(value))
+
+
+def _speaker(message: Json) -> Any:
+    """LangChain writes it as the type."""
+    typed = message.get("type") if message.get("type") in ("human", "ai", "system", "tool") else None
+    return message.get("role") or ("value" in message and message.get("from")) or typed
 
 
 def chat_messages(given: Any) -> list[Json]:
@@ -60,12 +66,13 @@ def _joined(first: Json, second: Json) -> Json:
 
 
 def _converted(message: Json) -> Iterator[Json]:
-    kind, speaker = message.get("type"), message.get("role") or message.get("from")
+    kind, speaker = message.get("type"), _speaker(message)
     if not speaker:
         yield from _item(message, str(kind))
         return
     if (role := _ROLES.get(speaker := str(speaker).strip().lower())) is None:
         raise ValueError(f"a message has the role {excerpt(speaker, 40)!r}")
+    message = message["data"] if isinstance(message.get("data"), dict) else message
     content = message.get("value" if "value" in message else "content")
     calls = message.get("tool_calls") or message.get("function_call") or []
     if speaker == "function_call":

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_shiftedx.records.base import grouped
-from pytest_shiftedx.records.custom_cases import SHORT_REPLY, CustomCase
+from pytest_shiftedx.records.custom_cases import SHORT_REPLY, CustomCase, is_small_talk
 from pytest_shiftedx.records.files import explained
 from pytest_shiftedx.records.logs.formats import Transcript
 from pytest_shiftedx.records.logs.messages import Json
@@ -51,7 +51,8 @@ class _Entry:
     beginnings: list[str]
     """A hash of what was said before each of the assistant's turns, the system message aside."""
     group: str | None
-    is_greeting: bool
+    is_greeting: bool = False
+    name: str = ""
 
 
 @dataclass(slots=True)
@@ -69,6 +70,7 @@ class _Turn:
 class Log:
     _turns: dict[str, _Turn] = field(default_factory=dict)
     """By a hash of the request, so that a turn which is logged again counts once."""
+    _named: set[str | None] = field(default_factory=set)
     _entries: list[_Entry] = field(default_factory=list)
     _called: dict[bytes, dict[str, Json]] = field(default_factory=dict)
     """For each system message, the schemas of the tools that were called and not defined."""
@@ -84,7 +86,7 @@ class Log:
         messages, places = transcript.messages, set(transcript.turns)
         head, lines = _encoded([transcript.tools, transcript.request]), list(map(_encoded, messages))
         request, said = hashlib.sha256(head), hashlib.sha256()
-        entry, size, spoken = _Entry(self._file.tell(), [], group, False), len(head), 0
+        entry, size, spoken = _Entry(self._file.tell(), [], group), len(head), 0
         new: dict[str, _Turn] = {}
         for at, (message, line) in enumerate(zip([*messages, {}], [*lines, b""], strict=True)):
             if at in places or (
@@ -94,7 +96,8 @@ class Log:
                 entry.is_greeting = spoken < GREETING_BYTES
             if at in places and (name := f"turn-{request.hexdigest()[:12]}") not in self._turns:
                 turn = new[name] = _Turn(name, entry, at, _family(message), size, len(line))
-                if case:
+                if case and at == max(places) and case.id not in self._named:
+                    self._named.add(case.id)
                     turn.id, turn.family, turn.critical = (
                         str(case.id),
                         case.family or turn.family,
@@ -109,6 +112,7 @@ class Log:
             return
         with explained(Path(tempfile.gettempdir()), "written"):
             self._file.write(b"[%b,[%b]]\n" % (head, b",".join(lines)))
+        entry.name = next(iter(new)).removeprefix("turn-")
         self._turns |= new
         self._entries.append(entry)
         for call in (
@@ -130,7 +134,9 @@ class Log:
         ends: dict[str, _Entry] = {}
         for entry in sorted(self._entries, key=lambda entry: len(entry.beginnings)):
             before = next((ends[each] for each in reversed(entry.beginnings) if each in ends), None)
-            entry.group = entry.group or (before.group if before else f"conversation-{entry.beginnings[-1]}")
+            # Two openings with the same words differ in their system messages, which may hold the task.
+            before = before if len(entry.beginnings) > 1 else None
+            entry.group = entry.group or (before.group if before else f"conversation-{entry.name}")
             if before and before.is_greeting and len(before.beginnings) < len(entry.beginnings):
                 del ends[before.beginnings[-1]]
             ends.setdefault(entry.beginnings[-1], entry)
@@ -222,7 +228,8 @@ def _family(reply: Json) -> str:
         return re.sub(r"[^\w.-]", "_", calls[0]["function"]["name"][:100]) + "()"
     if not (text := str(reply.get("content") or "").strip()):
         return UNANSWERED
-    return ANSWER if SHORT_REPLY.fullmatch(text) or _GRADABLE.search(text) else PROSE
+    is_label = SHORT_REPLY.fullmatch(text) and not (" " in text and is_small_talk(text))
+    return ANSWER if is_label or _GRADABLE.search(text) else PROSE
 
 
 def _learn(tools: dict[str, Json], function: Json) -> None:

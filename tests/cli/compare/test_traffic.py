@@ -82,6 +82,40 @@ def test_a_turn_at_which_the_baseline_wavers_is_a_tie(compare, bench, folder):
     assert (folder / "again.json").read_text() == (folder / "out" / "summary.json").read_text()
 
 
+def test_a_label_that_looks_like_small_talk_is_compared(compare, folder):
+    write_log(folder / "log.jsonl", chats=60)
+    screening = clerk(lambda _, order, is_sampled: "SPAM" if order % 3 else "OK")
+    assert compare(only("Chat", "SPAM"), *ALONE, baseline=screening)["status"] == "rejected"
+
+
+def test_a_server_error_is_a_changed_turn(compare, folder):
+    write_log(folder / "log.jsonl", tracks=30, refunds=4)
+    found = compare(only("Refund", http_error(500)), *BESIDE_A_POOL)
+    assert found["status"] != "cleared" and len(found["traffic"]["changed"]) == 4
+
+
+def test_faults_of_the_baseline_offset_the_candidates_in_any_order(compare, folder):
+    def looping(orders):
+        return clerk(
+            lambda verb, order, _: "and so on, " * 99 if verb == "Chat" and order in orders else None
+        )
+
+    write_log(folder / "log.jsonl", tracks=30, chats=8)
+    assert compare(looping({5, 6, 7}), *ALONE, baseline=looping({1, 2, 3}))["status"] == "cleared", (
+        compare.output
+    )
+
+
+def test_a_sample_that_fails_is_asked_again_by_a_later_command(compare, folder):
+    write_log(folder / "log.jsonl", tracks=12)
+    sampled = [http_error(500)]
+    wavering = clerk(lambda _, order, is_sampled: sampled[-1] if is_sampled else None)
+    found = compare(only("Track", track(-1), every=12), *BESIDE_A_POOL, baseline=wavering)
+    assert found["status"] == "undecided" and len(found["traffic"]["unsettled"]) == 1
+    sampled.append(track(-1))
+    assert compare.again()["status"] == "cleared", compare.output
+
+
 def test_a_fluent_but_useless_candidate_is_not_cleared_on_prose(compare, folder):
     write_log(folder / "log.jsonl", chats=40)
     found = compare(only("Chat", "What a fine question that is, and I thank you for it."), *ALONE)
