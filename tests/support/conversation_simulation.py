@@ -93,7 +93,11 @@ def simulate(candidate, rounds):
         study = DeepStudy(generator, candidate, 1)
         [test], rows = study.run(), study.rows["c0"]
         requests = sum(REQUESTS_AT_ONCE if row.family == AT_ONCE else 1 for row in rows)
-        ends.append((test.is_cleared(), test.is_rejected(), requests, study.conversations))
+        # A depth at which the baseline is unlucky clears nothing, and the answer says so.
+        is_cleared = test.is_cleared() and (test.comparison.cleared_to_tokens or 0) >= (
+            candidate.loses_at or 0
+        )
+        ends.append((is_cleared, test.is_rejected(), requests, study.conversations))
     return (*np.mean(ends, axis=0)[:2], *np.median(ends, axis=0)[2:])
 
 

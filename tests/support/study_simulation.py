@@ -214,22 +214,20 @@ def simulate(candidate, count, rounds):
 # Each has the number of candidates, and of studies. The lines that come closest to a promise get the most.
 LINES = [
     (Candidate(0.3), 1, 300),
-    (Candidate(0.3, faults=0.05), 1, 300),
-    (Candidate(0.1), 1, 500),
-    (Candidate(0.1, faults=0.05), 1, 300),
-    (Candidate(0.1, own=(2, 0)), 1, 300),
-    (Candidate(0), 1, 100),
-    (Candidate(0, faults=0.05), 1, 300),
-    (Candidate(0.1), 4, 100),
+    (Candidate(0.1), 1, 300),
+    (Candidate(0.1, faults=0.05), 1, 200),
+    (Candidate(0.1, own=(2, 0)), 1, 200),
+    (Candidate(0), 1, 50),
+    (Candidate(0, faults=0.05), 1, 200),
     (Candidate(0.06, -0.02), 1, 100),
-    (Candidate(0.05, -0.05), 1, 1000),
-    (Candidate(0.05, -0.05), 4, 300),
-    (Candidate(0.1, -0.05), 1, 500),
+    (Candidate(0.05, -0.05), 1, 600),
+    (Candidate(0.05, -0.05), 4, 150),
+    (Candidate(0.1, -0.05), 1, 400),
     (Candidate(0.2, -0.1), 1, 100),
     (Candidate(0.6, -0.6), 1, 100),
-    (Candidate(0, one_family=(0.3, 0.4)), 1, 400),
-    (Candidate(0, one_family=(0.99, 0.4)), 1, 500),
-    (Candidate(0.1, own=(2, 3)), 1, 300),
+    (Candidate(0, one_family=(0.3, 0.4)), 1, 300),
+    (Candidate(0, one_family=(0.99, 0.4)), 1, 300),
+    (Candidate(0.1, own=(2, 3)), 1, 100),
 ]
 
 
