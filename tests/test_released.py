@@ -22,8 +22,8 @@ DATA = Path(__file__).parent / "data"
 NAMES = """
     AgenticCase BoundaryCase Breach Call Case ContextCase ConversationCase Dialect Dice DriftCase Endpoint
     EndpointError Evidence ForcedCase Grade InputError Invalid Lane LaneFigures Prompt QualityCase RecallCase
-    Reply Row Rule RuleEntry Run Sandbox Skipped Summary Tokenizer ToolsCase UserCase Variant Violation
-    VisionCase hookimpl load_run play summarize
+    ReplayedTurn Reply Row Rule RuleEntry Run Sandbox Skipped Summary Tokenizer ToolsCase UserCase Variant
+    Violation VisionCase hookimpl load_run play summarize
 """
 # The start of each workload's hash, and of a hash of its cases' ids and hashes.
 WORKLOADS = {

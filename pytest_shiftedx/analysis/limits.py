@@ -30,6 +30,7 @@ def declared_limits(runs: Sequence[Run], baseline: str | None) -> Limits:
         stop_early=any(each.stop_early for each in paired),
         sequential=any(each.sequential for each in paired),
         candidates=max((each.candidates for each in paired), default=1),
+        reject_alpha=min((each.reject_alpha for each in paired), default=Limits().reject_alpha),
         repeats=any(each.repeats for each in paired),
     )
 

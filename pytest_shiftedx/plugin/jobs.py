@@ -24,7 +24,14 @@ _NEEDLESS = """
 
 def isolated_arguments() -> list[str]:
     """Return the arguments that shut out the pytest settings of the folder that we happen to be in."""
-    return [f"--config-file={os.devnull}", f"--rootdir={Path.cwd()}", "--noconftest", "-pno:cacheprovider"]
+    shut_out = [
+        f"--config-file={os.devnull}",
+        f"--rootdir={Path.cwd()}",
+        "--noconftest",
+        "-pno:cacheprovider",
+    ]
+    # The command has already imported httpcore, and with it anyio, which has a pytest plugin.
+    return [*shut_out, "-Wignore::pytest.PytestAssertRewriteWarning"]
 
 
 class _Job:

@@ -195,6 +195,8 @@ class Limits(Record):
     sequential: bool = False
     candidates: int = Field(default=1, ge=1, le=1000)
     """How many candidates share the 5% chance that a sequential test clears a bad one."""
+    reject_alpha: float = Field(default=0.025, gt=0, lt=0.05)
+    """The chance that it rejects an equal one. Half of 5%, since the other checks can reject it too."""
     repeats: bool = False
     """Whether both arms can be asked a case again, to settle a flip."""
 

@@ -32,6 +32,8 @@ def migrate(manifest: Manifest | None, rows: list[Row]) -> None:
     _group_twins(rows)  # a run that was resumed has old rows under a new manifest
     if manifest and manifest.limits.gate == "significant" and not manifest.limits.gate_named:
         manifest.limits.gate = "promotable"  # the default was another
+    if manifest and manifest.limits.sequential and "reject_alpha" not in manifest.limits.model_fields_set:
+        manifest.limits.reject_alpha = 0.04  # its test stopped by this
     for timing in (row.telemetry for row in rows if row.telemetry.contended):
         if manifest and not timing.workers:
             timing.workers = max(math.ceil(manifest.concurrency / max(len(manifest.endpoints), 1)), 2)

@@ -136,6 +136,7 @@ def resumed(earlier: Manifest, current: Manifest, plan: Plan, path: Path) -> Man
                 update={key: getattr(earlier.limits, key) for key in FIXED_LIMITS if key not in given}
                 # Looking early has spent its share of the false alarms, whether or not it goes on.
                 | {"stop_early": earlier.limits.stop_early or current.limits.stop_early}
+                | {"reject_alpha": earlier.limits.reject_alpha}
                 | {"candidates": max(earlier.limits.candidates, current.limits.candidates)}
             ),
             "probes": current.probes | earlier.probes | answered,

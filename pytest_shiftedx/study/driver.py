@@ -198,7 +198,11 @@ class Driver:
             write_record(
                 self.folder.workload_file, conversations.with_conversations(workload, [*earlier, added])
             )
-            self._plan()
+            # The baseline may be asked none of its turns, but must plan all that a candidate does.
+            plan = self._plan()
+            grown = {"plan": joined(run.manifest.plan, self._planned), "workload": plan.workload_facts()}
+            manifest = run.manifest.model_copy(update=grown | {"lanes": plan.traits()})
+            write_record(RunFiles(self.folder.run_folder(study.baseline.label)).manifest, manifest)
 
     def _sample(self, workload: Workload) -> Sample:
         """Have the baseline answer a few turns. After an error, try again without parallel calls."""
@@ -255,7 +259,7 @@ class Driver:
         study.undrawn = study.undrawn - more if gained == more else 0
         self.folder.save(study)
 
-    def _plan(self) -> None:
+    def _plan(self) -> Plan:
         """Plan the cases. Answers in the folder must not decide for cases that have changed since."""
         settings = make_settings(self._options | {"config": str(self.folder.workload_file)})
         spec = read_spec(settings, with_lanes=True, hooks=self.hooks, own=self._own)
@@ -287,6 +291,7 @@ class Driver:
         draws = {(case.lane, case.case_id): case.draw for case in whole}
         cases = [case for case in cases if case.lane in ((manifest and manifest.chosen_lanes) or [case.lane])]
         self._planned = [case.model_copy(update={"draw": draws[case.lane, case.case_id]}) for case in cases]
+        return plan
 
     def _job(self, deployment: Deployment, cases: list[Key]) -> Job:
         study = self.study

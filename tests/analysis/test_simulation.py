@@ -6,7 +6,7 @@ from scipy import stats
 
 from pytest_shiftedx.analysis.paired.fixed import POOLED_ALPHA, FixedTest, fewest_to_clear
 from pytest_shiftedx.analysis.paired.losses import COLLAPSE_ALPHA, LANES_ALPHA, RUNNING_ALPHA, WHOLE_ALPHA
-from pytest_shiftedx.analysis.paired.sequential import REJECT_ALPHA
+from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.row import Telemetry
 from tests.analysis.test_statistics import flips
 from tests.support.records import make_rows, run_of, summary_of
@@ -15,7 +15,7 @@ from tests.support.simulation import QUANT_GATE, TABLE, Scenario, coin, sampled,
 
 def test_the_tests_share_five_percent():
     assert POOLED_ALPHA + LANES_ALPHA == 0.05
-    assert REJECT_ALPHA + RUNNING_ALPHA + WHOLE_ALPHA + 2 * COLLAPSE_ALPHA < 0.05
+    assert Limits().reject_alpha + RUNNING_ALPHA + WHOLE_ALPHA + 2 * COLLAPSE_ALPHA < 0.05
 
 
 @pytest.mark.parametrize("stop_early", [False, True])

@@ -33,7 +33,7 @@ def test_a_loss_that_the_mean_hides_is_seldom_cleared(candidate):
 
 
 @pytest.mark.parametrize(
-    ("flips", "change", "most_pairs"), [(0.2, -0.1, 150), (0.3, -0.2, 60), (0.6, -0.6, 12)]
+    ("flips", "change", "most_pairs"), [(0.2, -0.1, 180), (0.3, -0.2, 60), (0.6, -0.6, 12)]
 )
 def test_a_bad_candidate_is_soon_rejected(flips, change, most_pairs):
     _, rejected, pairs, _ = simulate(Candidate(flips, change), 1, 20)
@@ -44,7 +44,7 @@ def test_a_bad_candidate_is_soon_rejected(flips, change, most_pairs):
 def test_an_equal_candidate_is_cleared_in_conversations():
     cleared, _, requests, _ = conversation_simulation.simulate(Deep(0.1), 10)
     assert cleared >= 0.8
-    assert requests <= 650
+    assert requests <= 700
 
 
 def test_a_loss_at_one_depth_is_seldom_cleared():

@@ -25,8 +25,6 @@ from pytest_shiftedx.records.row import Row
 
 # Shared equally among the candidates of one comparison. The bound is nearly tight, so it is kept under 5%.
 CLEAR_ALPHA = 0.045
-# Half of 5%, since a candidate's other checks can reject it too.
-REJECT_ALPHA = 0.025
 # For a test that stops only to reject, since the fixed test follows it. The variants share it.
 EARLY_STOP_ALPHA = 0.02
 # The best stake is near 1 for arms that hardly differ, and falls as more cases flip both ways.
@@ -47,7 +45,9 @@ class SequentialTest:
     def __init__(self, order: Order, baseline: Answers, candidate: Answers, limits: Limits) -> None:
         self._order, self._margin = order, limits.margin
         self._clear_alpha = CLEAR_ALPHA / limits.candidates
-        self._reject_alpha = EARLY_STOP_ALPHA / limits.candidates if limits.stop_early else REJECT_ALPHA
+        self._reject_alpha = (
+            EARLY_STOP_ALPHA / limits.candidates if limits.stop_early else limits.reject_alpha
+        )
         places, bounds, self.drawn = [], [], 0
         for draw in order.draws:
             if baseline.has_all(draw) and candidate.has_all(draw):

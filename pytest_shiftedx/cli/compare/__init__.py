@@ -132,7 +132,10 @@ def run(args: argparse.Namespace) -> int:
         try:
             with front.display, _until(deadline, front):
                 Driver(study, request.pool, request.own, folder, front, hooks).run()
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, Exception) as error:
+            # A library may wrap an interruption in an error of its own.
+            if not (front.is_interrupted or isinstance(error, KeyboardInterrupt)):
+                raise
             interrupted = not (deadline and time.monotonic() >= deadline)
         summary, runs = folder.summary(study, hooks)
         folder.write_results(summary, runs, hooks)

@@ -35,13 +35,13 @@ class TerminalFront:
             disable=not self._console.is_terminal,
         )
         self._task = self.display.add_task("", total=None)
-        self._is_interrupted = False
+        self.is_interrupted = False
         self._heading = ""
         self._started = self._shown = self._printed = time.monotonic()
 
     def interrupt(self, *_: object) -> NoReturn:
         """Handle a signal. It is remembered, since a run that is already stopping swallows it."""
-        self._is_interrupted = True
+        self.is_interrupted = True
         raise KeyboardInterrupt
 
     def say(self, label: str, doing: str) -> None:
@@ -53,7 +53,7 @@ class TerminalFront:
     def ask(self, session: Session, log: Path) -> None:
         self._started = self._printed = time.monotonic()
         ask_cases(session, log, self._show)
-        if self._is_interrupted:
+        if self.is_interrupted:
             raise KeyboardInterrupt
 
     def _show(self, recorder: Recorder) -> None:
