@@ -1,6 +1,7 @@
 """Lets a command take the plugin's options, without their prefix, and start the plugin with them."""
 
 import argparse
+import re
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,7 @@ from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.options import OPTIONS
 from pytest_shiftedx.records.workload import Workload
 
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 OTHER_SPELLINGS = {
     "endpoint": ["--base-url"],
     "output": ["--output-dir"],
@@ -48,6 +50,15 @@ def number(kind: type[int | float], least: float, most: float = 1e18) -> Callabl
         raise argparse.ArgumentTypeError(f"{text} is not a {'whole ' if kind is int else ''}number {wanted}")
 
     return read
+
+
+def seconds(text: str) -> float:
+    part = r"(\d+(?:\.\d+)?)\s*(d|days?|h|hours?|hrs?|m|mins?|minutes?|s|secs?|seconds?)\s*"
+    if re.fullmatch(f"(?:{part})+", text.strip().lower()):
+        total = sum(float(count) * _UNITS[unit[0]] for count, unit in re.findall(part, text.lower()))
+        if 0 < total < 1e8:
+            return float(total)
+    raise argparse.ArgumentTypeError("must be a time with its unit, such as 90s, 30m or 1h30m")
 
 
 def known_workloads(args: argparse.Namespace, hooks: HookRelay) -> list[Workload]:

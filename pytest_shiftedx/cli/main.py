@@ -41,6 +41,7 @@ GROUPS = {
         "scorecard": ("scorecard", "score a recording"),
     },
     "publish": {
+        "pack": ("pack", "write a baseline's answers into one file, for others to compare with"),
         "render-model-card": ("model_card", "write a run's scores into a model card"),
         "export-public-results": ("export_public", "write a ledger and manifest that are safe to publish"),
         "validate-release": ("validate_release", "find secrets and local paths in a folder"),
@@ -72,6 +73,7 @@ def _overview() -> str:
     lines = [
         "Is this deployment as good as the one you trust, and how much faster is it?",
         "",
+        "  shiftedx-bench compare OWNER/REPO --fit 16GB",
         "  shiftedx-bench compare model-BF16.gguf model-Q*.gguf",
     ]
     for title, group in GROUPS.items():

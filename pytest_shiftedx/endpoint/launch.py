@@ -22,9 +22,9 @@ START_DEADLINE_S = 3600
 LOG_LINES = 15
 # By default, llama-server keeps 8 GiB of old prompts, and a copy of a hybrid model's state for each
 # of the last 32 forced tokens. Neither changes a reply, and together they can push a model out of memory.
-SMALL_CACHES = {"LLAMA_ARG_CACHE_RAM": "1024", "LLAMA_ARG_CTX_CHECKPOINTS": "4"}
-# At this level its log says where the model lies.
-LOG_LEVEL = {"LLAMA_ARG_LOG_VERBOSITY": "4"}
+SMALL_CACHES = {"LLAMA_ARG_CACHE_RAM": "0", "LLAMA_ARG_CTX_CHECKPOINTS": "4"}
+# At this level its log says where the model lies. The second name is that of older builds.
+LOG_LEVEL = {"LLAMA_ARG_LOG_VERBOSITY": "4", "LLAMA_LOG_VERBOSITY": "4"}
 
 
 def transformers_command(model: str) -> str:
@@ -35,7 +35,7 @@ def transformers_command(model: str) -> str:
 
 
 class LaunchedServer:
-    """A server that we started. It ends with `stop`, or when this process does."""
+    """A server that we started. It ends with `close`, or when this process does."""
 
     def __init__(self, command: str, log: Path | None = None) -> None:
         if "{port}" not in command:
@@ -59,10 +59,15 @@ class LaunchedServer:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+        self.pid = self._supervisor.pid
+
+    @property
+    def has_ended(self) -> bool:
+        return self._supervisor.poll() is not None
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_DEADLINE_S
-        while not self._is_ready():
+        while not self.is_ready():
             if (status := self._supervisor.poll()) is not None:
                 raise Unreachable(f"the server ended with status {status} before it answered")
             if time.monotonic() > deadline:
@@ -71,21 +76,23 @@ class LaunchedServer:
 
     def gpu_share(self) -> float | None:
         """Return how much of the model llama-server says that it put on a GPU."""
-        self._log.seek(self._log_start)
-        found = re.findall(rb"(\S+) model buffer size = +(\d+\.\d+)", self._log.read(1 << 20))
-        on_gpu = sum(float(size) for name, size in found if not re.search(rb"CPU|Host|AMX", name))
+        found = re.findall(r"(\S+) model buffer size = +(\d+\.\d+)", self.log_start())
+        on_gpu = sum(float(size) for name, size in found if not re.search("CPU|Host|AMX", name))
         return round(on_gpu / total, 2) if (total := sum(float(size) for _, size in found)) else None
+
+    def log_start(self) -> str:
+        return os.pread(self._log.fileno(), 1 << 20, self._log_start).decode(errors="replace")
 
     def log_tail(self) -> str:
         size = self._log.seek(0, os.SEEK_END)
         self._log.seek(max(size - 8192, 0))
         return "\n".join(self._log.read().decode(errors="replace").splitlines()[-LOG_LINES:])
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._supervisor.communicate()
         self._log.close()
 
-    def _is_ready(self) -> bool:
+    def is_ready(self) -> bool:
         """llama-server opens its port early, and answers 503 while the model loads."""
         with closing(Client(self.url, retry=False)) as client:
             try:

@@ -37,7 +37,12 @@ class Recorder:
 
     def open(self, wants_tokenizer: bool) -> None:
         """Called before the first case."""
-        if self.run and self.run.baseline and self.run.manifest.limits.may_stop:
+        if (
+            self.run
+            and self.run.baseline
+            and self.run.manifest.limits.may_stop
+            and not self.run.invocation.asks_all
+        ):
             from pytest_shiftedx.study.watch import Watch
 
             self._watch = Watch(self.run)

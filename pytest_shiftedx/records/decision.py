@@ -62,6 +62,21 @@ class OwnScore(Record):
     """Those of them that the candidate firmly loses. The others are borderline, or gained."""
 
 
+class ScoreChange(Record):
+    """The candidate's score less the baseline's, over a number of cases that was fixed beforehand."""
+
+    pairs: int
+    delta: float
+    ci: tuple[float, float]
+    """A 95% interval."""
+
+
+class Placement(ScoreChange):
+    """What a candidate loses on the first cases of the test, which are the same for all candidates."""
+
+    by_skill: dict[str, ScoreChange] = {}
+
+
 class Tokens(Record):
     """What a deployment's rows cost, the pilot's and retried ones included."""
 
@@ -74,6 +89,12 @@ class Tokens(Record):
 class DeploymentResult(Record):
     label: str
     size_bytes: int | None = None
+    memory_bytes: int | None = None
+    """What its server took, on all devices, at `memory_window`."""
+    memory_is_estimate: bool = False
+    """Whether that is llama.cpp's estimate, for a deployment that did not run."""
+    memory_window: int | None = None
+    """Each worker's context window, in tokens."""
     quant: str | None = None
     sha256: list[str] = []
     """Of each file of the weights, in order. Empty until the deployment is first served."""
@@ -99,12 +120,15 @@ class CandidateResult(Reach, DeploymentResult):
     recovery: float | None = None
     """Its score over the baseline's, on the same cases."""
     path: list[EvidencePoint] = []
+    placed: Placement | None = None
+    """With --all, and for the best that fits. It then gives the figures above, unless it is cleared."""
     own: OwnScore | None = None
     traffic: Traffic | None = None
     speed_ratio: float | None = None
     wall_ratio: float | None = None
     """The baseline's time to an answer over its own."""
     kl: float | None = None
+    kl_ci: tuple[float, float] | None = None
     top1_agreement: float | None = None
 
 
@@ -125,7 +149,12 @@ class MixPart(Record):
 
 class Decision(Record):
     baseline: str
+    model: str | None = None
+    """What the baseline's file calls its model."""
     pick: str | None = None
+    fit_bytes: int | None = None
+    best_fit: str | None = None
+    """With --fit: the pick, or else the baseline if it fits, or else the best candidate that does."""
     next: str | None = None
     """The command that goes on, if going on can change anything."""
     candidates: list[CandidateResult]
@@ -140,7 +169,7 @@ class Decision(Record):
     baseline_failed: bool = False
     """Whether that is because it would not start or answer. Otherwise it broke the protocol."""
     margin: float = 0.05
-    prefer: Literal["size", "speed", "order"] = "order"
+    prefer: Literal["size", "speed", "order", "largest"] = "order"
     workload: str = ""
     mix: list[MixPart] = []
     """What the margin refers to: the mean score over these families."""

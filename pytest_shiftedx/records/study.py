@@ -1,9 +1,10 @@
 """What a `compare` folder holds beside its runs: the deployments, and what was settled about the cases."""
 
+import re
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from pytest_shiftedx.records.base import Name, Record, Timestamp
 from pytest_shiftedx.records.conversation import SHALLOWEST, depths_up_to
@@ -15,7 +16,35 @@ from pytest_shiftedx.records.variants import VariantSet
 STUDY_FILE = "compare.json"
 # The options that judge a candidate, and change nothing in how a deployment is asked.
 AGAINST_A_BASELINE = ("min_speedup", "max_drift", "min_accuracy", "context")
-Preference = Literal["size", "speed", "order"]
+Preference = Literal["size", "speed", "order", "largest"]
+Hexadecimal = Annotated[str, Field(pattern="^[0-9a-f]{7,64}$")]
+# A model's architecture, blocks and width, which all its quants share whatever they are called.
+Shape = tuple[str | int | None, ...]
+
+
+class HubFile(Record):
+    """One file of a repository on the Hugging Face hub, at one revision."""
+
+    repo: str = Field(pattern=r"^[\w.-]+/[\w.-]+$")
+    revision: Hexadecimal
+    name: str
+    size: NonNegativeInt
+    blob: Hexadecimal | None = None
+    """Its name in the cache, which is its SHA-256 unless it is small."""
+
+    @field_validator("name")
+    @classmethod
+    def _stays_in_the_cache(cls, name: str) -> str:
+        if {"", ".."} & set(name.split("/")) or not name.isprintable():
+            raise ValueError("is no path within a repository")
+        return name
+
+    @property
+    def sha256(self) -> str | None:
+        return self.blob if len(self.blob or "") == 64 else None
+
+    def __str__(self) -> str:
+        return f"{self.repo}/{self.name}"
 
 
 class WeightsFile(Record):
@@ -45,6 +74,19 @@ class Deployment(Record):
     """Its one variant, if it is a variant of a server."""
     declared: dict[Declaration, str] = {}
     files: list[WeightsFile] = []
+    hub: list[HubFile] = []
+    """Where its files come from. Until it is first served, `files` is then empty."""
+    ollama_tag: str | None = None
+    """The tag that `model` is a second name for."""
+    listed_bytes: int | None = None
+    """The size of that tag."""
+    shape: Shape = ()
+    window: PositiveInt | None = None
+    """Each worker's context window, if we chose it."""
+    estimated_bytes: int | None = None
+    """The memory that llama.cpp expects it to take."""
+    measured_bytes: int | None = None
+    """The most memory that its server was seen to take."""
     inherited: dict[str, str] = {}
     """The settings that its server takes from the environment and from files."""
     programs: list[WeightsFile] | None = None
@@ -58,7 +100,21 @@ class Deployment(Record):
 
     @property
     def size_bytes(self) -> int | None:
-        return sum(file.size for file in self.files) or None
+        return sum(file.size for file in self.files or self.hub) or self.listed_bytes
+
+    @property
+    def memory_bytes(self) -> int | None:
+        return self.measured_bytes or self.estimated_bytes
+
+    def with_window(self, window: int | None) -> "Deployment":
+        """Return it with another window, if we chose the one in its command."""
+        if not (self.command and self.window and window) or window == self.window:
+            return self
+        growth = window / self.window
+        command = re.sub(r" -c (\d+)", lambda found: f" -c {round(int(found[1]) * growth)}", self.command)
+        return self.model_copy(
+            update={"command": command, "window": window, "measured_bytes": None, "estimated_bytes": None}
+        )
 
     def is_copy_of(self, other: "Deployment") -> bool:
         """Whether the two differ only in where their files lie."""
@@ -96,6 +152,15 @@ class Study(Record):
     margin: float
     prefer: Preference = "order"
     try_all: bool = False
+    workers: PositiveInt = 1
+    fit: PositiveInt | None = None
+    """The bytes of memory that a candidate may take."""
+    pinned: list[HubFile] = []
+    """The files of the repositories that were named. Later commands keep to their revisions."""
+    why_baseline: str | None = None
+    """How the baseline was chosen, where only a repository was named."""
+    from_pack: bool = False
+    """Whether the baseline's answers came in a pack."""
     workload: str = ""
     """The name of the workload that the test draws from, or "none"."""
     config_sha256: str | None = None
@@ -107,6 +172,8 @@ class Study(Record):
     """How many more cases of each family the pool can add to the folder's workload."""
     context: NonNegativeInt | None = 0
     """The deepest conversation that is tested. It is 0 if none is, and null until it is chosen."""
+    stored_depths: list[PositiveInt] = []
+    """The depths of a pack's conversations."""
     command: Command = ""
     """The command line that goes on."""
     started_at: Timestamp | None = None
@@ -128,7 +195,13 @@ class Study(Record):
 
     @property
     def shares(self) -> int:
-        return len(self.candidates) + len(self.earlier)
+        tried = (
+            each.measured_bytes or not self.is_too_large(each) for each in (*self.candidates, *self.earlier)
+        )
+        return max(sum(map(bool, tried)), 1)
+
+    def is_too_large(self, deployment: Deployment) -> bool:
+        return bool(self.fit and (deployment.memory_bytes or 0) > self.fit)
 
     @property
     def open_limits(self) -> dict[str, Any]:
@@ -138,6 +211,6 @@ class Study(Record):
         return {
             "candidates": self.shares,
             "context": self.needed_context,
-            "depths": depths_up_to(context),
+            "depths": [each for each in self.stored_depths or depths_up_to(context) if each <= context],
             "repeats": self.baseline.can_answer,
         }

@@ -37,6 +37,7 @@ def deployment_cells(result: DeploymentResult) -> dict[str, Cell | str]:
     return {
         "Status": Cell(tested.status, STATUS_TONES[tested.status]) if tested else "baseline",
         "Size": n.size(result.size_bytes),
+        "Memory": memory_of(result),
         "tok/s": n.amount(result.decode_tok_s),
         "Speed": n.ratio(tested.wall_ratio) if tested else "",
         "Drift KL": n.amount(tested.kl) if tested else "",
@@ -50,6 +51,36 @@ def deployment_cells(result: DeploymentResult) -> dict[str, Cell | str]:
     }
 
 
+def memory_of(result: DeploymentResult) -> str:
+    return "~" * result.memory_is_estimate + n.size(result.memory_bytes)
+
+
+def memory_terms(decision: Decision) -> str:
+    """Say what the figures of memory hold for."""
+    known = [each for each in (decision.baseline_result, *decision.candidates) if each.memory_bytes]
+    windows = " or ".join(dict.fromkeys(n.count(each.memory_window) for each in known if each.memory_window))
+    estimated = "; ~ marks llama.cpp's estimate" * any(each.memory_is_estimate for each in known)
+    return f"what the server took{labelled(' at a window of {} tokens', windows)}{estimated}" if known else ""
+
+
+def skill_tables(decision: Decision) -> list[Table]:
+    """Return what the best that fits loses in each skill, unless it is cleared."""
+    lines = [
+        Line(
+            {"Candidate": each.label, "Skill": skill},
+            {
+                "Cases": n.count(found.pairs),
+                "Change": n.points(found.delta),
+                "Interval": n.span(found.ci, n.points),
+            },
+        )
+        for each in decision.candidates
+        if each.placed and each.label == decision.best_fit != decision.pick
+        for skill, found in sorted(each.placed.by_skill.items(), key=lambda skill: skill[1].delta)
+    ]
+    return tabulate("Skills", lines, legend="The change in points on the short cases, with its 95% interval.")
+
+
 def _own_score(own: OwnScore) -> str:
     return f"{own.baseline:.4g} to {own.candidate:.4g} of {own.cases:,}"
 
@@ -60,6 +91,8 @@ def decision_notes(decision: Decision) -> Iterator[str]:
             f"Speed is to a whole answer. Change is in points against {decision.baseline}, over the test's "
             f"pairs, with an interval that is valid after stopping. The margin refers to {mix_of(decision)}."
         )
+    if terms := memory_terms(decision):
+        yield f"Memory is {terms}."
     for each in decision.candidates:
         if each.own and each.own.repeated:
             lost = f"firmly loses {listed(each.own.lost)}" if each.own.lost else "firmly loses none"

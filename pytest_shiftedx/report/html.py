@@ -19,12 +19,14 @@ from pytest_shiftedx.records.files import read_text
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report import costs, depths, differences, drift, numbers, scores, traffic, verdicts
+from pytest_shiftedx.report.decision_table import memory_terms, skill_tables
 from pytest_shiftedx.report.page import coverage, depth_plots, plots
 from pytest_shiftedx.report.page.answer import answer_of
 from pytest_shiftedx.report.page.cases import link, list_cases
 from pytest_shiftedx.report.page.losses import losses_of
 from pytest_shiftedx.report.page.ranking import Ranking, rank
-from pytest_shiftedx.report.tables import Table, marked_name, surface_of
+from pytest_shiftedx.report.picture import PICTURE, picture_of
+from pytest_shiftedx.report.tables import Table, labelled, marked_name, surface_of
 from pytest_shiftedx.report.verdicts import Statement
 from pytest_shiftedx.text import visible
 
@@ -48,7 +50,7 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
         "evidence": plots.evidence(ranking),
         "verdicts": verdicts.verdicts(summary),
         "gates": summary.gates,
-        "notes": [*summary.notes, *(summary.decision.notes if summary.decision else [])],
+        "notes": [*summary.notes, *_decision_notes(summary)],
         "gaps": coverage.not_covered(summary),
         "ran": coverage.what_ran(summary, runs),
         "mix": coverage.mix_tables(summary),
@@ -59,7 +61,7 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
     if ranking.candidates:
         losses = losses_of(ranking)
         sections: Sections = {
-            "candidates": ("What does each candidate cost?", [("candidates.html", plots.trade_off(ranking))]),
+            "candidates": ("What does each candidate cost?", _costs(summary, ranking)),
             "depths": ("How deep does it hold?", _depths(summary, ranking)),
             "traffic": (
                 "What changed in your traffic?",
@@ -85,9 +87,30 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
     )
 
 
+def _costs(summary: Summary, ranking: Ranking) -> list[Part]:
+    parts: list[Part] = [("candidates.html", plots.trade_off(ranking))]
+    if decision := summary.decision:
+        parts += [("table.html", table) for table in skill_tables(decision)]
+        parts += (
+            [("picture.html", (PICTURE, b64encode(drawn).decode()))]
+            if (drawn := picture_of(decision))
+            else []
+        )
+    return parts
+
+
 def _depths(summary: Summary, ranking: Ranking) -> list[Part]:
     drawn: list[Part] = [("depths.html", found)] if (found := depth_plots.depth_plots(ranking)) else []
     return [*drawn, *(("table.html", table) for table in depths.depth_tables(summary))]
+
+
+def _decision_notes(summary: Summary) -> list[str]:
+    decision = summary.decision
+    return (
+        list(filter(None, [labelled("Memory is {}.", memory_terms(decision)), *decision.notes]))
+        if decision
+        else []
+    )
 
 
 def _violations(summary: Summary, ranking: Ranking) -> tuple[list[Statement], list[Statement]]:

@@ -1,6 +1,7 @@
 """How every report writes a number. What was not measured is the empty string, never a zero."""
 
 import math
+import re
 from collections.abc import Callable
 
 from pytest_shiftedx.records.summary import Interval
@@ -73,6 +74,11 @@ def size(byte_count: int | None) -> str:
     if byte_count is None:
         return ""
     return amount(byte_count / 1e9, "GB") if byte_count >= 999.5e6 else amount(byte_count / 1e6, "MB")
+
+
+def limit(byte_count: int | None) -> str:
+    """A size that the user typed, which has no zeros to spare."""
+    return re.sub(r"\.0+ ", " ", size(byte_count))
 
 
 def span(interval: Interval | None, written: Format) -> str:

@@ -12,7 +12,7 @@ from rich.text import Text
 from pytest_shiftedx.records.decision import Decision
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report import costs, depths, differences, drift, scores, traffic, verdicts
-from pytest_shiftedx.report.decision_table import decision_notes, decision_table
+from pytest_shiftedx.report.decision_table import decision_notes, decision_table, skill_tables
 from pytest_shiftedx.report.tables import Cell, Table, Tone, labelled, split_by_arm
 from pytest_shiftedx.report.verdicts import Statement
 from pytest_shiftedx.text import printable
@@ -55,6 +55,7 @@ def _decision(summary: Summary, decision: Decision, screen: "Screen") -> Iterato
     """The answer, the deployments and their depths. Everything else is in the report."""
     yield screen.headline(decision.answer, "good" if decision.pick else "warn")
     yield list(screen.table(decision_table(decision)))
+    yield from (list(screen.table(table)) for table in skill_tables(decision))
     yield from (
         list(screen.table(table))
         for make in (depths.depth_tables, traffic.traffic_tables)

@@ -164,7 +164,8 @@ class Opening:
         manifest = resumed(earlier, current, self.plan, writer.files.path)
         # A study compares the rest by itself, since it knows which parts of a command are its own.
         changes = window_change if self.invocation.in_study else serving_changes
-        if (self._is_gate or self.invocation.in_study) and (found := changes(earlier, current)):
+        is_strict = self._is_gate or (self.invocation.in_study and not self.invocation.window_has_grown)
+        if is_strict and (found := changes(earlier, current)):
             raise OtherDeployment(found)
         if self._is_gate or self.invocation.checks_answers:
             check_stored_answers(manifest, writer.rows, self.plan, replica, self.settings, self._is_gate)

@@ -71,7 +71,7 @@ class Servers:
 
         command = self._settings.serve or transformers_command(str(self._local_model()))
         self._launched = LaunchedServer(command)
-        self._cleanup.callback(self._launched.stop)
+        self._cleanup.callback(self._launched.close)
         return self._launched
 
 

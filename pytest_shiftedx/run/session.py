@@ -49,6 +49,10 @@ class Invocation:
     in_study: bool = False
     checks_answers: bool = False
     """Whether a study wants stored answers checked, as it does once a command."""
+    asks_all: bool = False
+    """Whether a study wants all these cases asked, however its test stands."""
+    window_has_grown: bool = False
+    """Whether a study has given the server a larger window than its stored answers needed."""
     window_is_split: bool = False
     """Whether a study has divided the server's window among more slots, for this session alone."""
 

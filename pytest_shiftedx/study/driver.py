@@ -68,7 +68,7 @@ class Driver:
         try:
             with suppress(DeploymentFault):
                 self._begin()
-            while step := next_step(self.study, self._state(), self.hooks):
+            while step := self._next(self._state()):
                 with suppress(DeploymentFault):  # the loop reads it from the deployment
                     try:
                         self._take(step)
@@ -79,6 +79,9 @@ class Driver:
         finally:
             self._runner.stop_server()
             self.folder.save(self.study)
+
+    def _next(self, state: State) -> Step | None:
+        return next_step(self.study, state, self.hooks)
 
     def _take(self, step: Step) -> None:
         match step:
@@ -94,7 +97,7 @@ class Driver:
                 job = self._job(step.deployment, step.cases)
                 rows = standing_rows(self.folder.run(step.deployment.label))
                 job.doing = conversations.progress_of(step.cases, self._planned, rows, step.last) or job.doing
-                job.at_once = step.at_once
+                job.at_once, job.asks_all = step.at_once, step.asks_all
                 self._try(self._runner.run, job)
             case Repeat():
                 self._try(self._runner.run, self._repeats(step))
@@ -121,8 +124,9 @@ class Driver:
         place = folder.set_aside([folder.workload_file, *paths] if is_baseline else paths, label)
         for each in everyone:
             each.unchecked = False
-        # Another deployment is another candidate, and takes its own share of the 5%.
         former = deployment.model_copy(update={"label": place.name[-64:].lstrip("_.+-")})
+        deployment.measured_bytes = None
+        # Another deployment is another candidate, and takes its own share of the 5%.
         study.earlier = [] if is_baseline else [*study.earlier, former]
         study.note(f"{label} was asked anew, since {why}. Its earlier answers are in earlier/{place.name}.")
         folder.save(study)

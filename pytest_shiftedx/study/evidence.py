@@ -1,5 +1,6 @@
 """Where a study stands: what its rows show of each candidate so far."""
 
+import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,6 +29,8 @@ from pytest_shiftedx.study.pilot import Pilot
 
 # So many of the user's cases are worth asking of a rejected candidate, so that their score is whole.
 MOST_TO_FINISH = 50
+# A candidate is placed on this many cases, over the margin. Its interval is then about as wide as the margin.
+PLACING = 10
 
 
 @dataclass(frozen=True)
@@ -121,10 +124,8 @@ class CandidateEvidence:
         is_end = test.is_over or test.drawn >= self.paired_draws
         pairs: dict[str, list[Pair]] = {lane: [] for lane, _ in order.families}
         for key in self.answers.rows if is_end else (*order.checks, *order.reserve):
-            before = [row for row in self.baseline.rows.get(key, ()) if row.outcome in GRADED]
-            after = [row for row in self.answers.rows.get(key, ()) if row.outcome in GRADED]
-            if before and after and key in order.keys:
-                pairs.setdefault(key[0], []).append(Pair(before, after))
+            if key in order.keys and (pair := self._pair(key)):
+                pairs.setdefault(key[0], []).append(pair)
         unfinished = drawn | {key[0] for key in unanswered(order.checks, self.answers)}
         unasked: dict[str, dict[str, int]] = {}
         for (lane, family), draws in order.families.items():
@@ -145,6 +146,42 @@ class CandidateEvidence:
             )
             for name, found in pairs.items()
         ]
+
+    def _pair(self, key: Key) -> Pair | None:
+        arms = self.baseline, self.answers
+        before, after = ([row for row in arm.rows.get(key, ()) if row.outcome in GRADED] for arm in arms)
+        return Pair(before, after) if before and after else None
+
+    @property
+    def can_be_placed(self) -> bool:
+        """Whether it has been tested, and its answers count."""
+        deployment = self.deployment
+        if (
+            deployment.fault
+            or self.study.is_too_large(deployment)
+            or not (self.comparison and self.comparison.pairs)
+        ):
+            return False
+        return not any(
+            each.rejects and each.kind in ("violation", "window") for each in self.comparison.obstacles
+        )
+
+    @property
+    def placing_draws(self) -> int:
+        """How many draws place a candidate. It is fixed beforehand, so an ordinary interval holds."""
+        wanted = math.ceil(PLACING / self.limits.margin)
+        return wanted if self.study.baseline.can_answer else min(wanted, self.paired_draws)
+
+    def placing_pairs(self) -> list[Pair]:
+        """Return the pairs of those draws, or none while some are unanswered."""
+        cases = [key for draw in self.order.draws[: self.placing_draws] for key in draw]
+        is_short = (
+            len(self.order.draws) < self.placing_draws
+            and self.study.undrawn
+            and self.study.baseline.can_answer
+        )
+        is_whole = self.answers.has_all(cases) and not (is_short or self.replay.waiting)
+        return list(filter(None, map(self._pair, cases))) if is_whole else []
 
     @cached_property
     def conversations(self) -> Conversations:

@@ -16,6 +16,7 @@ from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run, RunFiles, dated_folder, load_run
 from pytest_shiftedx.records.study import STUDY_FILE, Deployment, Study
 from pytest_shiftedx.records.summary import Summary
+from pytest_shiftedx.records.workload import Workload
 from pytest_shiftedx.run.finish import write_results
 from pytest_shiftedx.run.manifest import joined
 from pytest_shiftedx.run.regrade import with_one_grader
@@ -74,17 +75,21 @@ class StudyFolder:
         places = [self.run_folder(label), *self.pilot_folder(label).glob("*/")]
         return any(map(_has_rows, places))
 
-    def adopt(self, run: Run, label: str) -> None:
+    def adopt(self, run: Run, label: str, workload: Workload) -> None:
         """Copy a stored run in as the baseline, which leaves the original alone."""
-        assert run.manifest and run.files
+        assert run.manifest
         files = RunFiles(self.run_folder(label))
         for lane in {row.lane for row in run.rows}:
             rows = (row.model_copy(update={"label": label}) for row in run.rows if row.lane == lane)
             write_text(files.ledger(lane), "".join(f"{row.model_dump_json()}\n" for row in rows))
         with explained(files.path, "written"):
-            if run.files.workload.exists():
+            if not run.files:
+                write_record(files.workload, workload)
+            elif run.files.workload.exists():
                 shutil.copy(run.files.workload, files.workload)
-            for part in filter(Path.is_dir, (run.files.path / "pilot", run.files.repeats.path)):
+            for part in filter(
+                Path.is_dir, (run.files.path / "pilot", run.files.repeats.path) if run.files else ()
+            ):
                 shutil.copytree(part, files.path / part.name, dirs_exist_ok=True)
         own = {"label": label, "limits": Limits(), "baseline_run_id": None}
         write_record(files.manifest, run.manifest.model_copy(update=own))

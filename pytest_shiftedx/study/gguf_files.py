@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.files import explained
+from pytest_shiftedx.records.study import Shape
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$", re.IGNORECASE)
 # The struct format of each of GGUF's scalar types, by its number.
@@ -21,14 +22,14 @@ _QUANT = re.compile(
 # The words by which llama.cpp knows the files that go with a model.
 _COMPANION = re.compile(r"mmproj|mtp-|dflash-|eagle3-|dspark-")
 LONGEST_TEXT = 1 << 24
+_DAMAGED = (ValueError, KeyError, struct.error, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True)
 class Header:
     quant: str | None = None
     base_model: str | None = None
-    shape: tuple[Any, ...] = ()
-    """The architecture and its sizes, which all quants of a model share whatever they are called."""
+    shape: Shape = ()
     trained_window: int | None = None
     is_model: bool = True
     """False for a vision projector or an importance matrix."""
@@ -65,16 +66,36 @@ def is_companion(path: Path, header: Header | None, baseline: Path) -> bool:
     return is_matrix or bool(found and (found.start() == 0 or found[0] not in baseline.name))
 
 
+def has_companion_name(name: str) -> bool:
+    """Whether llama.cpp passes over this file of a repository, when it looks for a model."""
+    name = name.rpartition("/")[2]
+    return "imatrix" in name or bool(_COMPANION.search(name))
+
+
+def part_names(name: str) -> list[str]:
+    """Return the names of all the files of a split model, given any of them."""
+    found = _PART.search(name)
+    numbers = range(1, int(found[2]) + 1) if found else ()
+    return [f"{name[: found.start()]}-{each:05}{name[found.end(1) :]}" for each in numbers if found] or [name]
+
+
 def parts_of(path: Path) -> list[Path]:
-    """Return all the files of a split model, given any of them."""
-    found = _PART.search(path.name)
-    if not found:
-        return [path]
-    names = (f"{stem(path)}-{number:05}-of-{found[2]}{path.suffix}" for number in range(1, int(found[2]) + 1))
-    parts = [path.with_name(name) for name in names]
-    if missing := next((part for part in parts if not part.is_file()), None):
+    parts = [path.with_name(name) for name in part_names(path.name)]
+    if missing := next((part for part in parts if not part.is_file() and len(parts) > 1), None):
         raise InputError(f"{path}: is one of {len(parts)} parts, and {missing.name} is missing")
-    return parts or [path]
+    return parts
+
+
+def has_whole_header(path: Path) -> bool:
+    """Whether a file's beginning reaches to the end of its list of tensors, or is no GGUF at all."""
+    try:
+        with explained(path, "read"), path.open("rb") as file:
+            _fields(file, with_tensors=True)
+    except struct.error:
+        return False
+    except _DAMAGED:
+        pass
+    return True
 
 
 def read_header(path: Path) -> Header | None:
@@ -84,7 +105,7 @@ def read_header(path: Path) -> Header | None:
     try:
         with explained(path, "read"), path.open("rb") as file:
             fields = _fields(file)
-    except (ValueError, KeyError, struct.error, OverflowError, RecursionError):
+    except _DAMAGED:
         return None
     general, architecture = Keys.General, fields.get(Keys.General.ARCHITECTURE)
     kind = next((each.name for each in LlamaFileType if each == fields.get(general.FILE_TYPE)), None)
@@ -100,13 +121,13 @@ def read_header(path: Path) -> Header | None:
     return Header(
         quant=(kind and kind.partition("_")[2]) or None,
         base_model=" ".join(str(name).split()) if name else None,
-        shape=(architecture, blocks, width),
+        shape=tuple(each if isinstance(each, str | int) else None for each in (architecture, blocks, width)),
         trained_window=window if isinstance(window, int) and window > 0 else None,
         is_model=architecture != "clip" and fields.get(general.TYPE, "model") == "model",
     )
 
 
-def _fields(file: BinaryIO) -> dict[str, Any]:
+def _fields(file: BinaryIO, with_tensors: bool = False) -> dict[str, Any]:
     """Return the metadata, without its arrays. gguf's own reader takes 15 s over one vocabulary."""
     from gguf import GGUF_MAGIC, GGUFValueType
 
@@ -127,7 +148,12 @@ def _fields(file: BinaryIO) -> dict[str, Any]:
             value(inner)
         return None
 
-    magic, _version, _tensors, count = (number(form) for form in "IIQQ")
+    magic, _version, tensors, count = (number(form) for form in "IIQQ")
     if magic != GGUF_MAGIC:
         raise ValueError(magic)
-    return {value(GGUFValueType.STRING): value(number("I")) for _ in range(count)}
+    fields = {value(GGUFValueType.STRING): value(number("I")) for _ in range(count)}
+    for _ in range(tensors * with_tensors):
+        value(GGUFValueType.STRING)
+        file.seek(8 * number("I") + 4, 1)  # its sizes and its type
+        number("Q")
+    return fields

@@ -45,8 +45,9 @@ def hash_of(file: WeightsFile, known: Iterable[WeightsFile]) -> str:
 
 
 def differences(old: Deployment, new: Deployment) -> list[str]:
-    """Both have their hashes. What the older one did not record is not compared."""
-    before, after = _terms(old), _terms(new)
+    """Both have their hashes. What the older did not record is not compared, nor a window that we grew."""
+    has_grown = bool(old.window and new.window and old.window < new.window)
+    before, after = _terms(old.with_window(new.window) if has_grown else old), _terms(new)
     return [what for what, value in before.items() if what in after and after[what] != value]
 
 
@@ -67,6 +68,7 @@ def _terms(deployment: Deployment) -> dict[str, Any]:
         "its model": deployment.model,
         "its weights": [file.sha256 for file in deployment.files],
         "its command": re.sub(r" -np \d+", "", command),
+        "its window": deployment.ollama_tag and deployment.window,
         "its variant": deployment.variant,
     }
     if deployment.programs is not None:

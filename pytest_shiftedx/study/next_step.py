@@ -5,8 +5,8 @@ a study that was killed goes on where it was.
 """
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 from statistics import fmean
 
@@ -17,6 +17,7 @@ from pytest_shiftedx.analysis.paired.faults import has_erred
 from pytest_shiftedx.analysis.paired.floors import Floor, floors_of
 from pytest_shiftedx.analysis.paired.losses import GradedLane
 from pytest_shiftedx.analysis.paired.pairs import pass_rate
+from pytest_shiftedx.analysis.paired.scopes import Scope
 from pytest_shiftedx.analysis.paired.sequential import SequentialTest
 from pytest_shiftedx.analysis.paired.speed import JITTER_MS
 from pytest_shiftedx.records.conversation import AT_ONCE, FIRST_DRAWS
@@ -24,6 +25,7 @@ from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.records.traffic import REPLAYED
 from pytest_shiftedx.study.evidence import CandidateEvidence, State, ending_as, standing_rows, unanswered
+from pytest_shiftedx.study.fit import best_that_fits, is_past_the_best
 from pytest_shiftedx.study.pilot import FixWorkload, PilotRound
 
 # The draws that each candidate is timed on, when the fastest is wanted first.
@@ -48,6 +50,8 @@ class Ask:
     """Whether each case sends several requests together."""
     last: int = 0
     """The number of the conversation that this block of them ends with."""
+    asks_all: bool = False
+    """Whether they are asked however the candidate's test stands."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +86,7 @@ Step = PilotRound | FixWorkload | Draw | AddConversation | Ask | Repeat | Verify
 
 def next_step(study: Study, state: State, hooks: HookRelay) -> Step | None:
     """Return what to do next, or None once nothing can change the decision."""
-    if study.baseline.fault:
+    if study.baseline.fault or all(map(study.is_too_large, study.candidates)):
         return None
     if study.baseline.unchecked and not study.baseline_is_stored:
         return Verify(study.baseline)
@@ -100,12 +104,28 @@ def _next_for_candidates(study: Study, state: State, hooks: HookRelay) -> Step |
         for each in tests:
             if step := each.next_step(most=TIMING_DRAWS):
                 return step
-    for each in tests:
-        if step := each.next_step():
-            return step
-        if each is not tests[-1] and not study.try_all and each.is_cleared():
-            break
-    return None
+    steps = (each.next_step() for each in wanted_of(study, tests))
+    return next(filter(None, steps), None) or placing_step(study, tests)
+
+
+def wanted_of(study: Study, tests: Sequence["CandidateTest"]) -> Iterator["CandidateTest"]:
+    """Yield the candidates in turn, until those so far make the others needless."""
+    for count, each in enumerate(tests, 1):
+        yield each
+        if (
+            count < len(tests)
+            and not study.try_all
+            and (each.is_cleared() or is_past_the_best(study, tests[:count]))
+        ):
+            return
+
+
+def placing_step(study: Study, tests: Sequence["CandidateTest"]) -> Step | None:
+    """Measure what the best that fits loses, and with --all what each candidate does."""
+    best = best_that_fits(study, tests)
+    steps = (each.place(with_depths=each is best) for each in tests if study.try_all or each is best)
+    step = next(filter(None, steps), None)
+    return replace(step, asks_all=True) if isinstance(step, Ask) else step
 
 
 def tests_of(study: Study, state: State, hooks: HookRelay) -> list["CandidateTest"]:
@@ -122,7 +142,8 @@ class CandidateTest(CandidateEvidence):
 
     def next_step(self, most: int | None = None) -> Step | None:
         """`most` limits the draws."""
-        if self.deployment.fault or self.deployment.is_copy_of(self.study.baseline):
+        deployment, study = self.deployment, self.study
+        if deployment.fault or deployment.is_copy_of(study.baseline) or study.is_too_large(deployment):
             return None
         if self.deployment.unchecked:
             return Verify(self.deployment)
@@ -146,6 +167,20 @@ class CandidateTest(CandidateEvidence):
             or self._time_again()
         )
 
+    def place(self, with_depths: bool) -> Step | None:
+        """Ask the cases that every candidate is placed on, and perhaps the first conversations."""
+        if not self.can_be_placed:
+            return None
+        draws, baseline = self.placing_draws, self.study.baseline
+        if baseline.can_answer and draws > len(self.order.draws) and self.study.undrawn:
+            return Draw(draws)
+        cases = [key for draw in self.order.draws[:draws] for key in draw]
+        for deployment, answers in ((baseline, self.baseline), (self.deployment, self.answers)):
+            if left := unanswered(cases, answers):
+                return Ask(deployment, left)
+        depths = [each for each in self.conversations.depths if with_depths and each.answered < each.fewest]
+        return self._sample_baseline() or self._converse(depths)
+
     def _follow_up(self) -> Step | None:
         """Ask a rejected candidate a few lost turns cold, or else, once a command, those that it refused."""
         label, conversations = self.deployment.label, self.conversations
@@ -157,12 +192,12 @@ class CandidateTest(CandidateEvidence):
         """The first short cases reject cheaply. No more are spent until the conversations are settled."""
         first = FIRST_DRAWS * (1 + (self.test.change.estimate < -LIKELY_LOSS))
         step = self._mend_baseline() or self._catch_up(first) or self._repeat() or self._widen_sample()
-        return step or self._lead(first) or self._converse()
+        return step or self._lead(first) or self._converse(self.conversations.unsettled())
 
-    def _converse(self) -> Step | None:
+    def _converse(self, scopes: Sequence[Scope]) -> Step | None:
         """The baseline answers a whole block before the candidate does, so that each reads a history once."""
         wanted, is_planned, last = set[Key](), True, 0
-        for scope in self.conversations.unsettled():
+        for scope in scopes:
             count = scope.next_count
             wanted.update(key for keys in scope.keys[:count] for key in keys)
             is_planned &= count <= len(scope.keys)

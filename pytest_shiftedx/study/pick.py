@@ -19,8 +19,10 @@ from pytest_shiftedx.records.row import SETTLED, Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.records.summary import Comparison, Summary
+from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.study.conversations import left_out
-from pytest_shiftedx.study.next_step import CandidateTest
+from pytest_shiftedx.study.fit import best_that_fits, fits, placement_of
+from pytest_shiftedx.study.next_step import CandidateTest, placing_step, wanted_of
 from pytest_shiftedx.text import listed
 
 COPY = "it is a copy of the baseline's file, served in the same way"
@@ -41,10 +43,24 @@ def decide(
         for each in tests
     ]
     pick = next((each for each in results if each.status == "cleared"), None)
-    baseline = study.baseline
+    baseline, best = study.baseline, best_that_fits(study, tests)
+    for result, test in zip(results, tests, strict=True):
+        if (study.try_all or test is best) and (found := placement_of(test)):
+            result.placed = found[0]
+            if result.status != "cleared":  # the interval that cleared one stays beside that word
+                result.pairs, result.delta, result.ci, result.recovery = (
+                    found[0].pairs,
+                    found[0].delta,
+                    found[0].ci,
+                    found[1],
+                )
+    best_fit = pick or (baseline if fits(study, baseline) else best and best.deployment)
     decision = Decision(
         baseline=baseline.label,
         pick=pick and pick.label,
+        model=baseline.declared.get("model"),
+        fit_bytes=study.fit,
+        best_fit=best_fit.label if study.fit and best_fit else None,
         candidates=results,
         baseline_result=_deployment(baseline, summary, runs, pilot),
         baseline_fault=baseline.fault or _baseline_violation(baseline.label, summary),
@@ -57,25 +73,29 @@ def decide(
     )
     if pick and (families := comparisons[pick.label].without_floor):
         decision.notes.append(without_floor(families))
-    wanted = results if study.try_all or not pick else results[: results.index(pick)]
+    wanted = results[: len(list(wanted_of(study, tests)))]
     unfinished = [each for each, test in zip(wanted, tests, strict=False) if _can_go_on(each, test)]
     for each in results:
         if each.status == "untested" and not each.reasons:
-            each.explanation = (
-                "not reached" if each in wanted else f"not needed, since {decision.pick} is cleared"
-            )
+            why = f"{decision.pick} is cleared" if pick else "two larger ones are not cleared"
+            each.explanation = "not reached" if each in wanted else f"not needed, since {why}"
             each.reasons = [each.explanation]
-    if unfinished or (decision.baseline_fault and not pick):
+    if unfinished or (decision.baseline_fault and not pick) or placing_step(study, tests):
         decision.next = study.command
     decision.answer = _answer(decision, pick, unfinished, comparisons)
     if pick:
         decision.answer = " ".join([decision.answer, _reach(study, pick, runs), *_scope(decision, pick)])
-    decision.advice = list(_advice(decision, unfinished, comparisons))
+    said = [*_fit(decision), study.why_baseline]
+    is_replaced = study.fit and not (pick or decision.baseline_fault or decision.best_fit == baseline.label)
+    decision.answer = " ".join(filter(None, said if is_replaced else [decision.answer, *said]))
+    decision.advice = list(_advice(study, decision, unfinished, comparisons))
     return decision
 
 
 def _can_go_on(result: CandidateResult, test: CandidateTest) -> bool:
     """Whether the same command again could change a candidate's status."""
+    if test.study.is_too_large(test.deployment):
+        return False
     return result.status in ("untested", "failed") or (
         result.status == "undecided" and bool(test.next_step())
     )
@@ -97,6 +117,10 @@ def _deployment(
     return DeploymentResult(
         label=deployment.label,
         size_bytes=deployment.size_bytes,
+        memory_bytes=deployment.memory_bytes,
+        memory_is_estimate=bool(deployment.estimated_bytes and not deployment.measured_bytes),
+        memory_window=deployment.window
+        or (run.manifest.server.context_window if run and run.manifest else None),
         quant=deployment.declared.get("quant"),
         sha256=[file.sha256 for file in deployment.files if file.sha256],
         build=run.manifest.server.build if run and run.manifest else None,
@@ -123,6 +147,9 @@ def _candidate(
     runs: Mapping[str, Run],
 ) -> CandidateResult:
     status, reasons = _status(deployment, study.baseline, comparison, summary)
+    if study.is_too_large(deployment):
+        needs = "about " * (not deployment.measured_bytes) + n.size(deployment.memory_bytes)
+        status, reasons = "untested", [f"it does not fit: it takes {needs}, and --fit is {n.limit(study.fit)}"]
     if status == "cleared" and (
         deployment.unchecked or (study.baseline.unchecked and not study.baseline_is_stored)
     ):
@@ -140,7 +167,7 @@ def _candidate(
         result = result.model_copy(update={name: getattr(comparison, name) for name in Reach.model_fields})
         result.cleared_to_tokens = comparison.cleared_to_tokens if status == "cleared" else None
         if drift := comparison.drift:
-            result.kl, result.top1_agreement = drift.kl, drift.top1_agreement
+            result.kl, result.kl_ci, result.top1_agreement = drift.kl, drift.kl_ci, drift.top1_agreement
         result.speed_ratio, result.wall_ratio = comparison.speed_ratio, comparison.wall_ratio
         result.own, result.traffic, result.path = comparison.own, comparison.traffic, test.path
         result.pairs, result.delta, result.ci = comparison.pairs, comparison.delta, comparison.ci
@@ -212,6 +239,33 @@ def _answer(
     return f"Keep {baseline} for now: no candidate is shown to be within {margin} of it."
 
 
+def _fit(decision: Decision) -> Iterator[str]:
+    """Say what the best that fits takes, and what it loses unless it is cleared."""
+    if not (limit := n.limit(decision.fit_bytes)) or (decision.baseline_fault and not decision.pick):
+        return
+    everyone = [decision.baseline_result, *decision.candidates]
+    best = next((each for each in everyone if each.label == decision.best_fit), None)
+    least = min(decision.candidates, key=lambda each: each.memory_bytes or 0)
+    if best is None and (least.memory_bytes or 0) > (decision.fit_bytes or 0):
+        yield f"Nothing fits in {limit}: the least is {n.size(least.memory_bytes)}, for {least.label}."
+    elif best is None:
+        yield f"Nothing that fits in {limit} has been shown to work{' yet' if decision.next else ''}."
+    elif not isinstance(best, CandidateResult) or best.status == "cleared":
+        yield f"{best.label} takes {n.size(best.memory_bytes)} of the {limit}."
+    else:
+        so_far = " so far" if decision.next else ""
+        yield f"Nothing that fits in {limit} is cleared{so_far}."
+        yield f"The best that fits is {best.label}, at {n.size(best.memory_bytes)}."
+        if placed := best.placed:
+            change = f"{n.points(placed.delta)} points ({n.span(placed.ci, n.points)})"
+            deep = [
+                f"{n.span(each.ci, n.points)} at {each.tokens:,} tokens" for each in best.depths if each.ci
+            ]
+            turns = f", and in conversations by {', and '.join(deep)}" if deep else ""
+            cases = f"{placed.pairs:,} short cases"
+            yield f"Against {decision.baseline} its score changes by {change} on {cases}{turns}."
+
+
 def _reach(study: Study, pick: CandidateResult, runs: Mapping[str, Run]) -> str:
     """Say how deep the pick is cleared, and what could not be tested."""
     if not pick.depths:
@@ -258,7 +312,7 @@ def _speed_differs(comparison: Comparison) -> bool:
 
 
 def _advice(
-    decision: Decision, unfinished: list[CandidateResult], comparisons: Mapping[str, Comparison]
+    study: Study, decision: Decision, unfinished: list[CandidateResult], comparisons: Mapping[str, Comparison]
 ) -> Iterator[str]:
     if decision.baseline_fault and not decision.pick:
         yield f"{decision.baseline}: {decision.baseline_fault}"
@@ -272,9 +326,10 @@ def _advice(
         is_stuck = each.status == "undecided" and each not in unfinished and each.explanation != COPY
         kinds = {found.kind for found in comparisons[each.label].obstacles} if test else set()
         if is_stuck and test and (test.status == "undecided" or kinds & {"floor", "traffic"}):
-            yield (
-                f"The cases ran out before {each.label} was decided. "
-                "Add cases, or choose a wider --margin with a new --output."
-            )
-    if not decision.pick and all(each.status == "rejected" for each in decision.candidates):
+            more = "Name the baseline's model" if study.from_pack else "Add cases"
+            yield f"The cases ran out before {each.label} was decided."
+            yield f"{more}, or choose a wider --margin with a new --output."
+    if not decision.pick and any(map(study.is_too_large, study.candidates)):
+        yield "A larger quant may fit with a smaller --context."
+    elif not decision.pick and all(each.status == "rejected" for each in decision.candidates):
         yield f"Try a deployment that is nearer to {decision.baseline}, whose answers will be used again."

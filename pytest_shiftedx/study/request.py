@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,20 +21,32 @@ from pytest_shiftedx.records.conversation import DEEPEST
 from pytest_shiftedx.records.files import from_home, load, validate, write_record
 from pytest_shiftedx.records.manifest import Limits, Manifest, WorkloadFacts
 from pytest_shiftedx.records.protocol import load_protocol
-from pytest_shiftedx.records.runs import Run, RunFiles, load_run
-from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Deployment, Preference, Study, WeightsFile
+from pytest_shiftedx.records.runs import Run, RunFiles
+from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Deployment, Preference, Study
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.records.workload import Workload, find_config
+from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.run.baseline import workload_of
 from pytest_shiftedx.run.plan import Plan, logged_in, read_spec
 from pytest_shiftedx.run.settings import make_settings
+from pytest_shiftedx.study import hub, memory
 from pytest_shiftedx.study.conversations import conversations_of
-from pytest_shiftedx.study.deployments import DeploymentReader, as_label, as_variants, distinct
+from pytest_shiftedx.study.deployments import (
+    DEFAULT_WINDOW,
+    UNQUANTISED,
+    DeploymentReader,
+    as_variants,
+    distinct,
+    entries_in,
+    inherited,
+)
 from pytest_shiftedx.study.folder import OWN_FILES, StudyFolder
-from pytest_shiftedx.study.identity import hash_of
+from pytest_shiftedx.study.stored_baseline import StoredBaseline, as_served_now, read_stored
 from pytest_shiftedx.study.workloads import smallest, with_drift
 
 DEFAULT_POOL = "verdict-v2"
+# The short cases and the long replies need this much, whatever --context is.
+LEAST_WINDOW = 4096
 # Options that a later command in the same folder may change.
 _FREE = ("timeout", "api_key_env", "allow_unisolated", "limit", "tokenizer", "cases", "context")
 
@@ -50,6 +62,7 @@ class StudySettings:
     workers: int
     prefer: Preference | None
     try_all: bool
+    fit: int | None
     declare: list[str]
     model: str | None
     config: str | None
@@ -62,37 +75,60 @@ class StudySettings:
 
 
 def read_request(settings: StudySettings, hooks: HookRelay) -> "StudyRequest":
-    """The folder's --context and its sample of a log still hold. Both bear on how servers are started."""
-    given = make_settings({key: settings.options.get(key) for key in ("cases", "match", "column")})
-    own = read_case_file(given.cases, given.match, given.column) if given.cases else None
-    request = StudyRequest(settings, own, hooks)
-    earlier, options, own = request.folder.study(), settings.options, request.own
-    if earlier and earlier.needed_context and "context" not in options:
-        options = options | {"context": earlier.options["context"]}
-    runs = [
-        request.folder.run_folder(request.study.baseline.label),
-        *([request.stored.files.path] if request.stored and request.stored.files else []),
-    ]
+    """What the folder's study has fixed still holds. A default folder is known after a first look."""
+    own = _own_cases(settings.options)
+    if not settings.output:
+        request = StudyRequest(settings, own, hooks)
+        settings, own = replace(settings, output=str(request.folder.path)), request.own
+        if not (request.folder.study() or (own and own.logged)):
+            return request
+    return StudyRequest(settings, own, hooks)
+
+
+def _own_cases(options: dict[str, Any]) -> CaseFile | None:
+    given = make_settings({key: options.get(key) for key in ("cases", "match", "column")})
+    return read_case_file(given.cases, given.match, given.column) if given.cases else None
+
+
+def _as_sampled(own: CaseFile | None, runs: Iterable[Path]) -> CaseFile | None:
+    """Return a log with the sample that the first of these runs was asked."""
     stored = next(filter(Path.exists, (RunFiles(each).workload for each in runs)), None)
-    if own and own.logged and stored:
-        own = own.sampled(logged_in(load(Workload, stored)))
-    if own is request.own and options is settings.options:
-        return request
-    return StudyRequest(replace(settings, options=options), own, hooks)
+    return own.sampled(logged_in(load(Workload, stored))) if own and own.logged and stored else own
+
+
+def reopen(folder: StudyFolder) -> tuple[Study, Workload, CaseFile | None]:
+    """Return a folder's study as a later command finds it, with its workload and the user's cases."""
+    study = folder.study()
+    if not (study and folder.workload_file.exists() and folder.run(study.baseline.label)):
+        raise InputError(f"{folder.path}: is no folder of a `compare` whose baseline has answered")
+    study.baseline = _today(as_served_now(study.baseline), Key(str(study.options.get("api_key_env", ""))))
+    own = _as_sampled(_own_cases(study.options), [folder.run_folder(study.baseline.label)])
+    return study, load(Workload, folder.workload_file), own
+
+
+def _today(stored: Deployment, key: Key) -> Deployment:
+    return (
+        stored.model_copy(update={"inherited": inherited(stored.command, key)}) if stored.command else stored
+    )
 
 
 class StudyRequest:
     """What one command asks for: the study, its folder and the workload that the test draws from."""
 
     def __init__(self, settings: StudySettings, own: CaseFile | None, hooks: HookRelay) -> None:
-        self._settings, self.own, self._hooks = settings, own, hooks
-        self.stored: Run | None = None
-        """The run that stands in as the baseline, if a folder was named."""
-        self._source: StudyFolder | None = None
-        self._answered_by: Deployment | None = None
-        options = self._options()
+        self._settings, self._hooks = settings, hooks
+        folder = StudyFolder(from_home(settings.output or ""))
+        earlier = folder.study() if settings.output else None
+        self._hub = hub.Hub(earlier.pinned if earlier else ())
+        earlier = earlier if earlier and folder.has_answers(earlier.baseline.label) else None
+        self.stored = self._stored_baseline()
+        options, source = self._options(earlier), self.stored and self.stored.study
+        runs = [folder.run_folder(earlier.baseline.label)] if earlier else []
+        runs += [self.stored.run.files.path] if self.stored and self.stored.run.files else []
+        self.own = _as_sampled(own, runs)
+        self._depths = source.stored_depths if source else []
         typed = make_settings({"declare": settings.declare, "context": options.get("context")})
-        key = Key(options.get("api_key_env"))
+        key, window = Key(options.get("api_key_env")), self._window(typed.limits.context, earlier)
         reader = DeploymentReader(
             settings.serve,
             settings.server_args,
@@ -100,21 +136,13 @@ class StudyRequest:
             settings.model,
             typed.declare,
             key,
-            typed.limits.context or (own.window if own else 0),
+            window,
+            self._hub,
         )
+        self._why_baseline: str | None = None
         baseline, *candidates = self._deployments(reader, options)
-        if taken := next((each for each in (baseline, *candidates) if each.label.lower() in OWN_FILES), None):
-            raise InputError(f"the label {taken.label} names one of the study's own files; choose another")
-        if not self.stored and reader.is_unreadable(baseline):
-            raise InputError(f"{baseline.files[0].path}: is not a GGUF file, or its header is damaged")
         reader.align_names(baseline, candidates)
-        prefer = settings.prefer or ("size" if all(each.size_bytes for each in candidates) else "order")
-        if prefer == "size":
-            if unknown := next((each for each in candidates if not each.size_bytes), None):
-                raise InputError(
-                    f"--prefer size: the size of {unknown.label} is not known; prefer order or speed"
-                )
-            candidates.sort(key=lambda each: each.size_bytes or 0)
+        prefer, candidates = self._in_order(candidates)
         margin = validate(Limits, {"margin": settings.margin} if settings.margin else {}, "--margin").margin
         self.study = Study(
             baseline=baseline,
@@ -124,40 +152,82 @@ class StudyRequest:
             margin=margin,
             prefer=prefer,
             try_all=settings.try_all,
+            workers=settings.workers,
+            fit=settings.fit,
+            pinned=self._hub.files,
+            why_baseline=self._why_baseline,
+            from_pack=bool(source and source.from_pack),
             options=options,
+            stored_depths=self._depths,
             command=key.in_command(settings.command),
             notes=reader.notes,
         )
         self.pool = self._pool()
-        if self.stored:
-            self._require_baselines_options()
+        self._require_baselines_options()
         self._check_runs()
         terms: list[object] = [_source_of(baseline), self.study.workload, margin, _fixed(self.study.options)]
-        terms.append(settings.options.get("cases"))
-        identity = fingerprint([*terms, _run_id(self.stored)] if self.stored else terms)
-        self.folder = StudyFolder(
-            from_home(settings.output or f"results/compare-{baseline.label}-{identity[:8]}")
+        terms += [settings.options.get("cases"), *([self.stored.run_id] if self.stored else [])]
+        # A folder's window never shrinks, and memory depends on it.
+        identity = fingerprint([*terms, window] if settings.fit and window != DEFAULT_WINDOW else terms)
+        self.folder = (
+            folder
+            if settings.output
+            else StudyFolder(Path(f"results/compare-{baseline.label}-{identity[:8]}"))
         )
 
-    def _options(self) -> dict[str, Any]:
+    def _stored_baseline(self) -> StoredBaseline | None:
+        settings = self._settings
+        labels = (
+            [entry.label for _, entry in entries_in(from_home(settings.listed))] if settings.listed else []
+        )
+        first = settings.named[0] if settings.named else ""
+        return read_stored(first, self._hub) if first not in ("", *labels) else None
+
+    def _options(self, earlier: Study | None) -> dict[str, Any]:
         options = dict(self._settings.options)
         # A rerun by node id, and a later command, may start in another folder.
         for key in ("cases", "tokenizer", "protocol"):
             if key in options and from_home(options[key]).exists():
                 options[key] = str(from_home(options[key]).absolute())
-        return options
+        kept = {"context": earlier.options["context"]} if earlier and earlier.needed_context else {}
+        return (self.stored.options() if self.stored else {}) | kept | options
+
+    def _window(self, context: int | None, earlier: Study | None) -> int:
+        """Return each worker's window. It is --context, unless stored answers or a log need more."""
+        needs = [
+            max(context, LEAST_WINDOW) if context else max(DEFAULT_WINDOW, self.own.window if self.own else 0)
+        ]
+        if earlier:
+            windows = [each.window for each in (earlier.baseline, *earlier.candidates) if each.window]
+            needs.append(max(windows, default=DEFAULT_WINDOW))
+        if self.stored:
+            needs.append(self.stored.window_needed(self._deepest(context)))
+        return max(needs)
+
+    def _deepest(self, context: int | None) -> int | None:
+        """Return the deepest conversation to ask. Of a pack's, that is the first that reaches --context."""
+        if not (context and self.stored and self.stored.study and self.stored.study.from_pack):
+            return context
+        if context > max(self._depths, default=0):
+            raise InputError(
+                f"--context: the pack's conversations reach {max(self._depths, default=0):,} tokens; "
+                "ask for no more, or name the baseline's model"
+            )
+        return min(each for each in self._depths if each >= context)
 
     def _deployments(self, reader: DeploymentReader, options: dict[str, Any]) -> list[Deployment]:
         settings = self._settings
         entries = reader.listed(from_home(settings.listed)) if settings.listed else []
-        listed = {each.label: each for each in entries}
-        typed = [
-            listed.get(text)
-            or (place == 0 and self._stored_baseline(text, reader, options))
-            or reader.typed(text)
-            for place, text in enumerate(settings.named)
-        ]
-        found = [*filter(None, typed), *([] if listed.keys() & settings.named[1:] else listed.values())]
+        listed, found = {each.label: each for each in entries}, list[Deployment]()
+        for text in settings.named:
+            if self.stored and not found:
+                stored = _today(self.stored.deployment, reader.key)
+                found.append(stored.with_window(max(reader.window, stored.window or 0)))
+            else:
+                found += (
+                    [listed[text]] if text in listed else self._chosen(reader.typed(text), is_first=not found)
+                )
+        found += [] if listed.keys() & settings.named[1:] else listed.values()
         if settings.variants:
             if len(found) != 1:
                 raise InputError("--variants compares the variants of one server: name that one alone")
@@ -167,59 +237,64 @@ class StudyRequest:
                 options.setdefault("min_speedup", str(variants.min_speedup))
         if len(found := distinct(found)) < 2:
             raise InputError("name the baseline and then at least one candidate that differs from it")
+        if taken := next((each for each in found if each.label.lower() in OWN_FILES), None):
+            raise InputError(f"the label {taken.label} names one of the study's own files; choose another")
+        if not (self.stored or found[0].shape) and str(found[0].command).startswith("llama-server "):
+            file = found[0].files[0].path if found[0].files else found[0].hub[0]
+            raise InputError(f"{file}: is not a GGUF file, or its header is damaged")
+        if settings.fit and (
+            url := next((each for each in found[1:] if each.url and not each.ollama_tag), None)
+        ):
+            raise InputError(
+                f"--fit: {url.label} is a URL, whose memory cannot be measured; name its file or its tag"
+            )
         return found
 
-    def _stored_baseline(
-        self, text: str, reader: DeploymentReader, options: dict[str, Any]
-    ) -> Deployment | None:
-        """Read a run folder, or a study's folder for its baseline. It is served again only if it must be."""
-        label, _, what = ("", "", text) if from_home(text).exists() else text.partition("=")
-        path = from_home(what).absolute()
-        if what and (study := StudyFolder(path).study()):
-            path = StudyFolder(path).run_folder(study.baseline.label)
-        if not (what and (path / "manifest.json").is_file()):
-            return None
-        self.stored = load_run(path)
-        manifest = self.stored.manifest
-        assert manifest
-        if manifest.diagnostic or manifest.source != "pytest" or len(manifest.variants.variants) > 1:
-            raise InputError(
-                f"{text}: a rerun, an import or a run of several variants cannot be the baseline"
+    def _chosen(self, models: list[Deployment], is_first: bool) -> list[Deployment]:
+        """Of a whole repository, return the quants. If it is named first, a baseline comes before them."""
+        if len(models) < 2 or not models[0].hub:
+            return models
+        if is_first:
+            room, repo = memory.of_this_machine(), models[0].hub[0].repo
+            # Weights that are larger than the memory need no estimate.
+            small = (each for each in models if (each.size_bytes or 0) < room)
+            if not (first := next((each for each in small if (memory.estimate(each) or 0) <= room), None)):
+                raise InputError(
+                    f"{repo}: none of its files fits the {n.size(room)} that this machine has for a model"
+                )
+            models = models[models.index(first) :]
+            self._why_baseline = (
+                f"The baseline {first.label} is the most precise file of {repo} that fits this machine."
             )
-        source = StudyFolder(path.parent)
-        study = source.study()
-        everyone = [study.baseline, *study.candidates, *study.earlier] if study else []
-        known = next((each for each in everyone if each.label == manifest.label), None)
-        if study and known:
-            self._source = source
-            # That an earlier study left conversations out is no reason to do so again.
-            inherited = (each for each in study.options.items() if each != ("context", "0"))
-            options |= {key: value for key, value in inherited if key not in options}
-        elif manifest.limit:
-            options.setdefault("limit", str(manifest.limit))
-        deployment = known or Deployment(label=as_label(manifest.label), declared=manifest.declared)
-        is_gone = not all(map(_is_unchanged, deployment.files))
-        self._answered_by = source.answered_by(manifest.label) or deployment
-        update: dict[str, Any] = {
-            "label": as_label(label) if label else deployment.label,
-            "failure": None,
-            "refusal": None,
-        }
-        update |= {"programs": None, "unchecked": deployment.can_answer and not is_gone}
-        if deployment.command:
-            update["inherited"] = reader.inherited(deployment.command)
-        return deployment.model_copy(update=update | ({"command": None} if is_gone else {}))
+        return [
+            each
+            for each in models
+            if each.declared.get("quant") not in UNQUANTISED or (is_first and each is models[0])
+        ]
+
+    def _in_order(self, candidates: list[Deployment]) -> tuple[Preference, list[Deployment]]:
+        unknown = next((each for each in candidates if not each.size_bytes), None)
+        prefer = self._settings.prefer or (
+            "order" if unknown else "largest" if self._settings.fit else "size"
+        )
+        if prefer not in ("size", "largest"):
+            return prefer, candidates
+        if unknown:
+            raise InputError(
+                f"--prefer {prefer}: the size of {unknown.label} is not known; prefer order or speed"
+            )
+        return prefer, sorted(candidates, key=lambda each: each.size_bytes or 0, reverse=prefer == "largest")
 
     def _pool(self) -> Workload:
-        settings, study = self._settings, self.study
-        if self._source and (earlier := self._source.study()):
+        settings, study, stored = self._settings, self.study, self.stored
+        if stored and stored.workload and (earlier := stored.study):
             if settings.config and Path(settings.config).stem != earlier.workload:
-                raise InputError(f"--config: the baseline's folder was asked {earlier.workload}")
+                raise InputError(f"--config: the baseline was asked {earlier.workload}")
             study.workload, study.mix = earlier.workload, earlier.mix
             study.config_sha256, study.undrawn = earlier.config_sha256, earlier.undrawn
-            return load(Workload, self._source.workload_file)
-        if self.stored and not settings.config:
-            if not (workload := workload_of(self.stored, self._hooks)):
+            return stored.workload
+        if stored and not settings.config:
+            if not (workload := workload_of(stored.run, self._hooks)):
                 raise InputError(f"{settings.named[0]}: did not store its workload; name it with --config")
             study.workload = workload.name
             return workload
@@ -244,7 +319,7 @@ class StudyRequest:
             self.own = read_case_file(settings.cases, settings.match, settings.column)
         workload = with_drift(smallest(self.pool))
         plan = Plan(read_spec(settings, with_lanes=True, hooks=hooks, config=workload, own=self.own), hooks)
-        self.notices = [*plan.spec.notices, *self._too_few_turns()]
+        self.notices = [*self._hub.notes, *plan.spec.notices, *self._too_few_turns()]
         if not any(lane.cases and lane.lane.traits.can_be_drawn for lane in plan.lanes.values()):
             raise InputError("no case has a right answer, and drift alone clears no deployment")
 
@@ -288,13 +363,24 @@ class StudyRequest:
             folder.path.chmod(0o700)  # it will hold the user's traffic
         self._join()
         study.context = self._context()
+        self._estimate()
         folder.save(study)
         if self.stored and not folder.run(study.baseline.label):
-            assert self._answered_by
-            write_record(folder.identity_file(study.baseline.label), self._answered_by)
-            folder.adopt(self.stored, study.baseline.label)
+            write_record(folder.identity_file(study.baseline.label), self.stored.answered_by)
+            folder.adopt(self.stored.run, study.baseline.label, self.pool)
         if self.stored and not folder.workload_file.exists():
             write_record(folder.workload_file, self.pool)
+
+    def _estimate(self) -> None:
+        """Find what fits, and how much that may take to download."""
+        study = self.study
+        for each in (study.baseline, *study.candidates) if study.fit else ():
+            each.estimated_bytes = each.estimated_bytes or memory.estimate(each)
+        fitting = [each for each in study.candidates if not study.is_too_large(each)]
+        files = [file for each in (study.baseline, *fitting) if fitting for file in each.hub]
+        hub.require_room(files)
+        if size := hub.bytes_to_download(files):
+            self.notices.append(f"Up to {n.size(size)} may be downloaded, each file only when it is tested.")
 
     def _join(self) -> None:
         """Carry over what the folder's study has learnt, and refuse a change that would mix two studies."""
@@ -309,7 +395,7 @@ class StudyRequest:
         if not folder.has_answers(earlier.baseline.label):
             folder.workload_file.unlink(missing_ok=True)
             return  # nothing was answered, as when the first command had a mistake
-        if self.stored and _run_id(folder.run(earlier.baseline.label)) != _run_id(self.stored):
+        if self.stored and _run_id(folder.run(earlier.baseline.label)) != self.stored.run_id:
             raise InputError(f"{folder.path} has another run as its baseline; name another --output")
         if changed := _changes(_terms(earlier), _terms(study)):
             raise InputError(
@@ -319,7 +405,10 @@ class StudyRequest:
         study.undrawn = earlier.undrawn
         known = {each.label: each for each in (earlier.baseline, *earlier.candidates, *earlier.earlier)}
         for each in (study.baseline, *study.candidates):
-            if (old := known.pop(each.label, None)) and folder.has_answers(each.label):
+            old = known.pop(each.label, None)
+            if old and _memory_terms(old) == _memory_terms(each):
+                each.measured_bytes, each.estimated_bytes = old.measured_bytes, old.estimated_bytes
+            if old and folder.has_answers(each.label):
                 each.unchecked = each.can_answer
                 if not folder.identity_file(each.label).exists():
                     write_record(folder.identity_file(each.label), old)
@@ -329,7 +418,7 @@ class StudyRequest:
         """Return the deepest conversation: the user's, or else the stored one. None leaves it open."""
         study, path = self.study, self.folder.workload_file
         if study.needed_context is not None:
-            return min(study.needed_context, DEEPEST)
+            return self._deepest(min(study.needed_context, DEEPEST))
         if stored := conversations_of(load(Workload, path) if path.exists() else self.pool):
             return stored[-1].stages[-1].tokens
         if study.caches_differ and not study.baseline.can_answer:
@@ -341,17 +430,22 @@ class StudyRequest:
         return 0 if study.workload == "none" and not study.caches_differ else None
 
     def _require_baselines_options(self) -> None:
-        """A baseline that may be asked more must be asked as it was."""
-        if not (self._source and (earlier := self._source.study()) and self.study.baseline.can_answer):
+        """A baseline that may be asked more must be asked as it was. So must a pack's candidates."""
+        study, named = self.study, self._settings.named
+        if not (
+            self.stored and (earlier := self.stored.study) and (study.baseline.can_answer or study.from_pack)
+        ):
             return
-        if changed := _changes(_how_asked(earlier), _how_asked(self.study)):
-            heading = f"{self._settings.named[0]}: was asked otherwise; name the baseline's model instead"
+        if study.from_pack and "min_speedup" in study.options:
+            raise InputError("--min-speedup: a pack holds no timings; name the baseline's model instead")
+        if changed := _changes(_how_asked(earlier), _how_asked(study)):
+            heading = f"{named[0]}: was asked otherwise; name the baseline's model instead"
             raise InputError("\n  ".join([heading, *changed]))
 
 
-def _is_unchanged(file: WeightsFile) -> bool:
-    """Whether the file still holds the weights that were served."""
-    return file.path.exists() and hash_of(WeightsFile.at(file.path), [file]) == file.sha256
+def _memory_terms(deployment: Deployment) -> list[object]:
+    files = [] if deployment.hub else [(each.size, each.modified_ns) for each in deployment.files]
+    return [deployment.command, deployment.window, deployment.listed_bytes, deployment.inherited, files]
 
 
 def _run_id(run: Run | None) -> str | None:
@@ -361,6 +455,8 @@ def _run_id(run: Run | None) -> str | None:
 def _source_of(deployment: Deployment) -> list[Any]:
     """What names a study's default folder. Another port, window, or number of threads or slots does not."""
     command = re.sub(r" (-np|--parallel|-c|--ctx-size|-t|--threads) \d+", "", deployment.command or "")
+    for file in deployment.hub:  # nor does a later revision
+        command = command.replace(file.revision, "")
     return [
         deployment.label,
         command,

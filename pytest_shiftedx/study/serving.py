@@ -4,9 +4,10 @@ Users have memory for one model, so only one started server runs at a time.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, Protocol
 
@@ -31,13 +32,14 @@ from pytest_shiftedx.records.conversation import AT_ONCE, REQUESTS_AT_ONCE
 from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
 from pytest_shiftedx.records.row import Row, standing
-from pytest_shiftedx.records.study import Deployment, Study
+from pytest_shiftedx.records.study import Deployment, Study, WeightsFile
 from pytest_shiftedx.run.doctor import Target, diagnose, new_report
 from pytest_shiftedx.run.opening import Opening, ProtocolError
 from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.servers import Servers
 from pytest_shiftedx.run.session import MOST_ERRORS, MOST_STALLS, Invocation, Session
 from pytest_shiftedx.run.settings import make_settings
+from pytest_shiftedx.study import hub, memory, ollama
 from pytest_shiftedx.study.folder import StudyFolder, stored_run
 from pytest_shiftedx.study.identity import differences, hash_of, programs_of, shows_its_build
 from pytest_shiftedx.text import excerpt
@@ -64,10 +66,13 @@ class Job:
     limits: Limits = field(default_factory=lambda: Limits(min_accuracy=0))
     at_once: bool = False
     """Whether its cases send several requests together."""
+    asks_all: bool = False
+    """Whether it goes on after the candidate is cleared or rejected."""
     may_fail: bool = False
     """Whether it tries what the server may not take, so that errors are no fault."""
     checks_answers: bool = False
     """Whether the session only checks that the stored answers are this deployment's."""
+    window_has_grown: bool = False
     own: CaseFile | None = None
     """The user's cases as the command read them, since a log may be large, and may still be growing."""
 
@@ -83,9 +88,23 @@ class Front(Protocol):
     def say(self, label: str, doing: str) -> None:
         """Show what is being done now."""
 
+    def advance(self, done: int, total: int) -> None:
+        """Show how many bytes of a download are done."""
+
 
 class DeploymentFault(Exception):
     """A deployment would not start or answer. Its record has the cause."""
+
+
+@dataclass(frozen=True)
+class _Serving:
+    """The model that is loaded now."""
+
+    what: str
+    """Its server's command, or its tag."""
+    url: str
+    memory: Callable[[], int | None]
+    launched: LaunchedServer | None = None
 
 
 class DeploymentRunner:
@@ -95,8 +114,7 @@ class DeploymentRunner:
         self.study, self.folder, self.front, self.hooks = study, folder, front, hooks
         self._key = client.Key(self._option("api_key_env"))
         self._server = ExitStack()
-        self._serving: tuple[str, LaunchedServer] | None = None
-        """The server that is running, with its command."""
+        self._serving: _Serving | None = None
         self._erred: set[tuple[str, Key]] = set()
         self._failing: Counter[str] = Counter()
         """For each label, how near its errors since its last answer have brought it to having failed."""
@@ -110,6 +128,10 @@ class DeploymentRunner:
             return None
         if not self.folder.has_answers(deployment.label):
             write_record(self.folder.identity_file(deployment.label), deployment)
+            if job.baseline and self.study.fit:
+                self.url_of(deployment)
+                if self.study.is_too_large(deployment):
+                    return None
             self._probe(deployment)
         with ExitStack() as cleanup:
             try:
@@ -133,6 +155,8 @@ class DeploymentRunner:
             self.front.ask(session, log)
             session.end()
             session.writer.save(session.manifest)
+        if not (job.at_once and deployment.may_split):
+            self._measure(deployment)
         self.tried.update((deployment.label, key_of(row)) for row in session.tried)
         has_errors = any(row.outcome == "error" for row in session.tried)
         if has_errors or not session.tried:
@@ -170,13 +194,22 @@ class DeploymentRunner:
         """Raise OtherDeployment unless the deployment gave its stored answers. Return what went wrong."""
         deployment, old = job.deployment, self.folder.answered_by(job.deployment.label)
         self._describe(deployment)
-        if old and (found := differences(old, deployment)):
+        has_grown = bool(old and old.window and old.window != deployment.window)
+        if old and (
+            found := differences(old, deployment)
+            or (["its window"] if has_grown and _was_filled(old, job) else [])
+        ):
             try:
                 with self._connected(deployment):  # a mistyped address or argument costs no answer
                     raise OtherDeployment([f"{each} changed" for each in found])
             except EndpointError as error:
                 return str(error)
-        if not (old and shows_its_build(old)) and stored_run(job.output) and (trouble := self.run(job)):
+        job.window_has_grown = has_grown
+        if (
+            (has_grown or not (old and shows_its_build(old)))
+            and stored_run(job.output)
+            and (trouble := self.run(job))
+        ):
             return trouble
         write_record(self.folder.identity_file(deployment.label), deployment)
         deployment.unchecked = False
@@ -184,7 +217,7 @@ class DeploymentRunner:
 
     def _open(self, job: Job, cleanup: ExitStack) -> Session:
         is_split = job.at_once and job.deployment.may_split
-        self._url(job.deployment, is_split)
+        self.url_of(job.deployment, is_split)
         self.front.say(job.deployment.label, job.doing)
         settings = make_settings({**job.options, **self._options(job.deployment)})
         settings.output, settings.baseline, settings.limits = job.output, job.baseline, job.limits
@@ -203,12 +236,17 @@ class DeploymentRunner:
                 workers=self.front.workers,
                 in_study=True,
                 checks_answers=job.checks_answers,
+                asks_all=job.asks_all,
+                window_has_grown=job.window_has_grown,
                 window_is_split=is_split,
             ),
             baseline=baseline,
             wants_tokenizer=plan.needs_tokenizer,
             servers=Servers(
-                settings, cleanup, say=lambda _: None, started=self._serving[1] if self._serving else None
+                settings,
+                cleanup,
+                say=lambda _: None,
+                started=self._serving.launched if self._serving else None,
             ),
             hooks=self.hooks,
             cleanup=cleanup,
@@ -248,7 +286,7 @@ class DeploymentRunner:
 
     @contextmanager
     def _connected(self, deployment: Deployment) -> Iterator[ServedModel]:
-        with closing(client.Client(self._url(deployment), self._option("api_key_env"))) as connection:
+        with closing(client.Client(self.url_of(deployment), self._option("api_key_env"))) as connection:
             yield discover(connection, deployment.model, self._option("dialect"), self.hooks)
 
     def _probe(self, deployment: Deployment) -> None:
@@ -276,32 +314,58 @@ class DeploymentRunner:
                         f"If the server is the cause and not the model: {found.fix}."
                     )
 
-    def _url(self, deployment: Deployment, is_split: bool = False) -> str:
-        """Return where the deployment answers. Any other server that we started is stopped first.
+    def url_of(self, deployment: Deployment, is_split: bool = False) -> str:
+        """Return where the deployment answers. Any other model that we loaded is unloaded first.
 
         A window that is split among more slots takes no more memory.
         """
         command = deployment.command
         if command and is_split and self.front.workers < REQUESTS_AT_ONCE:
             command = f" -np {REQUESTS_AT_ONCE} ".join(command.rsplit(f" -np {self.front.workers} ", 1))
-        if self._serving and self._serving[0] == command:
-            return self._serving[1].url
+        what = command or deployment.ollama_tag
+        if self._serving and self._serving.what == what:
+            return self._serving.url
         self.stop_server()
-        if command is None:
+        if what is None:
             return str(deployment.url)
         self.front.say(deployment.label, "loading")
+        self._serving = self._launch(deployment, command) if command else self._load_tag(deployment)
+        if not is_split:
+            self._measure(deployment)
+        if self.study.fit and not deployment.memory_bytes:
+            raise InputError(
+                f"--fit: the memory of {deployment.label} cannot be measured. "
+                "On a GPU, only llama-server and Ollama tell it"
+            )
+        return self._serving.url
+
+    def _launch(self, deployment: Deployment, command: str) -> _Serving:
         log = self.folder.run_folder(deployment.label) / "server.log"
         with explained(log, "written"):
             log.parent.mkdir(parents=True, exist_ok=True)
         self._server.callback(self._redact, log)
-        server = LaunchedServer(command, log)
-        self._server.callback(server.stop)
+        server = self._server.enter_context(closing(LaunchedServer(command, log)))
         try:
             server.wait_until_ready()
         except Unreachable as error:
             self.fault(deployment, f"{error}\nThe end of the server's log:\n{server.log_tail()}")
-        self._serving = command, server
-        return server.url
+        return _Serving(command, server.url, partial(memory.measure, server, deployment), server)
+
+    def _load_tag(self, deployment: Deployment) -> _Serving:
+        try:
+            connection = self._server.enter_context(ollama.loaded(deployment, self._option("api_key_env")))
+        except EndpointError as error:
+            self.fault(deployment, f"Ollama did not load {deployment.ollama_tag}: {error}")
+        return _Serving(
+            str(deployment.ollama_tag),
+            str(deployment.url),
+            partial(ollama.memory_of, connection, deployment.model),
+        )
+
+    def _measure(self, deployment: Deployment) -> None:
+        if self._serving and (held := self._serving.memory()):
+            deployment.measured_bytes = max(held, deployment.measured_bytes or 0)
+            self.folder.save(self.study)
 
     def _redact(self, log: Path) -> None:
         """A server may print the key that it was started with."""
@@ -309,7 +373,9 @@ class DeploymentRunner:
             write_text(log, self._key.redact(read_bytes(log).decode(errors="replace")))
 
     def _describe(self, deployment: Deployment) -> None:
-        """Find and hash the files that the deployment reads."""
+        """Download, find and hash the files that the deployment reads."""
+        if deployment.hub and not deployment.files:
+            self._download(deployment)
         if deployment.programs is None:
             deployment.programs = programs_of(deployment)
         unhashed = [file for file in (*deployment.files, *deployment.programs) if not file.sha256]
@@ -323,3 +389,22 @@ class DeploymentRunner:
             file.sha256 = hash_of(file, known)
         if unhashed:
             self.folder.save(self.study)
+        for file, source in zip(deployment.files, deployment.hub, strict=False):
+            if source.sha256 not in (None, file.sha256):
+                raise InputError(
+                    f"{file.path.resolve()}: does not have the hub's SHA-256 of {source}; delete it"
+                )
+
+    def _download(self, deployment: Deployment) -> None:
+        for file in deployment.hub:
+            if hub.bytes_to_download([file]):
+                self.front.say(deployment.label, f"downloading {file.name}")
+            hub.download(file, partial(self.front.advance, total=file.size))
+        deployment.files = [WeightsFile.at(hub.path_of(file)) for file in deployment.hub]
+
+
+def _was_filled(old: Deployment, job: Job) -> bool:
+    """Whether a stored reply ran into the window that it had. Any other is the same in a larger one."""
+    rows = run.rows if (run := stored_run(job.output)) else []
+    lengths = ((row.telemetry.prompt_tokens or 0) + (row.telemetry.completion_tokens or 0) for row in rows)
+    return any(length + 2 >= (old.window or 0) for length in lengths)

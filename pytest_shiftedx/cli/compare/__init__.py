@@ -3,14 +3,18 @@ to be no worse than the baseline by the margin is picked. The same command again
 
 Exit status: 0 with a pick, 1 without; 10 or 11 if the baseline is at fault.
 
-A command takes up to 64 deployments. llama-server gets a window of 16,384 tokens, or of --context or what a
-log needs, for each worker, unless its arguments set one. Name a split GGUF file by any one of its parts. A
-projector that a glob brings in is left out. The quant, the model, the KV cache type and the draft depth are
-read from the file and the server's arguments. An ordinary run's folder can be the baseline too, but then only
-the cases that it has answered can be drawn.
+OWNER/REPO stands for a repository's quants on the Hugging Face hub. Named first, it gives the baseline too:
+its most precise file that fits this machine. A file is downloaded only when it is tested.
+
+A command takes up to 64 deployments. Each worker gets a window of --context, or of 4,096 tokens at least,
+unless the server's arguments set one. Without --context it is 16,384, or what a log needs. Name a split GGUF
+file by any one of its parts. A projector that a glob brings in is left out. The quant, the model, the KV
+cache type and the draft depth are read from the file and the server's arguments. An ordinary run's folder can
+be the baseline too, but then only the cases that it has answered can be drawn.
 
 --card needs every deployment to be a file, and writes nothing while a candidate can still be decided. Reasons
-stay off the card, and so do the figures of a run with an error or a violation.
+stay off the card, and so do the figures of a run with an error or a violation. With --all, the card shows a
+picture, which is written beside it.
 """
 
 import argparse
@@ -27,17 +31,23 @@ from typing import get_args
 
 from pytest_shiftedx.analysis.gates import exit_status, reports_of
 from pytest_shiftedx.cli.compare.progress import TerminalFront
-from pytest_shiftedx.cli.front import add_run_options, number
+from pytest_shiftedx.cli.front import add_run_options, number, seconds
 from pytest_shiftedx.cli.outputs import print_summary
 from pytest_shiftedx.cli.runners import DECLARED_BY_FLAG, add_declarations
 from pytest_shiftedx.errors import ExitStatus, InputError
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.options import OPTIONS
 from pytest_shiftedx.publish.card.block import marker_problem, with_block
-from pytest_shiftedx.publish.card.comparison import problems_after, problems_before, render_comparison
+from pytest_shiftedx.publish.card.comparison import (
+    card_picture,
+    problems_after,
+    problems_before,
+    render_comparison,
+)
 from pytest_shiftedx.records.files import from_home, read_bytes, write_bytes
 from pytest_shiftedx.records.runs import FolderLock
 from pytest_shiftedx.records.study import Preference, Study
+from pytest_shiftedx.report.picture import PICTURE
 from pytest_shiftedx.study.driver import Driver
 from pytest_shiftedx.study.request import DEFAULT_POOL, StudySettings, read_request
 from pytest_shiftedx.text import printable
@@ -45,7 +55,6 @@ from pytest_shiftedx.text import printable
 _LEADING = ("cases", "config", "margin", "output")
 # `compare` sets these itself, for each deployment.
 _SET_HERE = "endpoint serve local label baseline gate common-subset stop-early sequential expect-model"
-_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 # The end of a budget is kept for stopping the server and writing the report.
 RESERVE_S, RESERVE_SHARE = 10, 0.25
 
@@ -57,7 +66,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "deployment",
         nargs="*",
         metavar="[LABEL=]WHAT",
-        help="a .gguf file, a URL, URL#MODEL or a model for --serve; the baseline may be an earlier folder",
+        help="a .gguf file, OWNER/REPO[:QUANT], ollama:NAME:TAG, a URL, URL#MODEL or a model for --serve; "
+        "the baseline may be an earlier folder or a pack",
     )
     add(
         "--cases",
@@ -68,9 +78,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--config", metavar="NAME|none", help=f"the workload (default: {DEFAULT_POOL}); none is --cases alone"
     )
     add("--margin", metavar="X", help="the loss of score that you accept (default: 0.05)")
-    add("--budget", type=_seconds, metavar="30m", help="end within this time, decided or not")
-    add("--prefer", type=str.lower, choices=get_args(Preference), help="what to try first (default: size)")
-    add("--all", action="store_true", help="test every candidate, and not only until one is cleared")
+    add("--budget", type=seconds, metavar="30m", help="end within this time, decided or not")
+    add(
+        "--prefer",
+        type=str.lower,
+        choices=get_args(Preference),
+        help="what to try first (default: size, or largest with --fit)",
+    )
+    add(
+        "--fit",
+        type=_bytes,
+        metavar="16GB",
+        help="leave out what takes more memory, and name the best of the rest",
+    )
+    add("--all", action="store_true", help="test every candidate, and plot what each loses")
     add("--output", "--output-dir", metavar="DIR", help="the folder of the runs (default: under results/)")
     add("--card", type=from_home, metavar="README.md", help="write the table into this model card")
     add = parser.add_argument_group("servers").add_argument
@@ -87,13 +108,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run_options=[each for each in OPTIONS if each.name in (*others, *_LEADING)])
 
 
-def _seconds(text: str) -> float:
-    part = r"(\d+(?:\.\d+)?)\s*(d|days?|h|hours?|hrs?|m|mins?|minutes?|s|secs?|seconds?)\s*"
-    if re.fullmatch(f"(?:{part})+", text.strip().lower()):
-        seconds = sum(float(count) * _UNITS[unit[0]] for count, unit in re.findall(part, text.lower()))
-        if 0 < seconds < 1e8:
-            return float(seconds)
-    raise argparse.ArgumentTypeError("must be a time with its unit, such as 90s, 30m or 1h30m")
+def _bytes(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d+|,\d\d?)?)\s*([mgt])(i?)b?", text.strip().lower())
+    unit = found and (1024 if found[3] else 1000) ** ("mgt".index(found[2]) + 2)
+    if found and unit and (size := round(float(found[1].replace(",", ".")) * unit)):
+        return int(size)
+    raise argparse.ArgumentTypeError("must be a size with its unit, such as 800MB, 16GB or 23.5GiB")
 
 
 def _settings(args: argparse.Namespace) -> StudySettings:
@@ -107,6 +127,7 @@ def _settings(args: argparse.Namespace) -> StudySettings:
         workers=args.workers,
         prefer=args.prefer,
         try_all=args.all,
+        fit=args.fit,
         declare=[*options.pop("declare", []), *flags],
         **{key: options.pop(key, None) for key in ("model", "config", "variants", "output", "margin")},
         options=options,
@@ -145,7 +166,11 @@ def run(args: argparse.Namespace) -> int:
     if args.card and (problems := list(problems_after(summary.decision))):
         print(f"No card was written: {problems[0]}.")
     elif args.card:
-        write_bytes(args.card, with_block(_card(args.card), render_comparison(study, summary, runs)))
+        if picture := card_picture(summary):
+            write_bytes(args.card.with_name(PICTURE), picture)
+        write_bytes(
+            args.card, with_block(_card(args.card), render_comparison(study, summary, runs, bool(picture)))
+        )
         print(printable(f"card: {args.card}"))
     return ExitStatus.INTERRUPTED if interrupted else exit_status(reports_of(summary))
 

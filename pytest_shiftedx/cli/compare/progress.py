@@ -50,6 +50,9 @@ class TerminalFront:
         if not self._console.is_terminal:
             self._console.print(self._heading)
 
+    def advance(self, done: int, total: int) -> None:
+        self._update(f"{self._heading}, {n.size(done)} of {n.size(total)}", done, total)
+
     def ask(self, session: Session, log: Path) -> None:
         self._started = self._printed = time.monotonic()
         ask_cases(session, log, self._show)
@@ -75,7 +78,10 @@ class TerminalFront:
             rest = f", about {duration(pace * (needed + max(needed - left, 0)))} left" if needed else ""
             found = f"{n.span(test.ci, n.points)} points over {test.pairs:,} pairs"
             line = f"{self._heading}, {found}{rest}"
-        self.display.update(self._task, description=line, completed=done, total=done + left)
-        if not self._console.is_terminal and now - self._printed > INTERVAL_S:
-            self._printed = now
+        self._update(line, done, done + left)
+
+    def _update(self, line: str, done: int, total: int) -> None:
+        self.display.update(self._task, description=line, completed=done, total=total)
+        if not self._console.is_terminal and time.monotonic() - self._printed > INTERVAL_S:
+            self._printed = time.monotonic()
             self._console.print(line)

@@ -81,7 +81,7 @@ class Key:
             )
         if not (self._value.isascii() and self._value.isprintable()):
             raise InputError(f"the key in {variable} holds a character that an HTTP header cannot carry")
-        self._variable = variable
+        self.variable = variable
         secrets = list(filter(None, [self._value, *typed_secrets()]))
         self._pattern = pattern_of(each for secret in secrets for each in _spellings(secret))
         self._long = [each for key in secrets if len(key) >= SHORTEST_SECRET for each in _spellings(key)]
@@ -95,7 +95,7 @@ class Key:
 
     def in_command(self, command: str) -> str:
         """Return a shell command with a variable wherever it spells this key or another."""
-        variable = f"${{{self._variable}}}"
+        variable = f"${{{self.variable}}}"
 
         def replaced(piece: str) -> str:
             return re.sub(pattern_of([self._value]), f"'{variable}'" if piece[0] == "'" else variable, piece)
@@ -189,13 +189,15 @@ class Client:
         upstream._prefix = prefix
         return upstream
 
-    def page(self, path: str, query: dict[str, Any] | None = None, *, loads: bool = False) -> Page:
+    def page(
+        self, path: str, query: dict[str, Any] | None = None, *, loads: bool = False, method: str = ""
+    ) -> Page:
         """GET a route, or POST `query` to it. Any HTTP status is an answer. One that `loads` gets longer."""
         body = None if query is None else json.dumps(query).encode()
         headers = self._headers | {"Connection": "close"}
         seconds = self._loading_seconds if loads else PAGE_SECONDS
         for _ in self._while_loading(self._loading_seconds if loads or path == MODELS else 0):
-            request = self._transport.request(self._route(path), body, headers, seconds)
+            request = self._transport.request(self._route(path), body, headers, seconds, method)
             with self._safe_errors(), request as (response, _clock):
                 page = Page(response.status, headers_of(response), self._read(response))
             if not _is_loading(page.status, page.body):

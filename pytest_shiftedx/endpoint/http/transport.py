@@ -102,13 +102,15 @@ class Transport:
 
     @contextmanager
     def request(
-        self, path: str, body: bytes | None, headers: dict[str, str], seconds: float
+        self, path: str, body: bytes | None, headers: dict[str, str], seconds: float, method: str = ""
     ) -> Iterator[tuple[httpcore.Response, Clock]]:
         """Yield the response with its body unread. Any failure, then or before, is an EndpointError."""
         clock = Clock(time.perf_counter() + min(seconds, 10**8))
         token = _clock.set(clock)
         try:
-            with closing(self._send(path, body, headers, clock)) as response:
+            with closing(
+                self._send(method or ("GET" if body is None else "POST"), path, body, headers, clock)
+            ) as response:
                 yield response, clock
         except httpcore.TimeoutException:
             raise DeadlinePassed(
@@ -120,13 +122,13 @@ class Transport:
             _clock.reset(token)
 
     def _send(
-        self, path: str, body: bytes | None, headers: dict[str, str], clock: Clock
+        self, method: str, path: str, body: bytes | None, headers: dict[str, str], clock: Clock
     ) -> httpcore.Response:
         pauses = iter(PAUSES if self._retry else ())
         while True:
             pause = next(pauses, None)
             try:
-                response = self._attempt(path, body, headers, clock)
+                response = self._attempt(method, path, body, headers, clock)
             except (httpcore.ConnectError, httpcore.ConnectTimeout) as error:
                 if pause is None or pause >= clock.left or not isinstance(error, httpcore.ConnectError):
                     advice = (
@@ -145,13 +147,13 @@ class Transport:
             time.sleep(pause)
 
     def _attempt(
-        self, path: str, body: bytes | None, headers: dict[str, str], clock: Clock
+        self, method: str, path: str, body: bytes | None, headers: dict[str, str], clock: Clock
     ) -> httpcore.Response:
         clock.sent, clock.connected = time.perf_counter(), False
         url, host = _located(self._root, path)
         length = [] if body is None else [("Content-Length", str(len(body)))]
         request = httpcore.Request(
-            "GET" if body is None else "POST",
+            method,
             url,
             headers=[("Host", host), *length, *headers.items()],
             content=body,
@@ -164,7 +166,7 @@ class Transport:
             # Once a server has been seen to keep connections, a broken one is its fault and is reported.
             if clock.connected or self._keeps_alive or clock.elapsed > KEEP_ALIVE_SECONDS:
                 raise
-            return self._attempt(path, body, headers, clock)
+            return self._attempt(method, path, body, headers, clock)
         self._keeps_alive = response.status == HTTPStatus.OK and (self._keeps_alive or not clock.connected)
         return response
 

@@ -41,11 +41,13 @@ def answer_of(summary: Summary, ranking: Ranking, runs: Sequence[Run]) -> Answer
         return _without_comparison(summary, runs)
     best, alone = ranking.pick or ranking.candidates[0], len(ranking.candidates) == 1
     tone: Tone = "good" if ranking.pick else "bad" if best.tone == "bad" else "warn"
-    if ranking.pick or (alone and best.tone):
+    if ranking.best_fit:
+        headline, tone = f"{best.name} is the best that fits", "warn"
+    elif ranking.pick or (alone and best.tone):
         headline = f"{best.name} {best.standing}"
     else:
         headline = "No candidate may ship yet" if tone == "warn" else "No candidate may ship"
-    figures = _figures(best, ranking) if ranking.pick or alone else []
+    figures = _figures(best, ranking) if ranking.pick or ranking.best_fit or alone else []
     if decision := summary.decision:
         return Answer(headline, tone, decision.answer, figures, decision.advice, decision.next)
     advice, command = ([], None) if ranking.pick else _next_step(summary, ranking, runs)
@@ -77,6 +79,7 @@ def _figures(candidate: Candidate, ranking: Ranking) -> list[Figure]:
     figures = [
         Figure(n.points(candidate.delta), "points of score", n.span(candidate.ci, n.points)),
         Figure(n.size(candidate.size_bytes), "in size", f"{share:.0%} of the baseline" if share else ""),
+        Figure(candidate.memory, "of memory", labelled("against {}", ranking.baseline_memory)),
         Figure(
             n.ratio(candidate.speed_ratio),
             "speed to an answer",

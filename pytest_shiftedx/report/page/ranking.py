@@ -8,10 +8,10 @@ from pytest_shiftedx.records.decision import STANDINGS, CandidateResult, Candida
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import ArmSummary, Comparison, Summary
-from pytest_shiftedx.report.decision_table import STATUS_TONES
+from pytest_shiftedx.report.decision_table import STATUS_TONES, memory_of
 from pytest_shiftedx.report.tables import Tone, marked_name
 
-_ORDERS = {"size": "the smallest", "speed": "the fastest", "order": "the one named"}
+_ORDERS = {"size": "the smallest", "speed": "the fastest", "order": "the one named", "largest": "the largest"}
 
 
 @dataclass
@@ -26,11 +26,15 @@ class Candidate:
     comparison: Comparison | None
     size_bytes: int | None
     recovery: float | None = None
+    result: CandidateResult | None = None
+    """What a study made of it."""
     rank: int = 0
 
     def __post_init__(self) -> None:
         found = self.comparison or Comparison(baseline="", candidate=self.name, lanes={})
-        self.pairs, self.delta, self.ci = found.pairs, found.delta, found.ci
+        figures = self.result or found
+        self.pairs, self.delta, self.ci = figures.pairs, figures.delta, figures.ci
+        self.memory = memory_of(self.result) if self.result else ""
         self.speed_ratio, self.kl = found.wall_ratio, found.drift.kl if found.drift else None
         self.path = found.sequential.path if found.sequential else []
 
@@ -62,6 +66,9 @@ class Ranking:
     order: str
     """How the candidates are ranked, in words."""
     pick: Candidate | None
+    baseline_memory: str = ""
+    best_fit: Candidate | None = None
+    """Where none is cleared, and the baseline does not fit."""
 
     @property
     def cases_differ(self) -> bool:
@@ -88,7 +95,11 @@ def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
     def place(result: CandidateResult) -> tuple[bool, int, float]:
         loss = (result.kl or 0) if by_drift else -result.ci[1] if result.ci else 0
         standing = list(STANDINGS).index(result.status)
-        return result.label != decision.pick, standing, loss if result.status == "rejected" else 0
+        return (
+            result.label not in (decision.pick, decision.best_fit),
+            standing,
+            loss if result.status == "rejected" else 0,
+        )
 
     candidates = [
         Candidate(
@@ -99,6 +110,7 @@ def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
             compared.get(each.label),
             each.size_bytes,
             each.recovery,
+            each,
         )
         for each in sorted(decision.candidates, key=place)
     ]
@@ -107,7 +119,9 @@ def _as_decided(decision: Decision, compared: dict[str, Comparison]) -> Ranking:
         order += ", and the rejected by " + ("drift" if by_drift else "their loss")
     pick = next((candidate for candidate in candidates if candidate.name == decision.pick), None)
     size = decision.baseline_result.size_bytes
-    return Ranking(candidates, [decision.baseline], size, decision.margin, order, pick)
+    best = candidates[0] if candidates[0].name == decision.best_fit and not pick else None
+    memory = memory_of(decision.baseline_result)
+    return Ranking(candidates, [decision.baseline], size, decision.margin, order, pick, memory, best)
 
 
 def _by_standing(summary: Summary, comparisons: list[Comparison], runs: Sequence[Run]) -> Ranking:
