@@ -151,4 +151,4 @@ def test_troubleshooting_quotes_real_messages():
 
 def test_the_help_leads_with_compare_and_lists_every_command():
     listed = re.findall(r"^  ([a-z][\w-]+)  ", build_parser([]).format_help(), re.MULTILINE)
-    assert (listed[:2], sorted(listed)) == (["compare", "capture"], sorted(COMMANDS))
+    assert (listed[:2], sorted(listed)) == (["compare", "explain"], sorted(COMMANDS))

@@ -21,6 +21,7 @@ from pytest_shiftedx.text import printable, printable_lines
 GROUPS = {
     "start here": {
         "compare": ("compare", "say which deployment to ship"),
+        "explain": ("explain", "find the smallest request that a candidate gets wrong"),
         "capture": ("capture", "record an application's traffic, to decide on"),
         "doctor": ("doctor", "check what a server really does, before a long run"),
         "show": ("show", "print one case's request, reply and grade"),

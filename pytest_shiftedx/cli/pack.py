@@ -53,7 +53,9 @@ def run(args: argparse.Namespace) -> int:
         if baseline.fault:
             raise EndpointError(f"{baseline.label}: {baseline.fault}")
         workload = load(Workload, folder.workload_file)
-        pack = pack_of(study, workload, folder.runs(study, hooks)[baseline.label], hooks)
+        pack = pack_of(
+            study, workload, folder.runs(study, hooks)[baseline.label], folder.setup(baseline.label), hooks
+        )
     write_pack(args.output, pack)
     conversations = conversations_of(workload)
     held = (

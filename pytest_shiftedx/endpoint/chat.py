@@ -66,6 +66,8 @@ class Endpoint:
         self._is_broken, self._check_count = is_broken, check_count
         self.request_hash: str | None = None
         """The SHA-256 of the first request's bytes."""
+        self.bodies: list[bytes] = []
+        """Of each request that was made ready."""
         self._requester = Requester(deployment, request, variant, stream, timeout, seed, workers=workers)
         self._profile = profile
         self._findings = {} if findings is None else findings
@@ -123,6 +125,7 @@ class Endpoint:
             prompt = replace(prompt, request={"max_tokens": prompt.least_budget} | prompt.request)
         request = self._requester.prepare(self._within_window(prompt))
         self.request_hash = self.request_hash or hashlib.sha256(request.body).hexdigest()
+        self.bodies.append(request.body)
         return request
 
     def _accept(self, prompt: Prompt, exchange: Exchange) -> Reply:

@@ -11,6 +11,7 @@ from pytest_shiftedx.endpoint.logprobs import read_logprobs
 from pytest_shiftedx.endpoint.templates import template_settings
 from pytest_shiftedx.endpoint.values import count, label
 from pytest_shiftedx.records.manifest import Finding, ServerFacts
+from pytest_shiftedx.records.setup import Setup
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -95,6 +96,10 @@ class Dialect:
 
     def read_template(self, client: Client, model: str, entry: dict[str, Any], facts: ServerFacts) -> None:
         """Add to `facts` what the chat template needs, on a runtime that shows its template."""
+
+    def setup(self, client: Client, model: str) -> Setup:
+        """Return what the server tells of its prompts, its tokens and its sampler, without generating."""
+        return Setup()
 
     def sampler_is_neutral(self, client: Client, model: str) -> Finding | None:
         """Tell whether the server applies a penalty that the run did not ask for."""

@@ -72,6 +72,10 @@ class Case(ABC):
         """What every row of the case records, whatever its outcome."""
         return {}
 
+    def prompts(self) -> list[Prompt]:
+        """Return what is sent, unless that takes a tokenizer or earlier replies. Several go at once."""
+        return [prompt] if isinstance(prompt := getattr(self, "prompt", None), Prompt) else []
+
     def describe(self) -> str:
         """Return the question as a reader should see it: the text of `prompt`, if the case has one."""
         if not isinstance(prompt := getattr(self, "prompt", None), Prompt):
@@ -79,7 +83,7 @@ class Case(ABC):
         tools = (
             [f"tools: {', '.join(tool['function']['name'] for tool in prompt.tools)}"] if prompt.tools else []
         )
-        return "\n".join([*tools, *(f"{each['role']}: {_text_of(each)}" for each in prompt.messages)])
+        return "\n".join([*tools, *(f"{each['role']}: {text_of(each)}" for each in prompt.messages)])
 
     def regrade(self, reply: Reply, row: Row, sandbox: "Sandbox") -> Grade | None:
         """Grade a stored reply again, or return None if that takes more than the row holds.
@@ -115,7 +119,7 @@ def grades_of(case: Case, grades: list[Grade]) -> Iterator[None]:
         del _grades[id(case)]
 
 
-def _text_of(message: Message) -> str:
+def text_of(message: Message) -> str:
     content = message.get("content") or ""
     if isinstance(content, list):
         content = " ".join(part.get("text") or f"[{part.get('type')}]" for part in content)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from pytest_shiftedx.records.base import Record
 from pytest_shiftedx.records.conversation import Reach
+from pytest_shiftedx.records.setup import Cause
 from pytest_shiftedx.records.traffic import Traffic
 
 Status = Literal["cleared", "rejected", "undecided"]
@@ -111,6 +112,8 @@ class CandidateResult(Reach, DeploymentResult):
     """Why it is not cleared. Empty if it is."""
     explanation: str = ""
     """The status's main reason, in a few words."""
+    cause: Cause | None = None
+    """Of a rejection."""
     pairs: int = 0
     """Those that the sequential test used. The figures down to `path` are made of them."""
     delta: float | None = None

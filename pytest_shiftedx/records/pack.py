@@ -13,6 +13,7 @@ from pytest_shiftedx.records.decision import MixPart
 from pytest_shiftedx.records.files import describe, explained, write_bytes
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.records.setup import Setup
 from pytest_shiftedx.records.study import Hexadecimal, Shape
 from pytest_shiftedx.records.workload import Workload
 
@@ -35,6 +36,7 @@ class Pack(Record):
     shape: Shape = ()
     options: dict[Literal["thinking", "reasoning_effort", "stream", "trials", "limit"], str] = {}
     """How every deployment is asked, beside the workload's request fields."""
+    setup: Setup = Field(default_factory=Setup)
     mix: list[MixPart] = []
     workload: Workload
     """The seed and the settings from which the cases are made again."""

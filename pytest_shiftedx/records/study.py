@@ -13,7 +13,7 @@ from pytest_shiftedx.records.manifest import Declaration
 from pytest_shiftedx.records.secrets import Command
 from pytest_shiftedx.records.variants import VariantSet
 
-STUDY_FILE = "compare.json"
+STUDY_FILE, DEPLOYMENT_FILE = "compare.json", "deployment.json"
 # The options that judge a candidate, and change nothing in how a deployment is asked.
 AGAINST_A_BASELINE = ("min_speedup", "max_drift", "min_accuracy", "context")
 Preference = Literal["size", "speed", "order", "largest"]

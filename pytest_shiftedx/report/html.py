@@ -19,6 +19,7 @@ from pytest_shiftedx.records.files import read_text
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report import costs, depths, differences, drift, numbers, scores, traffic, verdicts
+from pytest_shiftedx.report.causes import explain_command, telling_differences
 from pytest_shiftedx.report.decision_table import memory_terms, skill_tables
 from pytest_shiftedx.report.page import coverage, depth_plots, plots
 from pytest_shiftedx.report.page.answer import answer_of
@@ -59,14 +60,17 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
     aside: list[Part] = [("alert.html", each) for each in others]
     trust: Sections = {"trust": ("Can I believe it?", [*aside, ("trust.html", checks)])}
     if ranking.candidates:
-        losses = losses_of(ranking)
+        losses = losses_of(ranking, listed.faults)
+        causes: Sections = {"causes": ("What went wrong?", _causes(summary, ranking, runs))}
         sections: Sections = {
+            **({} if ranking.pick else causes),
             "candidates": ("What does each candidate cost?", _costs(summary, ranking)),
             "depths": ("How deep does it hold?", _depths(summary, ranking)),
             "traffic": (
                 "What changed in your traffic?",
                 [("table.html", each) for each in traffic.traffic_tables(summary)],
             ),
+            **causes,
             "losses": ("What broke?", [("losses.html", losses)] if losses else []),
             **trust,
             **cases,
@@ -85,6 +89,21 @@ def render_html(summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> str:
         ranking=ranking,
         counts=listed.counts,
     )
+
+
+def _causes(summary: Summary, ranking: Ranking, runs: Sequence[Run]) -> list[Part]:
+    decision, files = summary.decision, runs[0].files if runs else None
+    found = [
+        (
+            each,
+            cause,
+            telling_differences(cause),
+            files and explain_command(decision, files.path.parent, each.name),
+        )
+        for each in ranking.candidates
+        if decision and each.result and (cause := each.result.cause)
+    ]
+    return [("causes.html", found)] if found else []
 
 
 def _costs(summary: Summary, ranking: Ranking) -> list[Part]:

@@ -12,6 +12,7 @@ from rich.text import Text
 from pytest_shiftedx.records.decision import Decision
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report import costs, depths, differences, drift, scores, traffic, verdicts
+from pytest_shiftedx.report.causes import telling_differences
 from pytest_shiftedx.report.decision_table import decision_notes, decision_table, skill_tables
 from pytest_shiftedx.report.tables import Cell, Table, Tone, labelled, split_by_arm
 from pytest_shiftedx.report.verdicts import Statement
@@ -55,6 +56,7 @@ def _decision(summary: Summary, decision: Decision, screen: "Screen") -> Iterato
     """The answer, the deployments and their depths. Everything else is in the report."""
     yield screen.headline(decision.answer, "good" if decision.pick else "warn")
     yield list(screen.table(decision_table(decision)))
+    yield list(_causes(decision, screen))
     yield from (list(screen.table(table)) for table in skill_tables(decision))
     yield from (
         list(screen.table(table))
@@ -64,6 +66,17 @@ def _decision(summary: Summary, decision: Decision, screen: "Screen") -> Iterato
     yield [line for note in decision_notes(decision) for line in screen.wrap(note)]
     yield [line for advice in decision.advice for part in advice.split("\n") for line in screen.wrap(part)]
     yield ["To go on:", GAP + printable(decision.next)] if decision.next else []
+
+
+def _causes(decision: Decision, screen: "Screen") -> Iterator[str]:
+    causes = [(each.label, each.cause) for each in decision.candidates if each.cause]
+    yield from screen.headline("What went wrong", "") if causes else ()
+    for label, cause in causes:
+        yield from screen.wrap(f"{label}: {cause.seen}", GAP, GAP * 3)
+        for each in telling_differences(cause):
+            yield from screen.wrap(f"differs: {each.text}", GAP * 2, GAP * 3)
+            yield from (GAP * 3 + printable(line) for line in each.diff)
+        yield from screen.wrap(labelled("a guess at the cause: {}", cause.guess or ""), GAP * 2)
 
 
 class Screen:

@@ -57,7 +57,7 @@ def regrade(
             cause = "it is a test function, or its case is in no stored workload"
         else:
             try:
-                if (grade := case.regrade(_reply_of(row), row, sandbox)) is not None:
+                if (grade := case.regrade(reply_of(row), row, sandbox)) is not None:
                     version = hooks.pytest_shiftedx_lane(name=row.lane).grader_version
                     faults = _faults(row, case) if row.faults is None else row.faults
                     grade = scored(grade, faults)
@@ -73,7 +73,7 @@ def regrade(
     return result
 
 
-def _reply_of(row: Row) -> Reply:
+def reply_of(row: Row) -> Reply:
     assert row.response
     truncated = row.outcome == "truncated" or row.response.finish_reason == "length"
     fields = dict(row.response) | {"content": row.response.content or ""}
@@ -82,7 +82,7 @@ def _reply_of(row: Row) -> Reply:
 
 def _faults(row: Row, case: Case) -> list[Fault]:
     prompt = getattr(case, "prompt", None)
-    return faults_of(_reply_of(row), prompt if isinstance(prompt, Prompt) else Prompt([]))
+    return faults_of(reply_of(row), prompt if isinstance(prompt, Prompt) else Prompt([]))
 
 
 def _with_faults_read(run: Run, hooks: HookRelay) -> Run:

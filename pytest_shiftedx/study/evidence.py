@@ -152,6 +152,9 @@ class CandidateEvidence:
         before, after = ([row for row in arm.rows.get(key, ()) if row.outcome in GRADED] for arm in arms)
         return Pair(before, after) if before and after else None
 
+    def short_pairs(self) -> list[Pair]:
+        return list(filter(None, (self._pair(key) for key in self.answers.rows if key in self.order.keys)))
+
     @property
     def can_be_placed(self) -> bool:
         """Whether it has been tested, and its answers count."""

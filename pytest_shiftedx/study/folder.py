@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pluggy import HookRelay
 
@@ -14,12 +15,16 @@ from pytest_shiftedx.records.files import explained, load, write_record, write_t
 from pytest_shiftedx.records.manifest import LaneTraits, Limits, Manifest, PlannedCase
 from pytest_shiftedx.records.row import Row
 from pytest_shiftedx.records.runs import Run, RunFiles, dated_folder, load_run
-from pytest_shiftedx.records.study import STUDY_FILE, Deployment, Study
+from pytest_shiftedx.records.setup import Setup
+from pytest_shiftedx.records.study import DEPLOYMENT_FILE, STUDY_FILE, Deployment, Study
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.records.workload import Workload
 from pytest_shiftedx.run.finish import write_results
 from pytest_shiftedx.run.manifest import joined
 from pytest_shiftedx.run.regrade import with_one_grader
+
+if TYPE_CHECKING:
+    from pytest_shiftedx.study.next_step import CandidateTest
 
 # What the folder holds beside the deployments' own folders.
 OWN_FILES = (STUDY_FILE, "workload.json", "summary.json", "report.html", "earlier")
@@ -44,7 +49,13 @@ class StudyFolder:
         return self.path / label / "pilot"
 
     def identity_file(self, label: str) -> Path:
-        return self.path / label / "deployment.json"
+        return self.path / label / DEPLOYMENT_FILE
+
+    def setup_file(self, label: str) -> Path:
+        return self.path / label / "setup.json"
+
+    def setup(self, label: str) -> Setup:
+        return load(Setup, path) if (path := self.setup_file(label)).exists() else Setup()
 
     def answered_by(self, label: str) -> Deployment | None:
         """Return the deployment that gave the answers under a label."""
@@ -104,8 +115,19 @@ class StudyFolder:
             found = {label: _with_added_cases(run, found[labels[0]]) for label, run in found.items()}
         return dict(zip(found, with_one_grader(list(found.values()), hooks), strict=True))
 
+    def tests(self, study: Study, runs: Mapping[str, Run], hooks: HookRelay) -> list["CandidateTest"]:
+        """Return each candidate's test, as the rows leave it."""
+        from pytest_shiftedx.study import evidence, next_step  # they need numpy
+
+        first = runs[study.baseline.label].manifest if runs else None
+        orders = orders_of(study, runs, first.chosen_plan if first else [], (first and first.lanes) or {})
+        tried = {
+            (label, key_of(row)) for label, run in runs.items() for row in run.rows if row.outcome != "error"
+        }
+        return next_step.tests_of(study, evidence.State(runs, orders, tried=tried), hooks)
+
     def summary(self, study: Study, hooks: HookRelay) -> tuple[Summary, list[Run]]:
-        from pytest_shiftedx.study import evidence, next_step, pick  # they need numpy
+        from pytest_shiftedx.study import pick
 
         by_label = self.runs(study, hooks)
         runs = list(by_label.values())
@@ -113,17 +135,8 @@ class StudyFolder:
         summary = summarize(runs, hooks=hooks, baseline=baseline) if runs else Summary(arms=[])
         summary.limits.margin = study.margin
         summary.gates = []  # one cleared candidate is enough, so the decision takes their place
-        first = runs[0].manifest if runs else None
-        orders = orders_of(study, by_label, first.chosen_plan if first else [], (first and first.lanes) or {})
-        tried = {
-            (label, key_of(row))
-            for label, run in by_label.items()
-            for row in run.rows
-            if row.outcome != "error"
-        }
-        tests = next_step.tests_of(study, evidence.State(by_label, orders, tried=tried), hooks)
-        pilot = self.pilot_rows(study.baseline.label)
-        summary.decision = pick.decide(study, summary, tests, by_label, pilot)
+        tests, pilot = self.tests(study, by_label, hooks), self.pilot_rows(study.baseline.label)
+        summary.decision = pick.decide(study, summary, tests, by_label, pilot, self.setup)
         return summary, runs
 
     def write_results(self, summary: Summary, runs: Sequence[Run], hooks: HookRelay) -> None:

@@ -3,12 +3,13 @@
 import re
 import struct
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.files import explained
+from pytest_shiftedx.records.setup import telling_entries
 from pytest_shiftedx.records.study import Shape
 
 _PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$", re.IGNORECASE)
@@ -31,6 +32,8 @@ class Header:
     base_model: str | None = None
     shape: Shape = ()
     trained_window: int | None = None
+    entries: dict[str, str] = field(default_factory=dict)
+    """Those that change a reply, whatever the quant."""
     is_model: bool = True
     """False for a vision projector or an importance matrix."""
 
@@ -123,6 +126,7 @@ def read_header(path: Path) -> Header | None:
         base_model=" ".join(str(name).split()) if name else None,
         shape=tuple(each if isinstance(each, str | int) else None for each in (architecture, blocks, width)),
         trained_window=window if isinstance(window, int) and window > 0 else None,
+        entries=telling_entries(fields),
         is_model=architecture != "clip" and fields.get(general.TYPE, "model") == "model",
     )
 

@@ -14,9 +14,10 @@ from pytest_shiftedx.publish.public.manifest import public_manifest
 from pytest_shiftedx.records.conversation import MOST_CONVERSATIONS
 from pytest_shiftedx.records.files import validate
 from pytest_shiftedx.records.manifest import Limits
-from pytest_shiftedx.records.pack import Pack, load_pack
+from pytest_shiftedx.records.pack import Pack
 from pytest_shiftedx.records.row import SETTLED, Row, Telemetry
 from pytest_shiftedx.records.runs import Run
+from pytest_shiftedx.records.setup import Setup
 from pytest_shiftedx.records.study import Deployment, Study, WeightsFile
 from pytest_shiftedx.records.workload import Workload
 from pytest_shiftedx.run.plan import Plan, read_spec
@@ -64,12 +65,13 @@ def _problems(workload: Workload) -> Iterator[str]:
         yield "its conversations are too many or too long"
 
 
-def pack_of(study: Study, workload: Workload, run: Run, hooks: HookRelay) -> Pack:
+def pack_of(study: Study, workload: Workload, run: Run, setup: Setup, hooks: HookRelay) -> Pack:
     assert run.manifest
     workload, baseline, private = _as_asked(study, workload), study.baseline, run.manifest
     options = {key: str(study.options[key]) for key in _OPTIONS if key in study.options}
     plan = Plan(read_spec(make_settings(options), with_lanes=True, hooks=hooks, config=workload), hooks)
-    label = values.name(baseline.label)
+    # The user's prompts serve for drift too, so a lane's name does not tell whose a case is.
+    label, generated = values.name(baseline.label), plan.hashes()
     kept = {
         "run_id": private.run_id,
         "declared": {
@@ -77,7 +79,7 @@ def pack_of(study: Study, workload: Workload, run: Run, hooks: HookRelay) -> Pac
         },
         "workload": plan.workload_facts(),
         "lanes": plan.traits(),
-        "plan": [case for case in private.plan if case.lane in workload.lanes],
+        "plan": [case for case in private.plan if (case.lane, case.case_id) in generated],
         "unrecorded_fields": ["started_at", "ended_at"],
     }
     dropped = {"commands": [], "limits": Limits(), "protocol": None, "concurrency": 1, "model": label}
@@ -88,12 +90,14 @@ def pack_of(study: Study, workload: Workload, run: Run, hooks: HookRelay) -> Pac
     fields = {
         "label": label,
         "files": [each.model_dump(include={"size", "sha256"}) for each in baseline.files],
-        "rows": [_packed(row, label) for row in run.standing_rows() if row.lane in workload.lanes],
+        "rows": [_packed(row, label) for row in run.standing_rows() if row.key[:2] in generated],
     }
     rest = {
         "shape": baseline.shape,
         "options": options,
         "mix": study.mix,
+        # A chat template may be the maker's own.
+        "setup": setup.model_copy(update={"prompt": None, "template": None}),
         "workload": workload,
         "manifest": manifest,
     }
@@ -112,9 +116,8 @@ def _packed(row: Row, label: str) -> Row:
     return row.model_copy(update=kept | dict.fromkeys(("started_at", "ended_at", "replica", "nodeid")))
 
 
-def read_pack(path: Path) -> tuple[Run, Study, Workload]:
-    """Return the baseline's run, the study that it stands for, and its workload."""
-    pack = load_pack(path)
+def unpack(pack: Pack, path: Path) -> tuple[Run, Study]:
+    """Return the baseline's run, and the study that it stands for."""
     manifest, workload = pack.manifest, pack.workload
     planned = {(case.lane, case.case_id, case.case_hash) for case in manifest.plan}
     problems = list(_problems(workload))
@@ -143,4 +146,4 @@ def read_pack(path: Path) -> tuple[Run, Study, Workload]:
         mix=pack.mix,
         stored_depths=depths,
     )
-    return Run([_packed(row, pack.label) for row in pack.rows], manifest), study, workload
+    return Run([_packed(row, pack.label) for row in pack.rows], manifest), study

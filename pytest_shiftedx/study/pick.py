@@ -1,12 +1,13 @@
 """Picks the most wanted of a study's cleared candidates, and puts the result in words."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pytest_shiftedx.analysis.paired.obstacles import is_lasting
 from pytest_shiftedx.analysis.paired.remarks import weak_lanes, without_floor
 from pytest_shiftedx.analysis.paired.speed import JITTER_MS, WALL_TOLERANCE
 from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS
+from pytest_shiftedx.records.base import grouped
 from pytest_shiftedx.records.conversation import Reach
 from pytest_shiftedx.records.decision import (
     CandidateResult,
@@ -17,14 +18,17 @@ from pytest_shiftedx.records.decision import (
 )
 from pytest_shiftedx.records.row import SETTLED, Row
 from pytest_shiftedx.records.runs import Run
+from pytest_shiftedx.records.setup import Setup
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.records.summary import Comparison, Summary
 from pytest_shiftedx.report import numbers as n
+from pytest_shiftedx.study.causes import cause_of
 from pytest_shiftedx.study.conversations import left_out
 from pytest_shiftedx.study.fit import best_that_fits, fits, placement_of
 from pytest_shiftedx.study.next_step import CandidateTest, placing_step, wanted_of
 from pytest_shiftedx.text import listed
 
+MOST_GUESSES = 4
 COPY = "it is a copy of the baseline's file, served in the same way"
 UNCHECKED = "the stored answers are not yet shown to be of what is served now"
 
@@ -35,6 +39,7 @@ def decide(
     tests: Sequence[CandidateTest],
     runs: Mapping[str, Run],
     pilot: Sequence[Row],
+    setup_of: Callable[[str], Setup],
 ) -> Decision:
     """`runs` has each deployment's run by its label, and `pilot` the baseline's other rows."""
     comparisons = {summary.arm(each.candidate).label: each for each in summary.comparisons}
@@ -45,6 +50,8 @@ def decide(
     pick = next((each for each in results if each.status == "cleared"), None)
     baseline, best = study.baseline, best_that_fits(study, tests)
     for result, test in zip(results, tests, strict=True):
+        if result.status == "rejected":
+            result.cause = cause_of(test, result.explanation, setup_of)
         if (study.try_all or test is best) and (found := placement_of(test)):
             result.placed = found[0]
             if result.status != "cleared":  # the interval that cleared one stays beside that word
@@ -85,7 +92,7 @@ def decide(
     decision.answer = _answer(decision, pick, unfinished, comparisons)
     if pick:
         decision.answer = " ".join([decision.answer, _reach(study, pick, runs), *_scope(decision, pick)])
-    said = [*_fit(decision), study.why_baseline]
+    said = [*_fit(decision), *([] if pick or study.fit else _guesses(results)), study.why_baseline]
     is_replaced = study.fit and not (pick or decision.baseline_fault or decision.best_fit == baseline.label)
     decision.answer = " ".join(filter(None, said if is_replaced else [decision.answer, *said]))
     decision.advice = list(_advice(study, decision, unfinished, comparisons))
@@ -149,7 +156,10 @@ def _candidate(
     status, reasons = _status(deployment, study.baseline, comparison, summary)
     if study.is_too_large(deployment):
         needs = "about " * (not deployment.measured_bytes) + n.size(deployment.memory_bytes)
-        status, reasons = "untested", [f"it does not fit: it takes {needs}, and --fit is {n.limit(study.fit)}"]
+        status, reasons = (
+            "untested",
+            [f"it does not fit: it takes {needs}, and --fit is {n.limit(study.fit)}"],
+        )
     if status == "cleared" and (
         deployment.unchecked or (study.baseline.unchecked and not study.baseline_is_stored)
     ):
@@ -239,6 +249,16 @@ def _answer(
     return f"Keep {baseline} for now: no candidate is shown to be within {margin} of it."
 
 
+def _guesses(results: Sequence[CandidateResult]) -> Iterator[str]:
+    guesses = grouped(
+        (each for each in results if each.cause and each.cause.guess),
+        lambda each: each.cause and each.cause.guess,
+    )
+    found = [f"{guess} for {listed((each.label for each in alike), 4)}" for guess, alike in guesses.items()]
+    if found:
+        yield f"The likely cause is {'; '.join(found[:MOST_GUESSES])}."
+
+
 def _fit(decision: Decision) -> Iterator[str]:
     """Say what the best that fits takes, and what it loses unless it is cleared."""
     if not (limit := n.limit(decision.fit_bytes)) or (decision.baseline_fault and not decision.pick):
@@ -317,6 +337,8 @@ def _advice(
     if decision.baseline_fault and not decision.pick:
         yield f"{decision.baseline}: {decision.baseline_fault}"
         return
+    if still := [each.label for each in unfinished if each.status != "failed"]:
+        yield f"Still open: {listed(still)}."
     for each in decision.candidates:
         if each.status == "failed":
             yield f"Mend {each.label}. Its logs are in the folder of that name."

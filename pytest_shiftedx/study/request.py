@@ -367,6 +367,7 @@ class StudyRequest:
         folder.save(study)
         if self.stored and not folder.run(study.baseline.label):
             write_record(folder.identity_file(study.baseline.label), self.stored.answered_by)
+            write_record(folder.setup_file(study.baseline.label), self.stored.setup)
             folder.adopt(self.stored.run, study.baseline.label, self.pool)
         if self.stored and not folder.workload_file.exists():
             write_record(folder.workload_file, self.pool)

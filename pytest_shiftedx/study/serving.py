@@ -1,10 +1,7 @@
-"""Opens runs on a study's deployments: starts each one's server, probes it, and records its faults.
-
-Users have memory for one model, so only one started server runs at a time.
-"""
+"""Opens runs on a study's deployments: fetches and loads each one, probes it, and records its faults."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +15,6 @@ from pytest_shiftedx.analysis.paired.faults import has_erred
 from pytest_shiftedx.analysis.paired.obstacles import MOST_TRUNCATED
 from pytest_shiftedx.endpoint.discovery import ServedModel, discover
 from pytest_shiftedx.endpoint.http import client
-from pytest_shiftedx.endpoint.launch import LaunchedServer
 from pytest_shiftedx.errors import (
     DeadlinePassed,
     DiskFull,
@@ -28,8 +24,8 @@ from pytest_shiftedx.errors import (
     Unreachable,
 )
 from pytest_shiftedx.records.case_sources import CaseFile
-from pytest_shiftedx.records.conversation import AT_ONCE, REQUESTS_AT_ONCE
-from pytest_shiftedx.records.files import explained, read_bytes, write_record, write_text
+from pytest_shiftedx.records.conversation import AT_ONCE
+from pytest_shiftedx.records.files import write_record
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
 from pytest_shiftedx.records.row import Row, standing
 from pytest_shiftedx.records.study import Deployment, Study, WeightsFile
@@ -39,9 +35,10 @@ from pytest_shiftedx.run.plan import Plan, read_spec
 from pytest_shiftedx.run.servers import Servers
 from pytest_shiftedx.run.session import MOST_ERRORS, MOST_STALLS, Invocation, Session
 from pytest_shiftedx.run.settings import make_settings
-from pytest_shiftedx.study import hub, memory, ollama
+from pytest_shiftedx.study import gguf_files, hub
 from pytest_shiftedx.study.folder import StudyFolder, stored_run
 from pytest_shiftedx.study.identity import differences, hash_of, programs_of, shows_its_build
+from pytest_shiftedx.study.loading import Loader, NotLoaded
 from pytest_shiftedx.text import excerpt
 
 # A decision suffers if one of these fails. The others concern lanes that it lacks, or each run checks them.
@@ -96,25 +93,13 @@ class DeploymentFault(Exception):
     """A deployment would not start or answer. Its record has the cause."""
 
 
-@dataclass(frozen=True)
-class _Serving:
-    """The model that is loaded now."""
-
-    what: str
-    """Its server's command, or its tag."""
-    url: str
-    memory: Callable[[], int | None]
-    launched: LaunchedServer | None = None
-
-
 class DeploymentRunner:
     """A server that it starts keeps running until another is needed, or until `stop_server`."""
 
     def __init__(self, study: Study, folder: StudyFolder, front: Front, hooks: HookRelay) -> None:
         self.study, self.folder, self.front, self.hooks = study, folder, front, hooks
         self._key = client.Key(self._option("api_key_env"))
-        self._server = ExitStack()
-        self._serving: _Serving | None = None
+        self._loader = Loader(folder, self._key, front.workers, front.say)
         self._erred: set[tuple[str, Key]] = set()
         self._failing: Counter[str] = Counter()
         """For each label, how near its errors since its last answer have brought it to having failed."""
@@ -246,7 +231,7 @@ class DeploymentRunner:
                 settings,
                 cleanup,
                 say=lambda _: None,
-                started=self._serving.launched if self._serving else None,
+                started=self._loader.loaded.launched if self._loader.loaded else None,
             ),
             hooks=self.hooks,
             cleanup=cleanup,
@@ -267,8 +252,7 @@ class DeploymentRunner:
         raise DeploymentFault
 
     def stop_server(self) -> None:
-        self._serving = None
-        self._server.close()
+        self._loader.close()
 
     def _options(self, deployment: Deployment) -> dict[str, Any]:
         """Return the options that tell a run which deployment it asks."""
@@ -295,6 +279,14 @@ class DeploymentRunner:
         # The run that follows meets the same fault, and explains it.
         with suppress(EndpointError, InputError), self._connected(deployment) as served:
             self.front.say(label, "probing")
+            setup = served.dialect.setup(served.runtime_client(), served.wire_model)
+            header = (
+                gguf_files.read_header(deployment.files[0].path)
+                if deployment.shape and deployment.files
+                else None
+            )
+            setup.header |= header.entries if header else {}
+            write_record(self.folder.setup_file(label), setup)
             target = Target.of(served, float(timeout) if timeout else None)
             report = new_report(target)
             try:
@@ -314,63 +306,25 @@ class DeploymentRunner:
                         f"If the server is the cause and not the model: {found.fix}."
                     )
 
-    def url_of(self, deployment: Deployment, is_split: bool = False) -> str:
-        """Return where the deployment answers. Any other model that we loaded is unloaded first.
-
-        A window that is split among more slots takes no more memory.
-        """
-        command = deployment.command
-        if command and is_split and self.front.workers < REQUESTS_AT_ONCE:
-            command = f" -np {REQUESTS_AT_ONCE} ".join(command.rsplit(f" -np {self.front.workers} ", 1))
-        what = command or deployment.ollama_tag
-        if self._serving and self._serving.what == what:
-            return self._serving.url
-        self.stop_server()
-        if what is None:
-            return str(deployment.url)
-        self.front.say(deployment.label, "loading")
-        self._serving = self._launch(deployment, command) if command else self._load_tag(deployment)
-        if not is_split:
+    def url_of(self, deployment: Deployment, at_once: bool = False) -> str:
+        before = self._loader.loaded
+        try:
+            url = self._loader.url_of(deployment, at_once)
+        except NotLoaded as error:
+            self.fault(deployment, str(error))
+        if self._loader.loaded not in (None, before) and not at_once:
             self._measure(deployment)
-        if self.study.fit and not deployment.memory_bytes:
-            raise InputError(
-                f"--fit: the memory of {deployment.label} cannot be measured. "
-                "On a GPU, only llama-server and Ollama tell it"
-            )
-        return self._serving.url
-
-    def _launch(self, deployment: Deployment, command: str) -> _Serving:
-        log = self.folder.run_folder(deployment.label) / "server.log"
-        with explained(log, "written"):
-            log.parent.mkdir(parents=True, exist_ok=True)
-        self._server.callback(self._redact, log)
-        server = self._server.enter_context(closing(LaunchedServer(command, log)))
-        try:
-            server.wait_until_ready()
-        except Unreachable as error:
-            self.fault(deployment, f"{error}\nThe end of the server's log:\n{server.log_tail()}")
-        return _Serving(command, server.url, partial(memory.measure, server, deployment), server)
-
-    def _load_tag(self, deployment: Deployment) -> _Serving:
-        try:
-            connection = self._server.enter_context(ollama.loaded(deployment, self._option("api_key_env")))
-        except EndpointError as error:
-            self.fault(deployment, f"Ollama did not load {deployment.ollama_tag}: {error}")
-        return _Serving(
-            str(deployment.ollama_tag),
-            str(deployment.url),
-            partial(ollama.memory_of, connection, deployment.model),
-        )
+            if self.study.fit and not deployment.memory_bytes:
+                raise InputError(
+                    f"--fit: the memory of {deployment.label} cannot be measured. "
+                    "On a GPU, only llama-server and Ollama tell it"
+                )
+        return url
 
     def _measure(self, deployment: Deployment) -> None:
-        if self._serving and (held := self._serving.memory()):
+        if self._loader.loaded and (held := self._loader.loaded.memory()):
             deployment.measured_bytes = max(held, deployment.measured_bytes or 0)
             self.folder.save(self.study)
-
-    def _redact(self, log: Path) -> None:
-        """A server may print the key that it was started with."""
-        if self._key.headers and log.exists():
-            write_text(log, self._key.redact(read_bytes(log).decode(errors="replace")))
 
     def _describe(self, deployment: Deployment) -> None:
         """Download, find and hash the files that the deployment reads."""

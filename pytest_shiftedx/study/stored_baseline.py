@@ -1,13 +1,14 @@
 """A baseline that has answered already: a run's folder, a study's folder or a pack."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.files import from_home, load
-from pytest_shiftedx.records.pack import PACK_SUFFIX
+from pytest_shiftedx.records.pack import PACK_SUFFIX, load_pack
 from pytest_shiftedx.records.runs import Run, load_run
+from pytest_shiftedx.records.setup import Setup
 from pytest_shiftedx.records.study import Deployment, Study, WeightsFile
 from pytest_shiftedx.records.workload import Workload
 from pytest_shiftedx.study import packs
@@ -29,6 +30,7 @@ class StoredBaseline:
     study: Study | None = None
     """The one that it answered in, with that study's workload."""
     workload: Workload | None = None
+    setup: Setup = field(default_factory=Setup)
 
     @property
     def run_id(self) -> str:
@@ -61,9 +63,9 @@ def read_stored(text: str, hub: Hub) -> StoredBaseline | None:
     if not path.exists() and (name := hub_name(what)) and name.is_pack:
         path = hub.pack(name)
     if path.suffix.lower() == PACK_SUFFIX:
-        run, study, workload = packs.read_pack(path)
+        run, study = packs.unpack(pack := load_pack(path), path)
         named = study.baseline.model_copy(update={"label": label or study.baseline.label})
-        return StoredBaseline(run, named, study.baseline, study, workload)
+        return StoredBaseline(run, named, study.baseline, study, pack.workload, pack.setup)
     if what and (whole := StudyFolder(path).study()):
         path = StudyFolder(path).run_folder(whole.baseline.label)
     return _from_folder(path, label, text) if what and (path / "manifest.json").is_file() else None
@@ -82,7 +84,9 @@ def _from_folder(path: Path, label: str, text: str) -> StoredBaseline:
     answered_by = folder.answered_by(manifest.label) or old
     if not known:
         return StoredBaseline(run, now, answered_by)
-    return StoredBaseline(run, now, answered_by, study, load(Workload, folder.workload_file))
+    return StoredBaseline(
+        run, now, answered_by, study, load(Workload, folder.workload_file), folder.setup(old.label)
+    )
 
 
 def as_served_now(old: Deployment) -> Deployment:

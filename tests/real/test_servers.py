@@ -53,7 +53,7 @@ def small_ollama(quant, tmp_path, monkeypatch):
         )
         yield server.url
     finally:
-        server.stop()
+        server.close()
 
 
 def test_ollama_is_caught_truncating(real_run, small_ollama):

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from itertools import chain
 
 import gguf
 import pytest
@@ -31,7 +32,7 @@ def reader(arguments="", workers=1, serve=None):
 
 
 def read(*names, **options):
-    return distinct(list(filter(None, map(reader(**options).typed, map(str, names)))))
+    return distinct(list(chain.from_iterable(map(reader(**options).typed, map(str, names)))))
 
 
 def configure(folder, ini="", **variables):
@@ -115,7 +116,7 @@ def test_what_a_server_inherits_is_kept_without_secrets(folder):
     assert read("http://127.0.0.1:9")[0].inherited == {}
 
 
-@pytest.mark.parametrize(("variables", "seen"), [({}, "1024 4\n"), ({"LLAMA_ARG_CACHE_RAM": "-1"}, "-1 4\n")])
+@pytest.mark.parametrize(("variables", "seen"), [({}, "0 4\n"), ({"LLAMA_ARG_CACHE_RAM": "-1"}, "-1 4\n")])
 def test_a_started_server_keeps_small_caches_unless_told_otherwise(folder, variables, seen):
     configure(folder, **variables)
     file = folder / "seen"
@@ -123,7 +124,7 @@ def test_a_started_server_keeps_small_caches_unless_told_otherwise(folder, varia
         f"echo $LLAMA_ARG_CACHE_RAM $LLAMA_ARG_CTX_CHECKPOINTS > {shlex.quote(str(file))} # {{port}}"
     )
     wait_for(lambda: file.exists() and file.read_text())
-    server.stop()
+    server.close()
     assert file.read_text() == seen
 
 
@@ -181,6 +182,6 @@ def test_blocks_that_only_draft_make_no_other_model(folder, blocks, drafting, is
         writer.write_kv_data_to_file()
         writer.close()
     reading = reader()
-    baseline, candidate = map(reading.typed, ("a.gguf", "b.gguf"))
+    [baseline], [candidate] = map(reading.typed, ("a.gguf", "b.gguf"))
     reading.align_names(baseline, [candidate])
     assert ("model" not in candidate.declared) == is_same

@@ -46,9 +46,8 @@ class HubHandler(Handler):
             return self.refuse(401, "GatedRepo")
         return self.send_file(folder / name, revision)
 
-    @staticmethod
-    def entry(path, folder):
-        size = path.stat().st_size
+    def entry(self, path, folder):
+        size = self.server.owner.claimed.get(path.name, path.stat().st_size)
         lfs = {"oid": sha256(path), "size": size, "pointerSize": 130}
         return {
             "type": "file",
@@ -79,7 +78,7 @@ class FakeHub:
     """`tamper(name, place, piece)` returns what is sent in a piece's place. Nothing ends the connection."""
 
     def __init__(self, port=0):
-        self.revisions, self.gated, self.sent = {}, {}, {}
+        self.revisions, self.gated, self.sent, self.claimed = {}, {}, {}, {}
         self.tamper = lambda name, place, piece: piece
         self._http = ThreadingHTTPServer(("127.0.0.1", port), HubHandler)
         self._http.owner, self._http.handle_error = self, lambda *_: None

@@ -16,7 +16,7 @@ def page_of(*runs, **options):
     return render_html(summary_of(*runs, **options), runs, standalone_hooks())
 
 
-def decided_page(prefix="", **decision):
+def decided_page(prefix="", sizes=(180, 240, 380), **decision):
     """Q8 is the pick. Q2 was rejected, Q4 is undecided, and F16 was not needed."""
     letters = {"BF16": "P" * 100, "Q2": "WWWP" * 3, "Q4": "PPPPPPPPPW" * 4, "Q8": "P" * 100}
     runs = [make_run(prefix + label, quality=each.ljust(100, ".")) for label, each in letters.items()]
@@ -31,12 +31,14 @@ def decided_page(prefix="", **decision):
             if each.candidate == prefix + label:
                 each.sequential, each.speed_ratio = test, 710 / size
                 each.lanes["quality"].drift = Drift(prompts=1, identical=0, identical_ci=(0, 1), kl=1 / size)
-        return CandidateResult(label=prefix + label, status=status, size_bytes=size * 10**6)
+        found = next((each for each in summary.comparisons if each.candidate == prefix + label), None)
+        figures = found.model_dump(include={"pairs", "delta", "ci"}) if found else {}
+        return CandidateResult(label=prefix + label, status=status, size_bytes=size * 10**6, **figures)
 
     wanted = [
-        ("Q2", "rejected", 180),
-        ("Q4", "undecided", 240),
-        ("Q8", "cleared", 380),
+        ("Q2", "rejected", sizes[0]),
+        ("Q4", "undecided", sizes[1]),
+        ("Q8", "cleared", sizes[2]),
         ("F16", "untested", 700),
     ]
     defaults = {

@@ -15,9 +15,11 @@ from pytest_shiftedx.lanes.registry import LANES
 from pytest_shiftedx.records.command_results import AgenticTrials, BoundaryResult, ContextPlan, DoctorReport
 from pytest_shiftedx.records.custom_cases import CustomCase
 from pytest_shiftedx.records.manifest import Manifest
+from pytest_shiftedx.records.pack import Pack
 from pytest_shiftedx.records.protocol import Protocol
 from pytest_shiftedx.records.recording import Label, Prediction, Recording, Scorecard
 from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.records.setup import Setup
 from pytest_shiftedx.records.study import Study
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.records.variants import VariantSet
@@ -77,6 +79,8 @@ def schemas():
         "agentic-trials": AgenticTrials,
         "doctor": DoctorReport,
         "compare": Study,
+        "setup": Setup,
+        "pack": Pack,
         "deployments": create_model("Deployments", __base__=RootModel[list[DeploymentEntry]]),
     }
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

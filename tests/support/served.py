@@ -7,6 +7,7 @@ import argparse
 import hashlib
 import json
 import os
+import random
 import re
 import signal
 import sys
@@ -15,10 +16,11 @@ from pathlib import Path
 from tests.support.server import FakeServer, is_probe
 
 
-def write_model(path, quant="Q8_0", size=1000, name="Demo", **behaviour):
+def write_model(path, quant="Q8_0", size=1000, name="Demo", weights=0, header=(), **behaviour):
     """`behaviour` has `wrong`, the share of cases that the model misses, and may have `crashes`.
 
-    With `dies_at`, the server ends at a request that this pattern finds.
+    With `dies_at`, the server ends at a request that this pattern finds. It takes `holds` MB, and expects to
+    take `plans` MiB. `weights` is the number of bytes after the header.
     """
     import gguf
 
@@ -28,9 +30,13 @@ def write_model(path, quant="Q8_0", size=1000, name="Demo", **behaviour):
     writer.add_token_scores([0.0, 1.0])
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quant}"])
     writer.add_description(f"behaviour {json.dumps(behaviour)}\n".ljust(size))
+    for key, value in dict(header).items():
+        writer.add_uint32(key, value)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
+    with path.open("ab") as file:
+        file.write(random.Random(size).randbytes(weights))
     return path
 
 
@@ -53,8 +59,21 @@ def main():
     parser.add_argument("-np")
     parser.add_argument("-ctk", default="f16")
     parser.add_argument("--broken", action="store_true")
+    parser.add_argument("--fit")
+    parser.add_argument("--list-devices", action="store_true")
     args, _ = parser.parse_known_args()
+    if args.list_devices:
+        sys.exit(print("Available devices:", os.environ.get("DEVICES", "  (none)"), sep="\n"))
     behaviour = json.loads(args.m.read_bytes().partition(b"behaviour ")[2].partition(b"\n")[0])
+    if plans := behaviour.get("plans"):
+        print("| memory breakdown [MiB] | total   free    self   model   context   compute    unaccounted |")
+        print(f"|   - CUDA0 (A card)     | 24000 = 900 + ( {plans - 3} =  {plans - 5} +  1 +  1) + 9 |")
+        print(
+            "|   - Host               |                 3 =   1 +     1 +      1                |", flush=True
+        )
+    if args.fit:
+        sys.exit(print("loading"))
+    _held = b"x" * (behaviour.get("holds", 0) * 10**6)
     if behaviour.get("crashes"):
         sys.exit("error loading model: unknown tensor type")
     is_broken = args.broken or os.environ.get("LLAMA_ARG_BROKEN")
@@ -70,6 +89,7 @@ def main():
             print(event, args.m.name, os.getpid(), args.np, args.c, file=log)
 
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    print("loading", flush=True)
     for device, size in behaviour.get("buffers", {}).items():
         print(f"load_tensors: {device} model buffer size = {size:8.2f} MiB", flush=True)
     note("start")

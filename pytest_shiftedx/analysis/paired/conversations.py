@@ -120,17 +120,21 @@ class Conversations:
         }
         return [key_of(case) for case in self._plan if case.case_id in lost][:MOST_TWINS]
 
+    def cold_results(self) -> list[bool]:
+        """Return whether it passed each of those."""
+        rows = (row for key in self.twins() for row in self._candidate.rows.get(key, ()))
+        return [bool(row.passed) for row in rows if row.outcome in GRADED]
+
     def _cache_or_model(self) -> str:
-        rows = [
-            row for key in self.twins() for row in self._candidate.rows.get(key, ()) if row.outcome in GRADED
-        ]
-        if len(rows) < 2:
+        if len(results := self.cold_results()) < 2:
             return ""
-        passed = sum(bool(row.passed) for row in rows)
-        cause = {0: ", so the cache is not the cause", len(rows): ", so the prefix cache is the likely cause"}
-        return (
-            f"; asked {len(rows)} of those again on a cold cache, it passes {passed}{cause.get(passed, '')}"
-        )
+        cause = {
+            0: ", so the cache is not the cause",
+            len(results): ", so the prefix cache is the likely cause",
+        }
+        passed = sum(results)
+        asked = f"; asked {len(results)} of those again on a cold cache"
+        return f"{asked}, it passes {passed}{cause.get(passed, '')}"
 
     def _sound_before(self, failed: Scope) -> str:
         before = (each for each in self.depths if (each.depth or 0) < (failed.depth or 0))

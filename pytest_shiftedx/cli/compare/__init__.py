@@ -21,16 +21,14 @@ import argparse
 import os
 import re
 import shlex
-import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
 from pytest_shiftedx.analysis.gates import exit_status, reports_of
-from pytest_shiftedx.cli.compare.progress import TerminalFront
+from pytest_shiftedx.cli.compare.progress import TerminalFront, within
 from pytest_shiftedx.cli.front import add_run_options, number, seconds
 from pytest_shiftedx.cli.outputs import print_summary
 from pytest_shiftedx.cli.runners import DECLARED_BY_FLAG, add_declarations
@@ -47,6 +45,7 @@ from pytest_shiftedx.publish.card.comparison import (
 from pytest_shiftedx.records.files import from_home, read_bytes, write_bytes
 from pytest_shiftedx.records.runs import FolderLock
 from pytest_shiftedx.records.study import Preference, Study
+from pytest_shiftedx.report.causes import explain_command
 from pytest_shiftedx.report.picture import PICTURE
 from pytest_shiftedx.study.driver import Driver
 from pytest_shiftedx.study.request import DEFAULT_POOL, StudySettings, read_request
@@ -55,8 +54,6 @@ from pytest_shiftedx.text import printable
 _LEADING = ("cases", "config", "margin", "output")
 # `compare` sets these itself, for each deployment.
 _SET_HERE = "endpoint serve local label baseline gate common-subset stop-early sequential expect-model"
-# The end of a budget is kept for stopping the server and writing the report.
-RESERVE_S, RESERVE_SHARE = 10, 0.25
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -143,26 +140,20 @@ def run(args: argparse.Namespace) -> int:
     study, folder = request.study, request.folder
     if args.card:
         _check_card(args.card, study)
-    deadline = args.budget and started + args.budget - min(RESERVE_S, RESERVE_SHARE * args.budget)
-    interrupted = False
     with closing(FolderLock(folder.path)):
         request.begin()
         for notice in request.notices:
             print(notice, file=sys.stderr)
         front = TerminalFront(args.workers)
-        try:
-            with front.display, _until(deadline, front):
-                Driver(study, request.pool, request.own, folder, front, hooks).run()
-        except (KeyboardInterrupt, Exception) as error:
-            # A library may wrap an interruption in an error of its own.
-            if not (front.is_interrupted or isinstance(error, KeyboardInterrupt)):
-                raise
-            interrupted = not (deadline and time.monotonic() >= deadline)
+        with within(started, args.budget, front):
+            Driver(study, request.pool, request.own, folder, front, hooks).run()
         summary, runs = folder.summary(study, hooks)
         folder.write_results(summary, runs, hooks)
     print_summary(summary)
     print("", printable(f"report: {folder.path / 'report.html'}"), sep="\n")
     assert summary.decision
+    if not summary.decision.pick and (command := explain_command(summary.decision, folder.path)):
+        print(printable(f"the smallest request that fails: {command}"))
     if args.card and (problems := list(problems_after(summary.decision))):
         print(f"No card was written: {problems[0]}.")
     elif args.card:
@@ -172,7 +163,11 @@ def run(args: argparse.Namespace) -> int:
             args.card, with_block(_card(args.card), render_comparison(study, summary, runs, bool(picture)))
         )
         print(printable(f"card: {args.card}"))
-    return ExitStatus.INTERRUPTED if interrupted else exit_status(reports_of(summary))
+    return (
+        ExitStatus.INTERRUPTED
+        if front.is_interrupted and not front.is_out_of_time
+        else exit_status(reports_of(summary))
+    )
 
 
 def _card(path: Path) -> bytes:
@@ -186,15 +181,3 @@ def _check_card(path: Path, study: Study) -> None:
         raise InputError(f"{path}: {fault}")
     if problems := list(problems_before(study)):
         raise InputError(f"--card: {'; '.join(problems)}")
-
-
-@contextmanager
-def _until(deadline: float | None, front: TerminalFront) -> Iterator[None]:
-    """Interrupt the block at the deadline, as Ctrl-C does. A request under way is given up."""
-    with ExitStack() as undo:
-        undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, front.interrupt))
-        if deadline:
-            undo.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, front.interrupt))
-            undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
-            signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.001))
-        yield

@@ -1,7 +1,10 @@
 """Asks a study's cases through the plugin, and shows how the study is going."""
 
+import signal
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,6 +18,9 @@ from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.run.progress import INTERVAL_S, duration
 from pytest_shiftedx.run.session import Session
 from pytest_shiftedx.text import printable
+
+# The end of a budget is kept for stopping the server and writing the results.
+RESERVE_S, RESERVE_SHARE = 10, 0.25
 
 
 class TerminalFront:
@@ -36,6 +42,8 @@ class TerminalFront:
         )
         self._task = self.display.add_task("", total=None)
         self.is_interrupted = False
+        """Whether Ctrl-C or the end of the budget has come."""
+        self.is_out_of_time = False
         self._heading = ""
         self._started = self._shown = self._printed = time.monotonic()
 
@@ -85,3 +93,24 @@ class TerminalFront:
         if not self._console.is_terminal and time.monotonic() - self._printed > INTERVAL_S:
             self._printed = time.monotonic()
             self._console.print(line)
+
+
+@contextmanager
+def within(started: float, budget: float | None, front: TerminalFront) -> Iterator[None]:
+    """Show progress, and end the block at Ctrl-C or when the budget is spent, even within a request."""
+    deadline = budget and started + budget - min(RESERVE_S, RESERVE_SHARE * budget)
+    try:
+        with front.display, ExitStack() as undo:
+            undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, front.interrupt))
+            if deadline:
+                undo.callback(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, front.interrupt))
+                undo.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+                signal.setitimer(signal.ITIMER_REAL, max(deadline - time.monotonic(), 0.001))
+            yield
+    except (KeyboardInterrupt, Exception) as error:
+        # A library may wrap an interruption in an error of its own.
+        if not (front.is_interrupted or isinstance(error, KeyboardInterrupt)):
+            raise
+        front.is_interrupted, front.is_out_of_time = True, bool(deadline and time.monotonic() >= deadline)
+    else:
+        front.is_interrupted = False

@@ -10,9 +10,11 @@ from urllib.parse import urlencode
 from pytest_shiftedx.endpoint.dialect import PENALTIES_OFF, Dialect, Fields, Listing, template_hash
 from pytest_shiftedx.endpoint.http.assembly import Completion
 from pytest_shiftedx.endpoint.http.client import Client
+from pytest_shiftedx.endpoint.setup import CHAT, CONVERSATION, TEXT, ids_in, joined, text_in
 from pytest_shiftedx.endpoint.templates import TRIAL_MESSAGES, find_date, find_switch
 from pytest_shiftedx.endpoint.values import at, count, flag, label, number, objects, rate
 from pytest_shiftedx.records.manifest import ServerFacts
+from pytest_shiftedx.records.setup import Setup, as_texts
 
 # A flag at start-up can turn on any of these.
 _OTHER_SAMPLERS_OFF = PENALTIES_OFF | {
@@ -76,6 +78,20 @@ class LlamaCpp(Dialect):
             find_date(facts, template, may_pin=True)
         if at(props, "chat_template_caps", "supports_system_role") is False:
             facts.adjust(system_in_user_turn=True)
+
+    def setup(self, client: Client, model: str) -> Setup:
+        props = client.look_up("/props?" + urlencode({"model": model})) or client.look_up("/props")
+        prompts = (
+            client.look_up("/apply-template", each | {"model": model}) for each in (CHAT, CONVERSATION)
+        )
+        defaults = at(props, "default_generation_settings", "params")
+        return Setup(
+            prompt=joined(*(text_in(each, "prompt") for each in prompts)),
+            token_ids=ids_in(client.look_up("/tokenize", {"model": model, "content": TEXT})),
+            template=text_in(props, "chat_template"),
+            header=as_texts({name: at(props, name) for name in ("bos_token", "eos_token")}),
+            sampler=as_texts({name: at(defaults, name) for name in ("temperature", "top_p", *self.defaults)}),
+        )
 
     def cannot_take(self, field: str) -> str | None:
         if field.partition(".")[0] == "speculative":

@@ -17,10 +17,12 @@ from pytest_shiftedx.endpoint.dialect import (
 )
 from pytest_shiftedx.endpoint.http.client import Client
 from pytest_shiftedx.endpoint.messages import Message, Prompt
+from pytest_shiftedx.endpoint.setup import CHAT, CONVERSATION, joined, text_in
 from pytest_shiftedx.endpoint.templates import find_date
 from pytest_shiftedx.endpoint.values import at, count, label, objects
 from pytest_shiftedx.errors import Invalid
 from pytest_shiftedx.records.manifest import Finding, ServerFacts
+from pytest_shiftedx.records.setup import Setup, as_texts, telling_entries
 from pytest_shiftedx.records.variants import Variant
 
 _TAKEN = COMMON_FIELDS | {"presence_penalty", "response_format", "logprobs", "top_logprobs"}
@@ -57,6 +59,24 @@ class Ollama(Dialect):
     def read_template(self, client: Client, model: str, entry: dict[str, Any], facts: ServerFacts) -> None:
         if template_hash(template := at(client.look_up("/api/show", {"model": model}), "template")):
             find_date(facts, template, may_pin=False)
+
+    def setup(self, client: Client, model: str) -> Setup:
+        shown = client.look_up("/api/show", {"model": model})
+        # A release that did not know the first field would write one token.
+        only = {"_debug_render_only": True, "max_tokens": 1, "model": model}
+        prompts = (
+            client.look_up("/v1/chat/completions", each | only, loads=True) for each in (CHAT, CONVERSATION)
+        )
+        header, names = (
+            at(shown, "model_info"),
+            ("temperature", "top_p", "top_k", "min_p", "repeat_penalty", *PENALTIES_OFF),
+        )
+        return Setup(
+            prompt=joined(*(text_in(each, "_debug_info", "rendered_template") for each in prompts)),
+            template=text_in(shown, "template"),
+            header=telling_entries(header if isinstance(header, dict) else {}),
+            sampler=as_texts({name: _parameter(shown, name) for name in names}),
+        )
 
     def loaded_window(self, client: Client, model: str) -> int | None:
         """/api/show gives the length that the model was trained for, which is often far more."""

@@ -5,8 +5,10 @@ from typing import Any
 
 from pytest_shiftedx.endpoint.dialect import PENALTIES_OFF, Dialect, Fields, Listing
 from pytest_shiftedx.endpoint.http.client import Client
+from pytest_shiftedx.endpoint.setup import CHAT, CONVERSATION, TEXT, ids_in, joined, text_in
 from pytest_shiftedx.endpoint.values import at, label
 from pytest_shiftedx.records.manifest import ServerFacts
+from pytest_shiftedx.records.setup import Setup
 from pytest_shiftedx.records.variants import Variant
 
 
@@ -27,6 +29,19 @@ class Vllm(Dialect):
         facts.build = label(at(client.look_up("/version"), "version"))
         facts.weights_path = label(entry.get("root"))
         return facts
+
+    def setup(self, client: Client, model: str) -> Setup:
+        def ids_of(fields: Fields) -> list[int] | None:
+            return ids_in(client.look_up("/tokenize", fields | {"model": model}))
+
+        written = (
+            client.look_up("/detokenize", {"model": model, "tokens": ids_of(each)})
+            for each in (CHAT, CONVERSATION)
+        )
+        return Setup(
+            prompt=joined(*(text_in(each, "prompt") for each in written)),
+            token_ids=ids_of({"prompt": TEXT, "add_special_tokens": False}),
+        )
 
     def thinking_fields(self, variant: Variant, facts: ServerFacts) -> Fields:
         """The top-level field admits OpenAI's levels only. Any level can go to the template."""

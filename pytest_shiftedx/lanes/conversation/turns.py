@@ -76,10 +76,6 @@ class ConversationCase(Case):
         """A history takes long to write, so the hash is of what it is written from."""
         return ["conversation", self.seed, self.number, self.scenario, self.id]
 
-    def prompts(self) -> list[Prompt]:
-        """Return what is sent: one prompt, unless several go at once."""
-        raise NotImplementedError
-
     def ask(self, endpoint: Endpoint) -> Reply:
         with within_window():
             return endpoint.chat(self.prompts()[0])

@@ -15,9 +15,10 @@ from urllib.parse import urlencode
 from pluggy import HookRelay
 
 from pytest_shiftedx.errors import InputError
+from pytest_shiftedx.lanes.case import Case, text_of
 from pytest_shiftedx.lanes.registry import OWN_LANE
 from pytest_shiftedx.lanes.stored import stored_cases
-from pytest_shiftedx.records.row import Row
+from pytest_shiftedx.records.row import Fault, Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.summary import Summary
 from pytest_shiftedx.report.page.ranking import Ranking
@@ -26,6 +27,8 @@ from pytest_shiftedx.text import visible
 
 MOST_ANSWERS = 20_000
 MOST_TRIALS = 5
+# The messages that are shown of the history before a lost turn.
+MOST_MESSAGES = 300
 # Of all texts together. Later cases are listed with their results alone.
 MOST_TEXT = 8_000_000
 
@@ -47,7 +50,7 @@ Key = tuple[str, str, str]
 
 
 def link(**filters: str) -> str:
-    """Return the address of the case list under these filters: arm, kind, lane, family or text."""
+    """Return the address of the case list under these filters: arm, kind, fault, lane, family or text."""
     return "#cases?" + urlencode({name: visible(value) for name, value in filters.items()})
 
 
@@ -68,6 +71,8 @@ class CaseList:
     without_text: int
     counts: dict[str, Counter[str]]
     """For each arm, the cases of each kind."""
+    faults: dict[str, Counter[Fault]]
+    """For each arm, the cases with each fault."""
     data: Json
 
 
@@ -82,6 +87,7 @@ def list_cases(summary: Summary, ranking: Ranking, runs: Sequence[Run], hooks: H
     counts = {
         arm: Counter(kind for case in cases.values() for kind in case.kinds.get(arm, ())) for arm in arms
     }
+    faults = {arm: Counter(each for case in cases.values() for each in _faults(case, arm)) for arm in arms}
     writer, questions = AnswerWriter(summary, runs), _questions(runs, hooks)
     entries, room = [], MOST_ANSWERS
     for key, case in sorted(cases.items(), key=lambda item: _place(item[1])):
@@ -96,10 +102,33 @@ def list_cases(summary: Summary, ranking: Ranking, runs: Sequence[Run], hooks: H
         "cases": entries,
         "texts": list(writer.texts),
     }
-    return CaseList(len(cases), len(entries), sum(not entry["trials"] for entry in entries), counts, data)
+    return CaseList(
+        len(cases), len(entries), sum(not entry["trials"] for entry in entries), counts, faults, data
+    )
 
 
-def _entry(case: _Case, arms: list[str], question: str | None, writer: AnswerWriter) -> Json:
+def _faults(case: _Case, arm: str) -> list[Fault]:
+    rows = case.rows.get(arm, [])
+    cut: list[Fault] = ["no-stop" for row in rows if row.outcome == "truncated"]
+    return list(dict.fromkeys([*(each for row in rows for each in row.faults or ()), *cut]))
+
+
+def _question(asked: str | Case | None, is_lost: bool, writer: AnswerWriter) -> Json:
+    """A lost turn comes with its history, message by message."""
+    if not isinstance(asked, Case):
+        return {"question": writer.text(asked)}
+    prompts = asked.prompts() if is_lost else []
+    if len(prompts) != 1 or len(messages := prompts[0].messages) <= 2:
+        return {"question": writer.text(asked.describe())}
+    start = max((at for at, each in enumerate(messages) if each["role"] == "user"), default=len(messages) - 1)
+    lines = [f"{each['role']}: {text_of(each)}" for each in messages[start:]]
+    history = [
+        [visible(str(each["role"])), writer.text(text_of(each))] for each in messages[:start][-MOST_MESSAGES:]
+    ]
+    return {"question": writer.text("\n".join(lines)), "history": history, "earlier": start}
+
+
+def _entry(case: _Case, arms: list[str], question: str | Case | None, writer: AnswerWriter) -> Json:
     entry: Json = {
         "id": visible(case.first.case_id),
         "lane": case.first.lane,
@@ -109,9 +138,11 @@ def _entry(case: _Case, arms: list[str], question: str | None, writer: AnswerWri
         "byArm": [case.kinds.get(arm) for arm in arms],
         "trials": [],
     }
+    if any(faults := [_faults(case, arm) for arm in arms]):
+        entry["faults"] = faults
     if writer.characters < MOST_TEXT:
         trials = _lined_up(case.rows)
-        entry["question"] = writer.text(question)
+        entry |= _question(question, case.overall[0] == "regressed", writer)
         entry["moreTrials"] = len(trials[MOST_TRIALS:])
         entry["trials"] = [
             [writer.answer(arm, trial, trial is trials[0]) if arm in trial else None for arm in arms]
@@ -192,10 +223,10 @@ def _place(case: _Case) -> tuple[int, bool]:
     return KINDS.index(case.overall[0]), not (case.first.critical and case.overall[0] == "regressed")
 
 
-def _questions(runs: Sequence[Run], hooks: HookRelay) -> dict[Key, str]:
+def _questions(runs: Sequence[Run], hooks: HookRelay) -> dict[Key, str | Case]:
     """Make the cases again. Arms share most of theirs, so the longest run usually gives all."""
     told = (row for run in runs for row in run.rows if row.metadata.get("question"))
-    questions = {_key(row): str(row.metadata["question"]) for row in told}
+    questions: dict[Key, str | Case] = {_key(row): str(row.metadata["question"]) for row in told}
     tried = set(questions)
     for run in sorted(
         runs, key=lambda run: (not (run.files and run.files.workload.exists()), -len(run.rows))
@@ -204,6 +235,6 @@ def _questions(runs: Sequence[Run], hooks: HookRelay) -> dict[Key, str]:
         if wanted and run.manifest:
             with suppress(InputError):  # a damaged workload file must not cost the page
                 made = stored_cases(run, hooks, {lane for lane, _, _ in wanted})
-                questions |= {key: made[key[:2]].describe() for key in wanted if key[:2] in made}
+                questions |= {key: made[key[:2]] for key in wanted if key[:2] in made}
                 tried |= wanted
     return questions

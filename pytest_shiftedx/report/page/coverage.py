@@ -73,6 +73,8 @@ def _run_terms(manifest: Manifest, variant: Variant) -> Terms:
         "Model": manifest.model,
         "Weights": ", ".join(filter(None, [server.weights_type, *(server.adapters or [])])),
         "Runtime": " ".join(filter(None, [manifest.dialect, server.build])),
+        "Server's command": (manifest.start_command or "").partition("=")[2],
+        "Context window": labelled("{} tokens", n.count(server.context_window)),
         "Imported from": manifest.source if manifest.source != "pytest" else "",
         "Workload": manifest.workload.name,
         "Thinking": thinking(variant),

@@ -1,10 +1,12 @@
 """What each candidate broke: the families that lost most, and drift by kind of text."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from pytest_shiftedx.analysis.paired.forced_drift import HIGHEST_KL
+from pytest_shiftedx.records.row import FAULTS, Fault
 from pytest_shiftedx.records.summary import Comparison, Drift, WorstPosition
 from pytest_shiftedx.report.page.cases import link
 from pytest_shiftedx.report.page.ranking import Candidate, Ranking
@@ -44,15 +46,19 @@ class Losses:
     drift: Drift | None
     kinds: list[KindDrift]
     worst: WorstPosition | None
+    faults: list[tuple[str, str, int]]
+    """Each fault of its replies, in words too, with the number of cases."""
 
 
-def losses_of(ranking: Ranking) -> list[Losses]:
+def losses_of(ranking: Ranking, faults: Mapping[str, Counter[Fault]]) -> list[Losses]:
     return [
-        _losses(candidate, candidate.comparison) for candidate in ranking.candidates if candidate.comparison
+        _losses(each, each.comparison, faults.get(each.name, Counter()))
+        for each in ranking.candidates
+        if each.comparison
     ]
 
 
-def _losses(candidate: Candidate, comparison: Comparison) -> Losses:
+def _losses(candidate: Candidate, comparison: Comparison, faults: Counter[Fault]) -> Losses:
     families = sorted(_families(comparison), key=lambda each: (each.after - each.before) * each.pairs)
     lanes, drift = comparison.lanes.items(), comparison.drift
     return Losses(
@@ -64,6 +70,7 @@ def _losses(candidate: Candidate, comparison: Comparison) -> Losses:
         drift,
         sorted(_kinds(comparison), key=lambda kind: -kind.kl),
         next((each for each in drift.worst if each.context is not None), None) if drift else None,
+        [(fault, FAULTS[fault], count) for fault, count in faults.most_common(MOST_FAMILIES)],
     )
 
 

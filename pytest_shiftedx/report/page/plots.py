@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from pytest_shiftedx.report.page.ranking import Candidate, Ranking
 from pytest_shiftedx.text import excerpt, shared_start
@@ -17,6 +18,8 @@ CHARACTER_WIDTH = 7
 LONGEST_LABEL = 14
 RADIUS = 10
 TICK_GAP = 20
+# In percent of the width.
+BAR_GAP = 6
 
 Tick = tuple[float, str]
 # Left, top, right and bottom, in pixels.
@@ -99,6 +102,7 @@ def trade_off(ranking: Ranking) -> TradeOff | None:
         if value is not None:
             short = excerpt(names[candidate.name if candidate else baseline], LONGEST_LABEL)
             points.append(Point(at(value), axis.at(candidate.change if candidate else 0), short, candidate))
+    _spread(points)
     _place_labels(points, axis.height)
     ticks = [(at(value), written(value)) for value in round_values(least, most)] if written else []
     return TradeOff(across, ticks, axis, points)
@@ -136,6 +140,16 @@ def round_values(least: float, most: float) -> list[float]:
     step = next(power * factor for factor in (1, 2, 5, 10) if width / (power * factor) <= 4.5)
     first, last = math.ceil((least - width / 10) / step), math.floor((most + width / 10) / step)
     return [step * number for number in range(first, last + 1)]
+
+
+def _spread(points: list[Point]) -> None:
+    """Move points sideways that would hide each other's bars, and keep them all within the plot."""
+    ordered, gap = sorted(points, key=lambda point: point.x), min(BAR_GAP, 90 / len(points))
+    for left, right in pairwise(ordered):
+        right.x = round(max(right.x, left.x + gap), 2)
+    ordered[-1].x = min(ordered[-1].x, 96)
+    for right, left in pairwise(reversed(ordered)):
+        left.x = round(min(left.x, right.x - gap), 2)
 
 
 def _place_labels(points: list[Point], height: int) -> None:

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pytest_shiftedx.records.decision import STANDINGS, CandidateResult, CandidateStatus, Decision
+from pytest_shiftedx.records.files import load
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.runs import Run
+from pytest_shiftedx.records.study import DEPLOYMENT_FILE, Deployment
 from pytest_shiftedx.records.summary import ArmSummary, Comparison, Summary
 from pytest_shiftedx.report.decision_table import STATUS_TONES, memory_of
 from pytest_shiftedx.report.tables import Tone, marked_name
@@ -34,6 +36,8 @@ class Candidate:
         found = self.comparison or Comparison(baseline="", candidate=self.name, lanes={})
         figures = self.result or found
         self.pairs, self.delta, self.ci = figures.pairs, figures.delta, figures.ci
+        if any(lane.void for lane in found.lanes.values()):  # a mean without that lane would look sound
+            self.delta = self.ci = None
         self.memory = memory_of(self.result) if self.result else ""
         self.speed_ratio, self.kl = found.wall_ratio, found.drift.kl if found.drift else None
         self.path = found.sequential.path if found.sequential else []
@@ -161,6 +165,10 @@ def manifests_of(arm: ArmSummary, runs: Sequence[Run]) -> list[Manifest]:
 
 
 def _size_of(arm: ArmSummary, runs: Sequence[Run]) -> int | None:
-    """Some servers describe their weights with a size."""
+    """Return the size of its files, if a study recorded it. Some servers tell that of their tensors."""
+    for run in runs:
+        is_own = run.manifest and run.manifest.run_id in arm.run_ids
+        if is_own and run.files and (path := run.files.path / DEPLOYMENT_FILE).is_file():
+            return load(Deployment, path).size_bytes
     sizes = (re.search(r" (\d{1,15}) bytes$", each.server.weights or "") for each in manifests_of(arm, runs))
     return next((int(size[1]) for size in sizes if size), None)

@@ -76,6 +76,7 @@ class AnswerWriter:
         elif response:
             answer["reasoning"] = self.text(response.reasoning)
             answer["reply"] = self.text(_said(row))
+            answer["calls"] = len(response.tool_calls)
             answer["empty"] = not answer["reply"]
             comparison = self.comparisons.get(arm)
             if comparison and comparison.traffic and REPLAYED in row.metadata:
@@ -83,6 +84,7 @@ class AnswerWriter:
             baseline = comparison and comparison.lanes.get(row.lane, comparison).baseline
             if baseline and baseline in trial:
                 answer |= _parting(_said(trial[baseline]), _said(row))
+                answer["reason"] = self.text(_runs_on(row, trial[baseline])) or answer["reason"]
         return {name: value for name, value in answer.items() if value}
 
     def _forced(self, arm: str, row: Row) -> Json:
@@ -137,6 +139,14 @@ def _replayed(case_id: str, traffic: Traffic) -> str:
     return next((note for note, ids in notes.items() if case_id in ids), "")
 
 
+def _runs_on(row: Row, baseline: Row) -> str | None:
+    """A larger budget is no cure where the baseline needed far less."""
+    written, needed = (each.telemetry.completion_tokens or 0 for each in (row, baseline))
+    if row.outcome == "truncated" and baseline.outcome != "truncated" and 0 < 2 * needed < written:
+        return f"The reply does not stop: it ran to {written:,} tokens, and the baseline's to {needed:,}."
+    return None
+
+
 def _said(row: Row) -> str:
     if not row.response:
         return ""
@@ -145,13 +155,19 @@ def _said(row: Row) -> str:
 
 
 def _parting(baseline: str, reply: str) -> Json:
-    """Say where a reply leaves the baseline's: at the start of the first word that differs."""
+    """Say how many letters a reply shares with the baseline's at its start and at its end, in whole words."""
     if not (baseline and reply) or baseline == reply:
         return {"same": bool(reply) and baseline == reply}
-    shared = reply[: shared_start(baseline, reply)]
-    shared = shared[: -len(word[0])] if (word := _LAST_WORD.search(shared[-40:])) else shared
-    is_cut_away = len(shared) >= MOST_CHARACTERS // 2 and max(len(baseline), len(reply)) > MOST_CHARACTERS
-    return {} if is_cut_away else {"parts": [len(visible(shared))]}
+    start = _shared_words(baseline, reply)
+    if max(len(baseline), len(reply)) > MOST_CHARACTERS:  # its middle is left out
+        return {} if len(start) >= MOST_CHARACTERS // 2 else {"parts": [len(visible(start))]}
+    end = _shared_words(baseline[len(start) :][::-1], reply[len(start) :][::-1])[::-1]
+    return {"parts": [len(visible(start)), len(visible(end))]}
+
+
+def _shared_words(one: str, other: str) -> str:
+    shared = one[: shared_start(one, other)]
+    return shared[: -len(word[0])] if (word := _LAST_WORD.search(shared[-40:])) else shared
 
 
 def _cut(text: str) -> str:

@@ -20,7 +20,7 @@ document.addEventListener("click", ({ target }) => {
 
 function caseList({ kinds, arms, cases, texts }) {
   const PAGE = 30;
-  const FILTERS = ["text", "arm", "kind", "lane", "family"];
+  const FILTERS = ["text", "arm", "kind", "fault", "lane", "family"];
   const [section, form, list, shown, more] = ["cases", "filter", "list", "shown", "more"].map((id) =>
     document.getElementById(id),
   );
@@ -35,16 +35,29 @@ function caseList({ kinds, arms, cases, texts }) {
   const reasoning = (text) => text && make("details", "", make("summary", "", "Reasoning"), make("pre", "", texts[text]));
   const pill = (kind) => make("span", `pill is-${kind.replace(" ", "-")}`, kind);
 
-  function reply(text, partsAt) {
-    if (partsAt === undefined) return make("pre", "reply", text);
+  // `parts` counts the letters that it shares with the other reply, at its start and at its end.
+  function reply(text, parts) {
+    if (!parts) return make("pre", "reply", text);
     const letters = Array.from(text);
-    const rest = letters.slice(partsAt).join("");
-    return make("pre", "reply", letters.slice(0, partsAt).join(""), make("mark", "", rest));
+    const [start, end] = [parts[0], letters.length - (parts[1] ?? 0)];
+    const [before, within, after] = [[0, start], [start, end], [end]].map((ends) => letters.slice(...ends).join(""));
+    return make("pre", "reply", before, make("mark", "", within), after);
+  }
+
+  function earlierMessages({ history: messages, earlier }) {
+    if (!earlier) return null;
+    const cut = messages.length < earlier ? `, of which these are the last ${messages.length}` : "";
+    const element = make("details", "history", make("summary", "", `${counted(earlier, "earlier message")}${cut}`));
+    const item = ([role, text]) => make("li", "", make("h5", "", role), make("pre", "", texts[text]));
+    element.addEventListener("toggle", () => element.append(make("ol", "turns", messages.map(item))), { once: true });
+    return element;
   }
 
   function turn({ about, content, calls, feedback, reasoning: thought }, index) {
     const exchange = ({ call, status, result }) => [
+      make("h6", "", "Tool call"),
       make("pre", "call", texts[call], status !== "dispatched" && [" ", pill(status)]),
+      result && make("h6", "", "Its result"),
       result && make("pre", "result", texts[result]),
     ];
     return make(
@@ -66,7 +79,8 @@ function caseList({ kinds, arms, cases, texts }) {
 
   function answer(given, name, partsAt, expected) {
     if (!given) return make("div", "answer absent", make("h4", "", make("b", "", name)), make("p", "scope", "Not asked."));
-    const title = given.same ? "Reply, the same as the baseline's" : "Reply";
+    const what = given.calls ? `Reply, with ${counted(given.calls, "tool call")}` : "Reply";
+    const title = what + (given.same ? ", the same as the baseline's" : partsAt ? ", marked where the two differ" : "");
     return make(
       "div",
       "answer",
@@ -98,14 +112,15 @@ function caseList({ kinds, arms, cases, texts }) {
     const answers = (trial) => {
       // A baseline's reply is marked only if the others all leave it at one place.
       const partsAt = (at) => {
-        const others = present.filter((other) => arms[other].baseline === at).flatMap((other) => trial[other]?.parts ?? []);
-        return trial[at]?.parts?.[0] ?? (new Set(others).size === 1 ? others[0] : undefined);
+        const others = present.filter((other) => arms[other].baseline === at).map((other) => trial[other]?.parts).filter(Boolean);
+        return trial[at]?.parts ?? (new Set(others.map(String)).size === 1 ? others[0] : undefined);
       };
       return make("div", "answers", present.map((at) => answer(trial[at], arms[at].name, partsAt(at), expected)));
     };
     return make(
       "div",
       "body",
+      earlierMessages(entry),
       questionOf(entry) ? block("Question", questionOf(entry), "asked") : make("p", "scope", "The question was not stored."),
       block("Expected", expected),
       entry.trials.map(answers),
@@ -165,7 +180,7 @@ function caseList({ kinds, arms, cases, texts }) {
   }
 
   function apply() {
-    const [text, name, kind, lane, family] = FILTERS.map((filter) => fields[filter].value);
+    const [text, name, kind, fault, lane, family] = FILTERS.map((filter) => fields[filter].value);
     const words = text.toLowerCase().split(/\s+/).filter(Boolean);
     const chosen = arms.findIndex((each) => each.name === name);
     if (chosen !== arm) searchable.clear();
@@ -173,6 +188,7 @@ function caseList({ kinds, arms, cases, texts }) {
     const place = (entry) => kinds.indexOf(kindsOf(entry)[0]);
     matches = cases
       .filter((entry) => kindsOf(entry) && (!kind || kindsOf(entry).includes(kind)))
+      .filter((entry) => !fault || (arm < 0 ? entry.faults?.flat() : entry.faults?.[arm])?.includes(fault))
       .filter((entry) => (!lane || entry.lane === lane) && (!family || entry.family === family))
       .filter((entry) => words.every((word) => textOf(entry).includes(word)))
       .sort((one, other) => place(one) - place(other));
@@ -189,27 +205,27 @@ function caseList({ kinds, arms, cases, texts }) {
 
   function follow() {
     const [place, query] = location.hash.split("?");
-    if (place !== "#cases" || query === undefined) return false;
-    const chosen = new URLSearchParams(query);
+    const chosen = new URLSearchParams(place === "#cases" ? query : "");
     for (const filter of FILTERS) {
       fields[filter].value = chosen.get(filter) ?? "";
       if (fields[filter].selectedIndex < 0) fields[filter].value = "";
     }
     apply();
+    if (place !== "#cases" || query === undefined) return;
     section.scrollIntoView();
     shown.focus({ preventScroll: true });
-    return true;
   }
 
-  function offer(filter, values) {
+  function offer(filter, values, fewest = 2) {
     const distinct = [...new Set(values)].filter(Boolean);
     fields[filter].append(...distinct.map((value) => new Option(value, value)));
-    fields[filter].hidden = distinct.length < 2;
+    fields[filter].hidden = distinct.length < fewest;
   }
 
   const found = new Set(cases.flatMap((entry) => [...entry.kinds, ...entry.byArm.flat()]));
   offer("arm", arms.map(({ name }) => name));
   offer("kind", kinds.filter((kind) => found.has(kind)));
+  offer("fault", cases.flatMap(({ faults }) => faults?.flat() ?? []).sort(), 1);
   offer("lane", cases.map(({ lane }) => lane).sort());
   offer("family", cases.map(({ family }) => family).sort());
   form.addEventListener("input", remember);
@@ -224,7 +240,7 @@ function caseList({ kinds, arms, cases, texts }) {
   // A link to the address that is already shown changes no hash.
   document.addEventListener("click", ({ target }) => target.closest("a")?.hash === location.hash && follow());
   form.hidden = false;
-  if (!follow()) apply();
+  follow();
 }
 
 const caseData = document.getElementById("case-data");

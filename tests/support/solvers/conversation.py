@@ -23,7 +23,7 @@ REFERENCE = re.compile(
 
 
 def is_conversation(body):
-    return str(body["messages"][0]["content"]).startswith("Session ")
+    return "Session " in str(body["messages"][0]["content"])[:20]
 
 
 def calls(*made):
@@ -34,10 +34,10 @@ def calls(*made):
 
 def solve(body):
     system, request = (str(body["messages"][place]["content"]) for place in (0, -1))
-    if system.startswith("You copy texts exactly."):
+    if "You copy texts exactly." in system[:40]:
         text = _copied(request)
         return calls(("save_text", {"content": text})) if body.get("tools") else text
-    if system == "You record orders.":
+    if system.endswith("You record orders."):
         schema = body.get("response_format", {}).get("json_schema", {}).get("schema", {})
         reference, units = re.match(r"Order (\w+) is for (\d+)", request).groups()
         keys = schema.get("required", ["reference", "units", "remark"])
