@@ -80,10 +80,9 @@ def _symptoms(evidence: CandidateEvidence) -> tuple[list[str], list[Suspect]]:
         if evidence.comparison
         else set()
     )
-    if not evidence.comparison or kinds & {"violation", "window"}:
-        return [], ["window" if "window" in kinds else "prompt"]
-    if kinds == {"limit"} and evidence.test.result().status != "rejected":
-        return [], []
+    # A few cases are lost by chance, so they are told only where they are what rejected it.
+    if not (kinds - {"violation", "window", "limit"} or evidence.test.result().status == "rejected"):
+        return [], ["window"] if "window" in kinds else [] if "limit" in kinds else ["prompt"]
     conversations = evidence.conversations
     failed = conversations.failed
     pairs = failed.pairs if failed else evidence.short_pairs()

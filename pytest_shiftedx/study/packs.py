@@ -6,8 +6,7 @@ from pathlib import Path
 from pluggy import HookRelay
 
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.lanes.conversation import LANE
-from pytest_shiftedx.lanes.registry import DRIFT_CHECK
+from pytest_shiftedx.lanes.registry import DRIFT_CHECK, built_in_lane
 from pytest_shiftedx.publish.leaks import find_leaks
 from pytest_shiftedx.publish.public import values
 from pytest_shiftedx.publish.public.manifest import public_manifest
@@ -25,7 +24,6 @@ from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study.conversations import conversations_of
 from pytest_shiftedx.text import excerpt
 
-LANES = ("quality", "tools", "drift", LANE.name)
 _OPTIONS = ("thinking", "reasoning_effort", "stream", "trials", "limit")
 # Those that a comparison needs. The others describe the maker's machine.
 _DECLARED = ("model", "quant", "kv_cache", "mtp_depth")
@@ -53,7 +51,9 @@ def _as_asked(study: Study, workload: Workload) -> Workload:
 def _problems(workload: Workload) -> Iterator[str]:
     """A workload says what is sent to the reader's server, so a pack's may hold only what is plain."""
     for name, section in workload.lanes.items():
-        if name not in LANES or (name == "drift" and section != DRIFT_CHECK[name]):
+        lane = built_in_lane(name)
+        is_plain = lane and lane.generated and lane.scored and not (lane.needs_tokenizer or lane.multi_turn)
+        if not (is_plain or section == DRIFT_CHECK.get(name)):
             yield f"a pack holds no such {name} lane"
     for key, value in workload.request.items():
         if key not in values.REQUEST_FIELDS or not isinstance(value, int | float):

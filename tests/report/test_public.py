@@ -59,7 +59,7 @@ def planted(kind, text, name):
             )
             for key, field in kind.model_fields.items()
         }
-    return {str: text, int: 1, float: 0.5, bool: True}[kind]
+    return {str: text, int: 1, float: 0.01, bool: True}[kind]
 
 
 def run_with(text, name):

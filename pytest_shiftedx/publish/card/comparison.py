@@ -36,7 +36,7 @@ def problems_after(decision: Decision) -> Iterator[str]:
         yield "no candidate was tested"
 
 
-def render_comparison(study: Study, summary: Summary, runs: Sequence[Run], has_picture: bool) -> str:
+def render_comparison(study: Study, summary: Summary, runs: Sequence[Run], has_picture: bool = False) -> str:
     decision, manifest = summary.decision, runs[0].manifest
     assert decision and manifest
     public = decision.model_copy(update={"workload": _workload_name(decision.workload)})

@@ -280,8 +280,8 @@ def test_a_server_that_we_start_takes_four_requests_in_the_same_window(bench, fo
     assert status == 0, output
     started = [(name, *more) for event, name, _, *more in events(folder) if event == "start"]
     assert {each for each in started if each[0] == "b.gguf"} == {
-        ("b.gguf", "1", "16384"),
-        ("b.gguf", "4", "16384"),
+        ("b.gguf", "1", "4096"),
+        ("b.gguf", "4", "4096"),
     }
 
 
