@@ -3,6 +3,7 @@
 The input closes however the parent ends, SIGKILL included. This file runs as a script.
 """
 
+import ctypes
 import os
 import re
 import select
@@ -17,6 +18,7 @@ from contextlib import suppress
 # A busy llama-server can outlive SIGTERM by minutes.
 GRACE_S = 5
 POLL_S = 0.05
+PR_SET_CHILD_SUBREAPER = 36
 
 
 def end_group(server: "subprocess.Popen[bytes]") -> None:
@@ -25,7 +27,9 @@ def end_group(server: "subprocess.Popen[bytes]") -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(server.pid, signal.SIGTERM)
         while time.monotonic() < deadline:
-            server.poll()
+            with suppress(ChildProcessError):
+                if server.poll() is not None:
+                    os.waitpid(-server.pid, os.WNOHANG)
             os.killpg(server.pid, 0)
             time.sleep(POLL_S)
         os.killpg(server.pid, signal.SIGKILL)
@@ -41,6 +45,8 @@ def copy_redacted(lines: Iterable[bytes], secrets: str) -> None:
 
 def main(command: str) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    if sys.platform == "linux":  # a container's first process may be slow to clear the shell's children away
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     secrets = os.environ.pop("SHIFTEDX_REDACT", "")
     out, err = (subprocess.PIPE, subprocess.STDOUT) if secrets else (None, None)
     server = subprocess.Popen(
