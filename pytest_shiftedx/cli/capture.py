@@ -2,7 +2,8 @@
 usual. Everything is passed on to the server unchanged. Stop with Ctrl-C.
 
 It listens on loopback only. It appends each finished exchange of /v1/chat/completions, /v1/messages and
-/v1/responses to a file that only you can read, and stores no header or key.
+/v1/responses to a file that only you can read, and stores no header or key. An exchange may have 64 MiB. If
+the disk fills, the application goes on.
 """
 
 import argparse

@@ -11,8 +11,16 @@ Where the runs' limits differ, the strictest holds. Without a baseline or a gate
   variant pairs within each label.
 - Other workloads: unmatched-cases, unless --common-subset is given.
 
-Given a folder of `compare`, it gives the decision again. Energy from --power-log includes idle draw. Have
-nvidia-smi write timestamp, index and power.draw, which covers the GPUs alone.
+Given a folder of `compare`, it gives the decision again.
+
+Energy from --power-log includes idle draw. The log is a CSV with a header: a smart plug's export, a Home
+Assistant history, or that of `nvidia-smi --query-gpu=timestamp,index,power.draw --format=csv`, which covers
+the GPUs alone.
+
+- Time is a date with a time of day, or Unix time. Without an offset, an hour that the clocks repeat is left
+  out.
+- Power is in W, kW or mW, with no thousands separator. An empty cell, [N/A] or unavailable is no reading.
+- A column index, uuid, entity_id or device tells devices apart, and their power is added up.
 """
 
 import argparse

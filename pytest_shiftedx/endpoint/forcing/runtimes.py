@@ -1,4 +1,10 @@
-"""Each runtime's route, by the name of its dialect."""
+"""Each runtime's route, by the name of its dialect.
+
+llama.cpp is forced by token ids, with its prefix cache, and gives the top 100 tokens. vLLM (up to its
+--max-logprobs), SGLang and MTPLX give as many, as prompt logprobs in one prefill. Ollama (20) and mlx-lm (11)
+are forced by raw text, where they split it as the baseline did. Logprobs that a server worked out in 16 bits
+are put on one scale first.
+"""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress

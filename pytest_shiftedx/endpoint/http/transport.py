@@ -1,4 +1,8 @@
-"""Sends one HTTP request straight to a server, under a total deadline, and repeats it only where safe."""
+"""Sends one HTTP request straight to a server, under a total deadline, and repeats it only where safe.
+
+A refused connection, a 429 or a 503 gets three more tries, after Retry-After or a short pause. A reused
+connection that proves closed gets another, unless the server has been seen to keep connections.
+"""
 
 import ssl
 import time

@@ -3,6 +3,11 @@
 A state holds the instructions and what the tools returned, never the expected values or required calls.
 The harness gives each result a receipt. A mutation starts a new epoch and, unless it failed, makes a
 verification owed. A failed verification stays open until the same call succeeds.
+
+The original Shiftedx Bench has a profile of this name, whose source was not available. Going by its published
+description, ours differs: it reads exit codes, statuses and tracebacks as failures, allows retries and
+polling, accepts an honest "not found", screens a batch call by call, interrupts later, and writes an answer
+only as a last resort.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""Prompts with no right answer. Their greedy tokens show how far two deployments lie apart."""
+"""Prompts with no right answer. Their greedy tokens show how far two deployments lie apart.
+
+The user's own conversations are forced along their recorded assistant turns, as the baseline's template
+writes them: up to four with tool calls, whole (to 512 tokens, as the kind own-call), and four without.
+"""
 
 import json
 from collections.abc import Iterator, Mapping

@@ -54,10 +54,7 @@ def workloads():
     for path in sorted((ROOT / "configs").glob("*.json")):
         if "lanes" in (config := json.loads(path.read_text())):
             workload = Workload(**config)
-            counts = (
-                f"{len(plan_lane(workload, lane, path, hooks).cases):,} {lane}" for lane in workload.lanes
-            )
-            yield path.stem, ", ".join(counts), workload.description
+            yield path.stem, sum(len(plan_lane(workload, lane, path, hooks).cases) for lane in workload.lanes), workload.description
 
 
 def api():
@@ -75,7 +72,7 @@ def api():
 
 # For each page, what makes the values of its template.
 PAGES = {
-    "options.md": lambda: {"options": OPTIONS, "groups": GROUPS},
+    "options.md": lambda: {"options": OPTIONS},
     "formats.md": lambda: {"workloads": workloads()},
     "api.md": api,
 }
@@ -84,7 +81,6 @@ PAGES = {
 def render(page):
     loader = FileSystemLoader(Path(__file__).parent)
     environment = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters["cell"] = lambda text: text.replace("|", r"\|")
     text = environment.get_template(f"{page}.jinja").render(PAGES[page]())
     return (
         f"<!-- Written by `make generated`, from tests/support/reference/{page}.jinja -->\n{text.strip()}\n"
