@@ -9,7 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 import pytest_shiftedx
 from pytest_shiftedx import hookspecs
-from pytest_shiftedx.cli.main import GROUPS, build_parser
+from pytest_shiftedx.cli.main import build_parser
 from pytest_shiftedx.hooks import standalone_hooks
 from pytest_shiftedx.lanes.registry import plan_lane
 from pytest_shiftedx.options import OPTIONS
@@ -54,7 +54,11 @@ def workloads():
     for path in sorted((ROOT / "configs").glob("*.json")):
         if "lanes" in (config := json.loads(path.read_text())):
             workload = Workload(**config)
-            yield path.stem, sum(len(plan_lane(workload, lane, path, hooks).cases) for lane in workload.lanes), workload.description
+            yield (
+                path.stem,
+                sum(len(plan_lane(workload, lane, path, hooks).cases) for lane in workload.lanes),
+                workload.description,
+            )
 
 
 def api():
