@@ -75,6 +75,7 @@ class ScoreChange(Record):
 class Placement(ScoreChange):
     """What a candidate loses on the first cases of the test, which are the same for all candidates."""
 
+    recovery: float | None = None
     by_skill: dict[str, ScoreChange] = {}
 
 

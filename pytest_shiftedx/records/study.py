@@ -196,7 +196,8 @@ class Study(Record):
     @property
     def shares(self) -> int:
         tried = (
-            each.measured_bytes or not self.is_too_large(each) for each in (*self.candidates, *self.earlier)
+            each.measured_bytes or each.unchecked or not self.is_too_large(each)
+            for each in (*self.candidates, *self.earlier)
         )
         return max(sum(map(bool, tried)), 1)
 

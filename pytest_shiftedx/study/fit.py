@@ -50,14 +50,14 @@ def _rank(evidence: CandidateEvidence) -> tuple[bool, float]:
     )
 
 
-def placement_of(evidence: CandidateEvidence) -> tuple[Placement, float | None] | None:
-    """Return the change and the recovery, once all the cases that place the candidate are answered."""
+def placement_of(evidence: CandidateEvidence) -> Placement | None:
+    """Return None until all the cases that place the candidate are answered."""
     if not (evidence.can_be_placed and (pairs := evidence.placing_pairs())):
         return None
     skills = grouped(pairs, lambda pair: str(pair.baseline[0].metadata.get("skill") or pair.baseline[0].lane))
     before, after = scores_of(pairs)
     by_skill = {name: _change(skills[name]) for name in sorted(skills)}
-    return Placement(**dict(_change(pairs)), by_skill=by_skill), after / before if before else None
+    return Placement(**dict(_change(pairs)), recovery=after / before if before else None, by_skill=by_skill)
 
 
 def _change(pairs: Sequence[Pair]) -> ScoreChange:

@@ -1,6 +1,5 @@
-"""Turns the settings of `compare` into a study, and joins it with the one that its folder may hold."""
+"""Turns the settings of `compare` into a study."""
 
-import re
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -22,7 +21,7 @@ from pytest_shiftedx.records.files import from_home, load, validate, write_recor
 from pytest_shiftedx.records.manifest import Limits, Manifest, WorkloadFacts
 from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.runs import Run, RunFiles
-from pytest_shiftedx.records.study import AGAINST_A_BASELINE, Deployment, Preference, Study
+from pytest_shiftedx.records.study import Deployment, Preference, Study
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.records.workload import Workload, find_config
 from pytest_shiftedx.report import numbers as n
@@ -41,14 +40,13 @@ from pytest_shiftedx.study.deployments import (
     inherited,
 )
 from pytest_shiftedx.study.folder import OWN_FILES, StudyFolder
+from pytest_shiftedx.study.joining import fixed_options, join, require_baselines_options, source_of
 from pytest_shiftedx.study.stored_baseline import StoredBaseline, as_served_now, read_stored
 from pytest_shiftedx.study.workloads import smallest, with_drift
 
 DEFAULT_POOL = "verdict-v2"
 # The short cases and the long replies need this much, whatever --context is.
 LEAST_WINDOW = 4096
-# Options that a later command in the same folder may change.
-_FREE = ("timeout", "api_key_env", "allow_unisolated", "limit", "tokenizer", "cases", "context")
 
 
 @dataclass(frozen=True)
@@ -163,9 +161,15 @@ class StudyRequest:
             notes=reader.notes,
         )
         self.pool = self._pool()
-        self._require_baselines_options()
+        if self.stored:
+            require_baselines_options(self.study, self.stored, settings.named[0])
         self._check_runs()
-        terms: list[object] = [_source_of(baseline), self.study.workload, margin, _fixed(self.study.options)]
+        terms: list[object] = [
+            source_of(baseline),
+            self.study.workload,
+            margin,
+            fixed_options(self.study.options),
+        ]
         terms += [settings.options.get("cases"), *([self.stored.run_id] if self.stored else [])]
         # A folder's window never shrinks, and memory depends on it.
         identity = fingerprint([*terms, window] if settings.fit and window != DEFAULT_WINDOW else terms)
@@ -361,7 +365,7 @@ class StudyRequest:
         study, folder = self.study, self.folder
         if self.own and self.own.logged and not any(folder.path.iterdir()):
             folder.path.chmod(0o700)  # it will hold the user's traffic
-        self._join()
+        join(study, folder, self.stored)
         study.context = self._context()
         self._estimate()
         folder.save(study)
@@ -383,38 +387,6 @@ class StudyRequest:
         if size := hub.bytes_to_download(files):
             self.notices.append(f"Up to {n.size(size)} may be downloaded, each file only when it is tested.")
 
-    def _join(self) -> None:
-        """Carry over what the folder's study has learnt, and refuse a change that would mix two studies."""
-        study, folder = self.study, self.folder
-        earlier = folder.study()
-        if earlier is None:
-            taken = [folder.workload_file, folder.path / "summary.json", folder.path / "report.html"]
-            taken += [folder.run_folder(each.label) for each in (study.baseline, *study.candidates)]
-            if used := next((path for path in taken if path.exists()), None):
-                raise InputError(f"{used}: is in the way; name another --output")
-            return
-        if not folder.has_answers(earlier.baseline.label):
-            folder.workload_file.unlink(missing_ok=True)
-            return  # nothing was answered, as when the first command had a mistake
-        if self.stored and _run_id(folder.run(earlier.baseline.label)) != self.stored.run_id:
-            raise InputError(f"{folder.path} has another run as its baseline; name another --output")
-        if changed := _changes(_terms(earlier), _terms(study)):
-            raise InputError(
-                "\n  ".join([f"{folder.path} holds another comparison; name another --output", *changed])
-            )
-        study.mix, study.notes = earlier.mix, list(dict.fromkeys([*earlier.notes, *study.notes]))
-        study.undrawn = earlier.undrawn
-        known = {each.label: each for each in (earlier.baseline, *earlier.candidates, *earlier.earlier)}
-        for each in (study.baseline, *study.candidates):
-            old = known.pop(each.label, None)
-            if old and _memory_terms(old) == _memory_terms(each):
-                each.measured_bytes, each.estimated_bytes = old.measured_bytes, old.estimated_bytes
-            if old and folder.has_answers(each.label):
-                each.unchecked = each.can_answer
-                if not folder.identity_file(each.label).exists():
-                    write_record(folder.identity_file(each.label), old)
-        study.earlier = list(known.values())
-
     def _context(self) -> int | None:
         """Return the deepest conversation: the user's, or else the stored one. None leaves it open."""
         study, path = self.study, self.folder.workload_file
@@ -429,65 +401,3 @@ class StudyRequest:
             )
         # The user's cases alone are the whole test, unless they could hardly show what differs.
         return 0 if study.workload == "none" and not study.caches_differ else None
-
-    def _require_baselines_options(self) -> None:
-        """A baseline that may be asked more must be asked as it was. So must a pack's candidates."""
-        study, named = self.study, self._settings.named
-        if not (
-            self.stored and (earlier := self.stored.study) and (study.baseline.can_answer or study.from_pack)
-        ):
-            return
-        if study.from_pack and "min_speedup" in study.options:
-            raise InputError("--min-speedup: a pack holds no timings; name the baseline's model instead")
-        if changed := _changes(_how_asked(earlier), _how_asked(study)):
-            heading = f"{named[0]}: was asked otherwise; name the baseline's model instead"
-            raise InputError("\n  ".join([heading, *changed]))
-
-
-def _memory_terms(deployment: Deployment) -> list[object]:
-    files = [] if deployment.hub else [(each.size, each.modified_ns) for each in deployment.files]
-    return [deployment.command, deployment.window, deployment.listed_bytes, deployment.inherited, files]
-
-
-def _run_id(run: Run | None) -> str | None:
-    return run.manifest.run_id if run and run.manifest else None
-
-
-def _source_of(deployment: Deployment) -> list[Any]:
-    """What names a study's default folder. Another port, window, or number of threads or slots does not."""
-    command = re.sub(r" (-np|--parallel|-c|--ctx-size|-t|--threads) \d+", "", deployment.command or "")
-    for file in deployment.hub:  # nor does a later revision
-        command = command.replace(file.revision, "")
-    return [
-        deployment.label,
-        command,
-        deployment.model,
-        deployment.declared,
-        [str(file.path) for file in deployment.files],
-    ]
-
-
-def _fixed(options: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if key not in _FREE}
-
-
-def _terms(study: Study) -> dict[str, Any]:
-    own = {"baseline": study.baseline.label, "workload": study.workload, "margin": study.margin}
-    own["hash of the workload"] = study.config_sha256 and study.config_sha256[:12]
-    return (
-        own
-        | _how_asked(study)
-        | {key: study.options.get(key, "unset") for key in _fixed(dict.fromkeys(AGAINST_A_BASELINE))}
-    )
-
-
-def _how_asked(study: Study) -> dict[str, Any]:
-    """A default is the same whether or not it was typed."""
-    settings = make_settings(study.options | {"baseline": "-"})
-    options = settings.model_dump(include=set(_fixed(study.options)), exclude_defaults=True)
-    return {"own cases": "some" if "cases" in study.options else "none"} | options
-
-
-def _changes(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
-    changed = (key for key in before | after if before.get(key) != after.get(key))
-    return [f"{key}: {before.get(key, 'unset')} against {after.get(key, 'unset')}" for key in changed]
