@@ -62,7 +62,8 @@ class Proxy:
             ) as reply:
                 return await _relay(request, reply, exchange if reply.status == 200 else None)
         except (ClientError, OSError) as error:
-            if request.transport:  # the application meets a broken connection, as it would without us
+            # Unless it has hung up itself, the application meets a broken connection, as it would without us.
+            if request.transport and not request.transport.is_closing():
                 self._recorder.tell(f"the connection to {self._root} failed ({type(error).__name__})")
                 request.transport.close()
             return web.Response(status=502)

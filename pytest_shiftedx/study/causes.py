@@ -16,7 +16,7 @@ from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.row import FAULTS, Fault
 from pytest_shiftedx.records.setup import Cause, Difference, Setup, Suspect
 from pytest_shiftedx.records.study import Deployment
-from pytest_shiftedx.study.evidence import CandidateEvidence
+from pytest_shiftedx.study.evidence import CandidateEvidence, standing_rows
 from pytest_shiftedx.text import excerpt, listed, shared_start
 
 Key = TypeVar("Key")
@@ -82,7 +82,8 @@ def _symptoms(evidence: CandidateEvidence) -> tuple[list[str], list[Suspect]]:
     )
     # A few cases are lost by chance, so they are told only where they are what rejected it.
     if not (kinds - {"violation", "window", "limit"} or evidence.test.result().status == "rejected"):
-        return [], ["window"] if "window" in kinds else [] if "limit" in kinds else ["prompt"]
+        invalid = [str(row.reason) for row in standing_rows(evidence.run) if row.outcome == "invalid"]
+        return invalid[:1], ["window"] if "window" in kinds else [] if "limit" in kinds else ["prompt"]
     conversations = evidence.conversations
     failed = conversations.failed
     pairs = failed.pairs if failed else evidence.short_pairs()

@@ -62,7 +62,7 @@ class AnswerWriter:
             "reason": self.text(row.reason),
             "expected": self.text(row.expected),
             # A grader that read no answer quotes the reply, which is shown anyway.
-            "got": self.text(row.got) if row.got not in (reply, excerpt(reply)) else 0,
+            "got": self.text(row.got) if row.got not in (reply, excerpt(reply), _said(row)) else 0,
         }
         if row.nodeid and row.run_id in self.commands:
             parts = self.commands[row.run_id], visible(shlex.quote(row.nodeid))
