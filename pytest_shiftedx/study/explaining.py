@@ -17,6 +17,7 @@ from pytest_shiftedx.errors import EndpointError, Ungraded, Unreachable
 from pytest_shiftedx.grading.reply_faults import faults_of, is_broken
 from pytest_shiftedx.records.manifest import Manifest
 from pytest_shiftedx.records.study import Deployment, Study
+from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.report.bug_report import Outcome, Reproduction
 from pytest_shiftedx.run.attempt import endpoint_for, variants_of
 from pytest_shiftedx.run.regrade import reply_of
@@ -266,4 +267,4 @@ def _bodies(scenario: Scenario) -> object:
 
 def _size(scenario: Scenario) -> str:
     messages = scenario.prompt.messages
-    return f"{len(messages):,} messages, of {len(json.dumps(messages)):,} characters"
+    return f"{n.counted(len(messages), 'message')}, of {len(json.dumps(messages)):,} characters"
