@@ -22,6 +22,8 @@ CHANGE_TOP, CHANGE_HEIGHT, DRIFT_TOP, DRIFT_HEIGHT = 104, 290, 434, 170
 LEAST_DRIFT = 1e-5
 TEXT, FAINT, RULE, PAST = "#171b23", "#5d6675", "#e2e5ea", "#f5f6f8"
 COLOURS = {"cleared": "#12713f", "rejected": "#bb2730", "undecided": "#8a5700"}
+# Where something starts and ends across, and how far down it lies.
+Span = tuple[float, float, float]
 
 
 @dataclass
@@ -67,7 +69,7 @@ def picture_of(decision: Decision, without: Collection[str] = ()) -> bytes | Non
 
     def across(value: float) -> float:
         return LEFT + (RIGHT - LEFT) * (
-            0.05 + 0.86 * (value - least) / (most - least) if most > least else 0.5
+            0.09 + 0.82 * (value - least) / (most - least) if most > least else 0.5
         )
 
     # Intervals at one place would hide each other.
@@ -108,12 +110,18 @@ def _draw_changes(
 
     past = LEFT, down(-decision.margin), RIGHT, CHANGE_TOP + CHANGE_HEIGHT
     canvas.draw.rectangle([each * SCALE for each in past], PAST)
-    _draw_axis(canvas, CHANGE_TOP, f"Change in score against {decision.baseline}, points", axis.ticks)
+    _draw_axis(
+        canvas,
+        CHANGE_TOP,
+        f"Change in score against {decision.baseline}, points (compressed far from 0)",
+        axis.ticks,
+    )
     canvas.line(LEFT, down(0), RIGHT, down(0), colour=FAINT)
     for dash in range(LEFT, RIGHT, 10):
         canvas.line(dash, past[1], dash + 5, past[1], colour=TEXT)
     names = shortened(list(dict.fromkeys([decision.baseline, *(each.label for each in placed)])))
     points = [(names[decision.baseline], baseline, down(0))] if baseline else []
+    bars: list[Span] = []
     if baseline:
         canvas.circle(baseline, down(0), 5.5, FAINT, "white")
     for each, x in zip(placed, places, strict=True):
@@ -121,12 +129,14 @@ def _draw_changes(
         y, colour = down(each.placed.delta), COLOURS.get(each.status, FAINT)
         canvas.point(x, y, list(map(down, each.placed.ci)), colour, each.label == _marked(decision))
         points.append((names[each.label], x, y))
-    _draw_names(canvas, points)
+        top, bottom = sorted(round(down(end)) for end in each.placed.ci)
+        bars += [(x - 3, x + 3, along) for along in range(top, bottom, 10)]
+    _draw_names(canvas, points, bars)
 
 
-def _draw_names(canvas: _Canvas, points: Sequence[tuple[str, float, float]]) -> None:
+def _draw_names(canvas: _Canvas, points: Sequence[tuple[str, float, float]], bars: list[Span]) -> None:
     """Put each name beside its point, or as near above or below as there is room."""
-    taken = [(x - 8, x + 8, y) for _, x, y in points]
+    taken = [(x - 8, x + 8, y) for _, x, y in points] + bars
     for name, x, y in points:
         name = excerpt(name, 18).replace("…", "...")
         width = canvas.draw.textlength(name, font_size=14 * SCALE) / SCALE
