@@ -148,6 +148,6 @@ def test_a_template_too_long_for_a_case_is_explained(serve, run, folder):
 
 def test_the_manual_lists_every_option():
     manual = (Path(__file__).parents[2] / "docs" / "options.md").read_text()
-    assert re.findall(r"^\| `(--shiftedx-[a-z-]+)", manual, re.MULTILINE) == [
+    assert re.findall(r"^- `(--shiftedx-[a-z-]+)", manual, re.MULTILINE) == [
         option.flag for option in OPTIONS
     ]

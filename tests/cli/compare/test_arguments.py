@@ -24,7 +24,7 @@ def test_pytest_options_in_the_environment_do_not_reach_a_study(bench, serve, fo
         (["a.gguf", "nowhere.gguf"], "no such file"),
         (["pool.json.gguf", "a.gguf"], "not a GGUF file"),
         (["a.gguf", "part-00001-of-00002.gguf"], "part-00002-of-00002.gguf is missing"),
-        (["a.gguf", "owner/model"], "--serve"),
+        (["a.gguf", "some-model"], "--serve"),
         (["x=a.gguf", "x=b.gguf"], "two deployments are labelled x"),
         (["a.gguf", "b.gguf", "--serve=serve {model}"], "{port}"),
         (["a.gguf", "b.gguf", "--budget=30"], "with its unit"),

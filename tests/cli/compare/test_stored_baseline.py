@@ -15,11 +15,11 @@ def test_urls_are_tried_in_order_and_a_finished_folder_is_a_later_baseline(bench
     )
     assert bench("compare", base, bad, good, later, *OWN)[0] == 0
     assert (statuses(folder), servers[3].requests) == ({"b": "rejected", "c": "cleared", "d": "untested"}, [])
-    assert bench("compare", base, bad, good, later, *OWN, "--all")[0] == 0
-    assert (decision(folder)["pick"], statuses(folder)["d"]) == ("c", "cleared")
     assert bench("compare", "out/a", later, "--margin=0.1", "--output=next")[0] == 0
     rows = load_run("next/a").rows
     assert len(rows) == len({row.key for row in rows}) > len(load_run("out/a").rows)
+    assert bench("compare", base, bad, good, later, *OWN, "--all")[0] == 0
+    assert (decision(folder)["pick"], statuses(folder)["d"]) == ("c", "cleared")
 
 
 def test_a_study_of_files_is_a_later_baseline(bench, folder):
