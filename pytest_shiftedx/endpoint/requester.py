@@ -165,7 +165,9 @@ class Requester:
                 raise Invalid("variant-not-applied", f"the variant sets {name}, but {why}")
         for name, value in prompt.request.items():
             # Turning off what the runtime lacks is harmless, and a reply shows whether it has logprobs.
-            if value and "logprobs" not in name and (why := self.deployment.cannot_take(name)):
+            # So is allowing several calls, since a runtime that lacks the switch always does.
+            is_harmless = not value or "logprobs" in name or name == "parallel_tool_calls"
+            if not is_harmless and (why := self.deployment.cannot_take(name)):
                 raise Skipped(f"the case sets {name}, but {why}")
 
     def _read(self, request: Request, completion: Completion) -> Reply:

@@ -7,11 +7,12 @@ import threading
 
 import pytest
 
+from tests.support.expert import expert
 from tests.support.hub import FakeHub
 from tests.support.ollama import OllamaServer
 from tests.support.quiz import pupil, wait_for
 from tests.support.served import write_model
-from tests.support.studies import OWN, decision, statuses
+from tests.support.studies import OWN, POOL, decision, statuses
 
 REPO, MB = "maker/demo-GGUF", 1 << 20
 
@@ -152,6 +153,13 @@ def test_a_disk_that_is_too_small_is_refused_before_any_download(hub, compare, f
     hub.claimed["demo-Q2_K.gguf"] = 10**16
     output, status = compare(f"{REPO}:BF16", f"{REPO}:Q2_K", *OWN)
     assert (status, "has room for" in output, downloaded(hub)) == (4, True, set()), output
+
+
+def test_tool_cases_reach_an_ollama_though_it_has_no_switch_for_parallel_calls(run, serve):
+    finished = run(
+        serve(expert), "--shiftedx-dialect=ollama", lanes={"tools": POOL["lanes"]["tools"] | {"per_level": 1}}
+    )
+    assert [row["outcome"] for row in finished.rows] == ["pass"] * 5
 
 
 def test_tags_are_asked_through_ollama_at_the_window_that_is_needed(bench, serve, folder, monkeypatch):
