@@ -124,9 +124,9 @@ class Driver:
         place = folder.set_aside([folder.workload_file, *paths] if is_baseline else paths, label)
         for each in everyone:
             each.unchecked = False
+        # Another deployment is another candidate, and takes its own share of the 5%.
         former = deployment.model_copy(update={"label": place.name[-64:].lstrip("_.+-")})
         deployment.measured_bytes = None
-        # Another deployment is another candidate, and takes its own share of the 5%.
         study.earlier = [] if is_baseline else [*study.earlier, former]
         study.note(f"{label} was asked anew, since {why}. Its earlier answers are in earlier/{place.name}.")
         folder.save(study)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from pluggy import HookRelay
 
@@ -183,7 +184,7 @@ class Explainer:
         """Yield the cases that go wrong again, and that the baseline still gets right."""
         again, baseline = self._going_wrong(cases), self._baseline
         size = CASES_A_BATCH if baseline.deployment.command or baseline.deployment.ollama_tag else 1
-        while batch := [each for _, each in zip(range(size), again, strict=False)]:
+        while batch := list(islice(again, size)):
             for scenario, wrong in batch:
                 right = _Test(baseline, wrong.lost, wants_a_miss=False)
                 if not baseline.deployment.can_answer:

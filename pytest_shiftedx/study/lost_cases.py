@@ -40,17 +40,12 @@ class LostCase:
         `place` tells the requests that go at once apart. Those of other cases are read for faults alone.
         """
         faults = faults_of(reply, prompt)
-        if place >= len(self.case.prompts()):
-            return f"the reply {FAULTS[faults[0]]}" if faults else None
+        broken = f"the reply {FAULTS[faults[0]]}" if faults else None
+        if place >= len(prompts := self.case.prompts()):
+            return broken
         if action := self.baseline.metadata.get(REPLAYED):
-            differs = not does_the_same(action, action_of(reply, self.case.prompts()[0]))
-            return (
-                f"the reply {FAULTS[faults[0]]}"
-                if faults
-                else "it does what the baseline does not"
-                if differs
-                else None
-            )
+            is_same = does_the_same(action, action_of(reply, prompts[0]))
+            return broken or (None if is_same else "it does what the baseline does not")
         if isinstance(self.case, AtOnce):
             grade = self.case.grade(Placed(**dict(reply), place=place))
         elif (found := self.case.regrade(reply, self.baseline, self.sandbox)) is None:

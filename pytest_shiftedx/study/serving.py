@@ -322,8 +322,9 @@ class DeploymentRunner:
         return url
 
     def _measure(self, deployment: Deployment) -> None:
-        if self._loader.loaded and (held := self._loader.loaded.memory()):
-            deployment.measured_bytes = max(held, deployment.measured_bytes or 0)
+        held = self._loader.loaded.memory() if self._loader.loaded else None
+        if held and held > (deployment.measured_bytes or 0):
+            deployment.measured_bytes = held
             self.folder.save(self.study)
 
     def _describe(self, deployment: Deployment) -> None:
