@@ -40,6 +40,12 @@ COLOURED = """name => {
     .map(each => each.textContent);
 }"""
 TOO_WIDE = "all => all.filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.ariaLabel ?? e.className)"
+LINES_OF = """(all, text) => all.map(each => {
+  each.textContent = text;
+  const range = new Range();
+  range.selectNodeContents(each);
+  return range.getClientRects().length;
+})"""
 # The fewest letters to a line, of any text that takes more than two lines.
 SHORTEST_LINES = """() => {
   const texts = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
@@ -264,6 +270,7 @@ def test_forced_drift_leads_from_a_kind_of_text_to_the_token_where_the_arms_part
     arm("base", 0)
     finished = arm("q", 4, "--shiftedx-baseline=base")
     page = show(finished.path / "report.html")
+    assert set(page.locator(".kinds a > :last-child").evaluate_all(LINES_OF, "0.000043")) == {1}
     page.locator(".kinds").get_by_role("link", name="chat").click()
     expect(page.locator(".case > summary code")).to_have_text(["drift-chat-01"])
     token = finished.summary["comparisons"][0]["lanes"]["drift"]["drift"]["first_divergence"]["drift-chat-01"]

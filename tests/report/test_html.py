@@ -15,17 +15,10 @@ from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.report.html import render_scorecard_html
 from pytest_shiftedx.report.page import cases
 from pytest_shiftedx.report.page.plots import shortened
-from tests.support.pages import HOSTILE, decided_page, page_of
+from tests.support.pages import HOSTILE, decided_page, page_of, text_of
 from tests.support.quiz import asked, pupil, questions, quiz
 from tests.support.records import make_run
 from tests.support.reports import full_run
-
-
-def text_of(page, start="</style>", end="<script"):
-    shown = (
-        re.sub(r"<script type.*?</script>", "", page, flags=re.DOTALL).partition(start)[2].partition(end)[0]
-    )
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", shown)).split())
 
 
 def answer_of(page):
@@ -70,6 +63,13 @@ def test_a_violation_stands_right_under_the_answer():
         "What does each candidate cost?",
     ]
     assert sorted(parts, key=text.index) == parts
+
+
+def test_a_void_lane_has_its_reason_and_no_figure():
+    runs = make_run("a", context="PPP", quality="P" * 9), make_run("b", context="PWI", quality="P" * 9)
+    text = text_of(page_of(*runs, baseline="a"), end="Can I believe it?")
+    assert "context no score a violation voids it" in text
+    assert "points of score" not in text and "No family scored lower" not in text
 
 
 def test_another_candidates_violation_does_not_stand_beside_the_pick():

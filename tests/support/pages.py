@@ -1,5 +1,8 @@
 """Pages to test: made from runs, and from a decision such as `compare` records."""
 
+import html
+import re
+
 from pytest_shiftedx.analysis.paired.draws import Answers, Order, key_of
 from pytest_shiftedx.analysis.paired.sequential import SequentialTest
 from pytest_shiftedx.hooks import standalone_hooks
@@ -14,6 +17,13 @@ HOSTILE = "</pre></script><!--<img src=x onerror=alert(1)>\"'\u202e"
 
 def page_of(*runs, **options):
     return render_html(summary_of(*runs, **options), runs, standalone_hooks())
+
+
+def text_of(page, start="</style>", end="<script"):
+    shown = (
+        re.sub(r"<script type.*?</script>", "", page, flags=re.DOTALL).partition(start)[2].partition(end)[0]
+    )
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", shown)).split())
 
 
 def decided_page(prefix="", sizes=(180, 240, 380), **decision):

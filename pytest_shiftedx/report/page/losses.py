@@ -65,7 +65,7 @@ def _losses(candidate: Candidate, comparison: Comparison, faults: Counter[Fault]
         candidate,
         families[:MOST_FAMILIES],
         len(families[MOST_FAMILIES:]),
-        {name: len(lane.regressions) for name, lane in lanes if lane.void and lane.regressions},
+        {name: len(lane.regressions) for name, lane in lanes if lane.void},
         any(lane.delta is not None for _, lane in lanes),
         drift,
         sorted(_kinds(comparison), key=lambda kind: -kind.kl),

@@ -2,12 +2,14 @@
 
 import io
 import json
+import re
 
 import pytest
 from PIL import Image
 
 from pytest_shiftedx import load_run
 from pytest_shiftedx.cli.main import build_parser
+from tests.support.pages import text_of
 from tests.support.quiz import pupil
 from tests.support.served import write_model
 from tests.support.studies import OWN, QUICK, candidate, decision, events, statuses
@@ -117,3 +119,12 @@ def test_all_candidates_are_placed_on_the_same_cases_and_drawn_for_the_page_and_
     assert cleared[0] > rejected[0] and cleared[1] < rejected[1]
     assert bench("summarize", "out", "--output=again.json")[0] == 0
     assert json.loads((folder / "again.json").read_text())["decision"] == decision(folder)
+
+
+def test_both_pages_give_the_files_size_and_how_it_was_served(bench, folder):
+    models = quants(folder, F16={"weights": 6 * 10**6}, Q8_0={"weights": 3 * 10**6})
+    bench("compare", *models, *OWN, "--server-args=--threads 3")
+    for page in (folder / "out", folder / "out" / "Q8_0"):
+        text = text_of((page / "report.html").read_text())
+        assert "3.01 MB in size" in text
+        assert re.search(r"Server's command llama-server .*--threads 3 .*-c 16384", text)
