@@ -162,23 +162,11 @@ class Explainer:
         scenario, wrong, right = confirmed
         for divide in DIVISIONS if self._baseline.deployment.can_answer else ():
             self._say(self._candidate.deployment.label, f"shrinking {_size(scenario)}")
-            # The one that is loaded goes first.
-            tests = [right, wrong] if self._is_loaded(self._baseline) else [wrong, right]
+            is_baseline_first = self._baseline.loader.is_loaded(self._baseline.deployment)
+            tests = [right, wrong] if is_baseline_first else [wrong, right]
             if smaller := shrink(divide(scenario), tests):
                 self._keep(scenario := smaller, wrong, right)
         self._try_cures(scenario, wrong, right)
-
-    def _is_loaded(self, arm: Arm) -> bool:
-        loaded = arm.loader.loaded
-        return bool(
-            loaded
-            and loaded.what
-            in (
-                arm.loader.command_of(arm.deployment, True),
-                arm.deployment.command,
-                arm.deployment.ollama_tag,
-            )
-        )
 
     def _confirmed(self, cases: Sequence[LostCase]) -> Iterator[tuple[Scenario, _Test, _Test]]:
         """Yield the cases that go wrong again, and that the baseline still gets right."""

@@ -44,6 +44,10 @@ class Loader:
             return f" -np {REQUESTS_AT_ONCE} ".join(command.rsplit(f" -np {self._workers} ", 1))
         return command
 
+    def is_loaded(self, deployment: Deployment) -> bool:
+        ways = (self.command_of(deployment, at_once=True), deployment.command, deployment.ollama_tag)
+        return bool(self.loaded and self.loaded.what in ways)
+
     def url_of(self, deployment: Deployment, at_once: bool = False) -> str:
         """Return where the deployment answers, once it is loaded."""
         command = self.command_of(deployment, at_once)
@@ -82,7 +86,7 @@ class Loader:
         return Loaded(
             str(deployment.ollama_tag),
             str(deployment.url),
-            partial(ollama.memory_of, client, deployment.model),
+            partial(ollama.memory_of, client, deployment),
         )
 
     def _redact(self, log: Path) -> None:

@@ -5,11 +5,14 @@ template and parameters, and is removed afterwards.
 """
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 from urllib.parse import urlsplit
+
+import psutil
 
 from pytest_shiftedx.endpoint.http.client import LOADING_SECONDS, Client
 from pytest_shiftedx.endpoint.values import at, count, label, objects
@@ -20,6 +23,7 @@ from pytest_shiftedx.text import listed
 PREFIX = "ollama:"
 DEFAULT_PORT = 11434
 _OURS = "-shiftedx"
+_THIS_MACHINE = ("127.0.0.1", "localhost", "::1")
 
 
 class Tag(NamedTuple):
@@ -94,7 +98,17 @@ def loaded(deployment: Deployment, api_key_env: str | None) -> Iterator[Client]:
                 client.page("/api/delete", name, method="DELETE")
 
 
-def memory_of(client: Client, model: str | None) -> int | None:
-    """Return what Ollama has set aside for a loaded model, on all devices."""
+def memory_of(client: Client, deployment: Deployment) -> int | None:
+    """Return what a loaded model's process holds, if it is on this CPU, or else what Ollama set aside."""
     running = objects(at(client.look_up("/api/ps"), "models"))
-    return next((count(each.get("size"), 10**15) for each in running if each.get("name") == model), None)
+    entry = next((each for each in running if each.get("name") == deployment.model), {})
+    is_here = entry.get("size_vram") == 0 and urlsplit(str(deployment.url)).hostname in _THIS_MACHINE
+    shown = client.look_up("/api/show", {"model": deployment.model}) if is_here else None
+    weights = set(re.findall(r"(?m)^FROM (.*sha256.*)$", str(at(shown, "modelfile"))))
+    processes = psutil.process_iter(["cmdline", "memory_info"]) if weights else ()
+    held = sum(
+        each.info["memory_info"].rss
+        for each in processes
+        if each.info["memory_info"] and weights.intersection(each.info["cmdline"] or ())
+    )
+    return held or count(entry.get("size"), 10**15)

@@ -17,11 +17,14 @@ class OllamaServer(FakeServer):
         self.name = body["model"]
         return self.tags[self.copies[self.name][0]][1](body)
 
+    def blob_of(self, tag):
+        return f"/blobs/sha256-{self.url.rpartition(':')[2]}-{tag}"
+
     def answer_get(self, handler):
         origins = {name: name for name in self.tags} | {name: each[0] for name, each in self.copies.items()}
         listed = [{"name": name, "digest": tag, "size": self.tags[tag][0]} for name, tag in origins.items()]
         running = [
-            {"name": name, "size": self.tags[tag][0] + window, "context_length": window}
+            {"name": name, "size": self.tags[tag][0] + window, "size_vram": 0, "context_length": window}
             for name, (tag, window) in self.copies.items()
             if name in self.loaded
         ]
@@ -40,6 +43,8 @@ class OllamaServer(FakeServer):
         elif handler.path == "/api/generate":
             (self.loaded.discard if body.get("keep_alive") == 0 else self.loaded.add)(name)
             self.most_loaded = max(self.most_loaded, len(self.loaded))
+        elif handler.path == "/api/show" and name in self.copies:
+            return handler.send({"modelfile": f"FROM {self.blob_of(self.copies[name][0])}\n"})
         else:
             return super().answer_post(handler, body)
         return handler.send({})

@@ -178,3 +178,14 @@ def test_tags_are_asked_through_ollama_at_the_window_that_is_needed(bench, serve
     assert (bench(*command)[0], list(folder.glob("out/earlier"))) == (0, [])
     status, output = bench("compare", "ollama:demo:1b-bf16", "ollama:demo:7b*")
     assert (status, "has no such tag, only demo:1b-bf16, demo:1b-q2_K" in output) == (4, True), output
+
+
+def test_a_tag_on_this_cpu_takes_what_its_process_holds(bench, serve, folder, monkeypatch):
+    server = serve({"demo:bf16": (900, pupil()), "demo:q8_0": (500, pupil())}, kind=OllamaServer)
+    monkeypatch.setenv("OLLAMA_HOST", server.url)
+    holds = f"weights = b'x' * {100 * MB}; print(flush=True); open(0).read()"
+    command = [sys.executable, "-c", holds, "--model", server.blob_of("demo:q8_0")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as runner:
+        runner.stdout.readline()
+        bench("compare", "ollama:demo:bf16", "ollama:demo:q8_0", *OWN)
+    assert 100 * MB < decision(folder)["candidates"][0]["memory_bytes"] < 130 * MB
