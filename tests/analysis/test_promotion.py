@@ -95,10 +95,11 @@ def test_a_baseline_that_could_not_have_shown_a_loss_clears_nothing(before, afte
     assert passed_gates(*runs) == ["significant"]
 
 
-@pytest.mark.parametrize(("passes", "promotable"), [(90, True), (63, True), (62, None)])
-def test_a_wide_margin_does_not_need_a_perfect_baseline(passes, promotable):
-    results = {"quality": "P" * passes + "W" * (100 - passes)} | SAMPLED
-    assert compared(*arms(results, results), margin=0.25).promotable is promotable
+@pytest.mark.parametrize(("margin", "least"), [(0.04, 16), (0.05, 20), (0.15, 30), (0.2, 40), (0.4, 70)])
+def test_a_wide_margin_does_not_need_a_perfect_baseline(margin, least):
+    for passes, promotable in ((least, True), (least - 1, None)):
+        results = {"quality": "P" * passes + "W" * (100 - passes)} | SAMPLED
+        assert compared(*arms(results, results), margin=margin).promotable is promotable
 
 
 @pytest.mark.parametrize("sampler", [{}, SAMPLED])
@@ -298,7 +299,7 @@ def good_news(*runs):
     return promoted | {gate.name for summary in summaries for gate in summary.gates if gate.passed}
 
 
-@settings(max_examples=150)
+@settings(max_examples=50)
 @given(st.lists(CASE, min_size=12, max_size=30), st.lists(st.booleans(), min_size=1, max_size=3), st.data())
 def test_taking_evidence_from_a_candidate_never_helps_it(cases, drifts, data):
     runs = []

@@ -20,7 +20,7 @@ from pytest_shiftedx.records.manifest import Limits
 from pytest_shiftedx.records.summary import ArmSummary, Comparison, Obstacle, ObstacleKind, Violation
 from pytest_shiftedx.text import listed
 
-LEAST_BASELINE_IN_MARGINS = 4
+LEAST_BASELINE = 0.2
 MOST_TRUNCATED = 0.1
 # Fewer are a start token or a line break.
 FEWEST_TOKENS_LOST = 4
@@ -170,13 +170,16 @@ def _limits(comparison: Comparison, findings: Findings, is_finished: bool) -> It
             yield Obstacle(kind="limit", text=text, rejects=is_final)
 
 
+def _least_baseline(margin: float) -> float:
+    """A candidate that is cleared keeps half of the baseline's score, unless that demands a perfect one."""
+    return max(min(LEAST_BASELINE, 4 * margin), min(2 * margin, (1 + margin) / 2))
+
+
 def _weak_baseline(comparison: Comparison, findings: Findings) -> Found:
     if not findings.tested:
         return
     rows = [row for pair in findings.tested for row in pair.baseline]
-    score = scores_of(findings.tested)[0]
-    # Four wide margins would demand a perfect baseline.
-    least = min(LEAST_BASELINE_IN_MARGINS * comparison.margin, (1 + comparison.margin) / 2)
+    score, least = scores_of(findings.tested)[0], _least_baseline(comparison.margin)
     if (cut := sum(row.outcome == "truncated" for row in rows)) > MOST_TRUNCATED * len(rows):
         yield (
             "insensitive",
