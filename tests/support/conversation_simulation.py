@@ -25,7 +25,7 @@ CONTEXT, BASELINE, EASY_BASELINE = 32768, 0.75, 0.95
 class Deep(Candidate):
     loses_at: int | None = None
     """The depth at which it loses 20 points."""
-    correlation: float = 0.1
+    correlation: float = 0.3
 
     def __str__(self):
         loss = f", 20 points lost at {self.loses_at:,} tokens" if self.loses_at else ""
@@ -107,7 +107,7 @@ LINES = [
     (Deep(0, loses_at=8192, correlation=0.5), 200),
     (Deep(0, loses_at=32768, correlation=0.5), 200),
     (Deep(0.1, loses_at=32768, correlation=0.5), 100),
-    (Deep(0, loses_at=32768), 100),
+    (Deep(0, loses_at=32768, correlation=0.1), 100),
     (Deep(0), 10),
     (Deep(0.1, faults=0.05), 40),
     (Deep(0.3, faults=0.05), 100),

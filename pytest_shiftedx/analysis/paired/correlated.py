@@ -4,7 +4,7 @@ The evidence is a bet, as in the sequential test, and may be looked at after eve
 correlation are approximations, whose error rates the simulation checks.
 
 A sound deployment's changes are scattered, but a broken one loses whole conversations. So to show a loss we
-allow for a small correlation within a group, and to rule one out for a large one.
+allow for the correlation that a sound quant was seen to have, and to rule one out for a larger one.
 """
 
 import math
@@ -15,7 +15,7 @@ from statistics import fmean
 
 from pytest_shiftedx.analysis.paired.faults import BETS
 
-SOUND_CORRELATION, BROKEN_CORRELATION = 0.15, 0.5
+SOUND_CORRELATION, BROKEN_CORRELATION = 0.3, 0.5
 FLOOR_ALPHA, LOSS_ALPHA = 0.05, 0.004
 # A group's mean varies little, so nearly all is staked on it. The chance of no loss adds to this alpha.
 GROUP_STAKE, GROUP_ALPHA = 0.99, 0.035
