@@ -18,13 +18,14 @@ from pytest_shiftedx.analysis.paired.own_cases import OwnCases
 from pytest_shiftedx.analysis.paired.pairs import Pair
 from pytest_shiftedx.analysis.paired.replay import Replay
 from pytest_shiftedx.analysis.paired.sequential import SequentialTest
+from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS
 from pytest_shiftedx.analysis.summary import summarize
 from pytest_shiftedx.records.decision import Status
 from pytest_shiftedx.records.manifest import LaneTraits, Limits
 from pytest_shiftedx.records.row import GRADED, Row
 from pytest_shiftedx.records.runs import Run
 from pytest_shiftedx.records.study import Deployment, Study
-from pytest_shiftedx.records.summary import Comparison
+from pytest_shiftedx.records.summary import Comparison, Summary
 from pytest_shiftedx.study.pilot import Pilot
 
 # So many of the user's cases are worth asking of a rejected candidate, so that their score is whole.
@@ -68,15 +69,17 @@ class CandidateEvidence:
             return "rejected"  # whatever else the summary holds
         return self.comparison.status if self.comparison else "undecided"
 
-    @cached_property
+    @property
     def comparison(self) -> Comparison | None:
+        return self._summary.comparisons[0] if self._summary else None
+
+    @cached_property
+    def _summary(self) -> Summary | None:
         runs = [self._baseline_run, self.run]
         if not (runs[0] and runs[1] and runs[1].manifest) or self.deployment.is_copy_of(self.study.baseline):
             return None
         baseline = runs[0].rows[0].run_id
-        return summarize(
-            [runs[0], runs[1]], hooks=self.hooks, baseline=baseline, limits=self.limits
-        ).comparisons[0]
+        return summarize([runs[0], runs[1]], hooks=self.hooks, baseline=baseline, limits=self.limits)
 
     def is_cleared(self) -> bool:
         return (
@@ -157,17 +160,17 @@ class CandidateEvidence:
 
     @property
     def can_be_placed(self) -> bool:
-        """Whether it has been tested, and its answers count."""
-        deployment = self.deployment
-        if (
-            deployment.fault
-            or self.study.is_too_large(deployment)
-            or not (self.comparison and self.comparison.pairs)
-        ):
+        """Whether it has been tested, and its answers count. Those of a model that calls no tool do."""
+        if self.deployment.fault or self.study.is_too_large(self.deployment):
             return False
-        return not any(
-            each.rejects and each.kind in ("violation", "window") for each in self.comparison.obstacles
-        )
+        if not (self._summary and (found := self.comparison) and found.pairs):
+            return False
+        failed = {each.kind for each in found.obstacles if each.rejects}
+        rules = {each.rule for each in self._summary.violations if each.arm == found.candidate}
+        # Where its server may be why no tool is called, that lane has no pairs.
+        if rules == {ZERO_TOOL_CALLS} and all(lane.pairs for lane in found.lanes.values() if lane.void):
+            failed.discard("violation")
+        return not failed & {"violation", "window"}
 
     @property
     def placing_draws(self) -> int:

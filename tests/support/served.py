@@ -19,8 +19,8 @@ from tests.support.server import FakeServer, is_probe
 def write_model(path, quant="Q8_0", size=1000, name="Demo", weights=0, header=(), **behaviour):
     """`behaviour` has `wrong`, the share of cases that the model misses, and may have `crashes`.
 
-    With `dies_at`, the server ends at a request that this pattern finds. It takes `holds` MB, and expects to
-    take `plans` MiB. `weights` is the number of bytes after the header.
+    With `dies_at`, the server ends at a request that this pattern finds, and with `calls_none` the model
+    calls no tool. It takes `holds` MB, and expects to take `plans` MiB. `weights` bytes follow the header.
     """
     import gguf
 
@@ -82,6 +82,8 @@ def main():
     def model(body):
         if "dies_at" in behaviour and re.search(behaviour["dies_at"], str(body)):
             os._exit(1)
+        if behaviour.get("calls_none") and body.get("tools"):
+            return "I would rather not."
         return "I forget." if args.ctk == "q4_0" and len(str(body["messages"])) > 5000 else able(body)
 
     def note(event):

@@ -36,7 +36,8 @@ class Candidate:
         found = self.comparison or Comparison(baseline="", candidate=self.name, lanes={})
         figures = self.result or found
         self.pairs, self.delta, self.ci = figures.pairs, figures.delta, figures.ci
-        if any(lane.void for lane in found.lanes.values()):  # a mean without that lane would look sound
+        # A mean without a void lane would look sound. That of a placed candidate has every lane.
+        if any(lane.void for lane in found.lanes.values()) and not (self.result and self.result.placed):
             self.delta = self.ci = None
         self.memory = memory_of(self.result) if self.result else ""
         self.speed_ratio, self.kl = found.wall_ratio, found.drift.kl if found.drift else None

@@ -69,6 +69,18 @@ def test_the_best_that_fits_is_named_with_its_loss_though_none_is_cleared(bench,
     assert "Q6_K is the best that fits" in (folder / "out" / "report.html").read_text()
 
 
+def test_a_quant_that_calls_no_tool_is_still_the_best_that_fits(bench, folder):
+    models = quants(folder, F16={"holds": 400}, Q4_K_M={"calls_none": True})
+    status, output = bench("compare", *models, *SMALL, "--fit=300MB", "--context=1024")
+    found, best = decision(folder), candidate(folder)
+    assert (status, found["best_fit"], found["next"]) == (1, "Q4_K_M", None), output
+    assert "no reply held one" in best["reasons"][-1]
+    changes = {skill: each["delta"] for skill, each in best["placed"]["by_skill"].items()}
+    assert (changes.pop("tool-calls"), set(changes.values())) == (-1, {0})
+    assert best["depths"][0]["pairs"] > 20
+    assert f"{best['delta'] * 100:.1f}" in text_of((folder / "out" / "report.html").read_text(), end="broke?")
+
+
 def test_where_nothing_fits_no_model_is_loaded(bench, folder):
     status, output = bench(
         "compare", *quants(folder, F16={"plans": 900}, Q8_0={"plans": 500}), *OWN, "--fit=0.1GB"
