@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
             print(f"{label} lost no case that can be asked by itself.")
             return ExitStatus.FAILED
         front = TerminalFront(study.workers)
-        loader = Loader(folder, key, study.workers, front.say)
+        loader = Loader(folder, key, front.say)
         baseline, candidate = (
             Arm(as_served_now(each), manifest, study, loader, budget, hooks)
             for each in (study.baseline, test.deployment)

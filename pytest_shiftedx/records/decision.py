@@ -96,7 +96,7 @@ class DeploymentResult(Record):
     memory_is_estimate: bool = False
     """Whether that is llama.cpp's estimate, for a deployment that did not run."""
     memory_window: int | None = None
-    """Each worker's context window, in tokens."""
+    """The context window of all its workers together, in tokens."""
     quant: str | None = None
     sha256: list[str] = []
     """Of each file of the weights, in order. Empty until the deployment is first served."""

@@ -106,12 +106,20 @@ class Deployment(Record):
     def memory_bytes(self) -> int | None:
         return self.measured_bytes or self.estimated_bytes
 
-    def with_window(self, window: int | None) -> "Deployment":
-        """Return it with another window, if we chose the one in its command."""
-        if not (self.command and self.window and window) or window == self.window:
+    @property
+    def slots(self) -> int:
+        """How many requests its command serves at once, each with a window of its own."""
+        return max(int(found[1]), 1) if (found := re.search(r" -np (\d+)", self.command or "")) else 1
+
+    def resized(self, window: int | None, workers: int | None = None) -> "Deployment":
+        """Return it with another window and number of slots, each if we chose the one in its command."""
+        window = (self.window and window) or self.window
+        slots = (self.may_split and workers) or self.slots
+        if not self.command or (window, slots) == (self.window, self.slots):
             return self
-        growth = window / self.window
+        growth = (window or 1) / (self.window or 1) * slots / self.slots
         command = re.sub(r" -c (\d+)", lambda found: f" -c {round(int(found[1]) * growth)}", self.command)
+        command = command.replace(f" -np {self.slots} ", f" -np {slots} ")
         return self.model_copy(
             update={"command": command, "window": window, "measured_bytes": None, "estimated_bytes": None}
         )

@@ -47,7 +47,7 @@ def hash_of(file: WeightsFile, known: Iterable[WeightsFile]) -> str:
 def differences(old: Deployment, new: Deployment) -> list[str]:
     """Both have their hashes. What the older did not record is not compared, nor a window that we grew."""
     has_grown = bool(old.window and new.window and old.window < new.window)
-    before, after = _terms(old.with_window(new.window) if has_grown else old), _terms(new)
+    before, after = _terms(old.resized(new.window) if has_grown else old), _terms(new)
     return [what for what, value in before.items() if what in after and after[what] != value]
 
 
@@ -61,8 +61,7 @@ def _terms(deployment: Deployment) -> dict[str, Any]:
     for file in deployment.files:
         command = command.replace(shlex.quote(str(file.path)), "")
     # More workers, each with the same window, are no other deployment.
-    slots = max(int(found[1]), 1) if (found := re.search(r" -np (\d+)", command)) else 1
-    command = re.sub(r" -c (\d+)", lambda window: f" -c {int(window[1]) // slots}", command)
+    command = re.sub(r" -c (\d+)", lambda window: f" -c {int(window[1]) // deployment.slots}", command)
     terms: dict[str, Any] = {
         "its URL": deployment.url and locate_api(deployment.url),
         "its model": deployment.model,

@@ -32,16 +32,16 @@ class Loaded:
 class Loader:
     """A model stays loaded until another is needed, or until `close`."""
 
-    def __init__(self, folder: StudyFolder, key: Key, workers: int, say: Callable[[str, str], None]) -> None:
-        self._folder, self._key, self._workers, self._say = folder, key, workers, say
+    def __init__(self, folder: StudyFolder, key: Key, say: Callable[[str, str], None]) -> None:
+        self._folder, self._key, self._say = folder, key, say
         self._undo = ExitStack()
         self.loaded: Loaded | None = None
 
     def command_of(self, deployment: Deployment, at_once: bool) -> str | None:
         """For requests at once, a window is split among more slots, which takes no more memory."""
         command = deployment.command
-        if command and at_once and deployment.may_split and self._workers < REQUESTS_AT_ONCE:
-            return f" -np {REQUESTS_AT_ONCE} ".join(command.rsplit(f" -np {self._workers} ", 1))
+        if command and at_once and deployment.may_split and deployment.slots < REQUESTS_AT_ONCE:
+            return f" -np {REQUESTS_AT_ONCE} ".join(command.rsplit(f" -np {deployment.slots} ", 1))
         return command
 
     def is_loaded(self, deployment: Deployment) -> bool:

@@ -111,7 +111,7 @@ def _deployment(
         size_bytes=deployment.size_bytes,
         memory_bytes=deployment.memory_bytes,
         memory_is_estimate=bool(deployment.estimated_bytes and not deployment.measured_bytes),
-        memory_window=deployment.window
+        memory_window=(deployment.window or 0) * deployment.slots
         or (run.manifest.server.context_window if run and run.manifest else None),
         quant=deployment.declared.get("quant"),
         sha256=[file.sha256 for file in deployment.files if file.sha256],

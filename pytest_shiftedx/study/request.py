@@ -226,7 +226,7 @@ class StudyRequest:
         for text in settings.named:
             if self.stored and not found:
                 stored = _today(self.stored.deployment, reader.key)
-                found.append(stored.with_window(max(reader.window, stored.window or 0)))
+                found.append(stored.resized(max(reader.window, stored.window or 0), settings.workers))
             else:
                 found += (
                     [listed[text]] if text in listed else self._chosen(reader.typed(text), is_first=not found)

@@ -99,7 +99,7 @@ class DeploymentRunner:
     def __init__(self, study: Study, folder: StudyFolder, front: Front, hooks: HookRelay) -> None:
         self.study, self.folder, self.front, self.hooks = study, folder, front, hooks
         self._key = client.Key(self._option("api_key_env"))
-        self._loader = Loader(folder, self._key, front.workers, front.say)
+        self._loader = Loader(folder, self._key, front.say)
         self._erred: set[tuple[str, Key]] = set()
         self._failing: Counter[str] = Counter()
         """For each label, how near its errors since its last answer have brought it to having failed."""

@@ -32,6 +32,18 @@ def test_a_study_of_files_is_a_later_baseline(bench, folder):
     assert "Ship c" in output
 
 
+def test_a_stored_baseline_is_served_with_as_many_slots_as_the_candidate(bench, folder):
+    models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
+    assert bench("compare", *models, *OWN)[0] == 1
+    earlier = len(events(folder))
+    later = write_model(folder / "c.gguf"), "--margin=0.1", "--workers=2", "--output=next"
+    assert bench("compare", "out", *later)[0] == 0
+    assert {(each[1], *each[3:]) for each in events(folder)[earlier:]} == {
+        (name, "2", "32768") for name in ("a.gguf", "c.gguf")
+    }
+    assert decision(folder, "next")["baseline_result"]["memory_window"] == 32768
+
+
 def test_a_later_study_gets_a_folder_of_its_own_unless_it_names_the_first(bench, folder):
     options = "--config=pool.json", "--margin=0.2"
     models = write_model(folder / "a.gguf", "F16"), write_model(folder / "b.gguf", wrong=1)
