@@ -33,4 +33,4 @@ def depth_tables(summary: Summary) -> list[Table]:
 
 
 def _both(baseline: str, candidate: str) -> str:
-    return f"{baseline or '-'} to {candidate or '-'}" if baseline or candidate else ""
+    return f"{baseline} to {candidate or '-'}" if baseline else candidate

@@ -5,7 +5,7 @@ To the loop, such a run is a study whose baseline cannot answer, once for each v
 
 from dataclasses import replace
 
-from pytest_shiftedx.analysis.paired.draws import Key, Order, key_of
+from pytest_shiftedx.analysis.paired.draws import Order
 from pytest_shiftedx.analysis.paired.matchups import counterpart
 from pytest_shiftedx.records.manifest import Limits, PlannedCase
 from pytest_shiftedx.records.row import Row
@@ -38,14 +38,8 @@ class Watch:
         if count % (1 + count // ROWS_FOR_EACH_CASE_UNSEEN) or _is_within_a_depth(session.writer.rows[-2:]):
             return None
         for variant, state in self._states().items():
-            # A case that ended in an error is left for a resumed run.
-            asked, only = self._asked(variant), session.plan.spec.only
             step = next_step(study, state, session.hooks)
-            if isinstance(step, Ask) and not all(
-                len(asked.get(key, ())) >= session.manifest.trials
-                for key in step.cases
-                if only is None or key[:2] in only
-            ):
+            if isinstance(step, Ask) and self._is_worth_going_on(step, variant):
                 return None
         return f"stopping: the candidate is {' and '.join(sorted({each.status for each in self.tests()}))}"
 
@@ -58,14 +52,19 @@ class Watch:
     def tests(self) -> list[CandidateTest]:
         return [tests_of(self._study, state, self._session.hooks)[0] for state in self._states().values()]
 
-    def _asked(self, variant: str) -> dict[Key, set[int]]:
-        """Return the trials of each case that are settled, or that this session has tried."""
+    def _is_worth_going_on(self, step: Ask, variant: str) -> bool:
+        """Whether the run has cases left that the step wants. One that erred is left for a resumed run.
+
+        A study's block ends once most of its rest is unwanted, since the next block then asks only those.
+        """
         session = self._session
-        asked: dict[Key, set[int]] = {}
+        trials: dict[tuple[str, str], set[int]] = {}
         for row in (*session.settled_rows(), *session.tried):
             if row.variant == variant:
-                asked.setdefault(key_of(row), set()).add(row.trial)
-        return asked
+                trials.setdefault(row.key[:2], set()).add(row.trial)
+        done = {key for key, found in trials.items() if len(found) >= session.manifest.trials}
+        wanted, block = {key[:2] for key in step.cases} - done, session.plan.spec.only
+        return bool(wanted) if block is None else 2 * len(wanted & block) > len(block - done)
 
     def _states(self) -> dict[str, State]:
         session = self._session

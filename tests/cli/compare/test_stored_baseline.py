@@ -1,11 +1,16 @@
 """An earlier folder as the baseline of `compare`."""
 
+import json
+import zlib
+from collections import Counter
+
 import pytest
 
 from pytest_shiftedx import load_run
+from tests.support.expert import expert
 from tests.support.quiz import pupil
 from tests.support.served import write_model
-from tests.support.studies import OWN, QUICK, decision, events, statuses
+from tests.support.studies import OWN, QUICK, decision, events, family_finder, statuses
 
 
 def test_urls_are_tried_in_order_and_a_finished_folder_is_a_later_baseline(bench, serve, folder):
@@ -42,6 +47,20 @@ def test_a_stored_baseline_is_served_with_as_many_slots_as_the_candidate(bench, 
         (name, "2", "32768") for name in ("a.gguf", "c.gguf")
     }
     assert decision(folder, "next")["baseline_result"]["memory_window"] == 32768
+
+
+def test_once_the_test_is_over_only_the_families_with_open_floors_are_asked(bench, serve, folder):
+    family_of = family_finder(folder / "out" / "workload.json")
+
+    def model(body):
+        is_hard = family_of(body) == "sums" and zlib.crc32(json.dumps(body["messages"]).encode()) % 3
+        return "No idea." if is_hard else expert(body)
+
+    a, b, c = (f"{label}={serve(model, name=label).url}" for label in "abc")
+    assert bench("compare", a, b, "--context=0", "--margin=0.02", "--output=out")[0] == 0
+    assert bench("compare", "out", c, "--context=0", "--output=next")[0] == 0
+    asked = Counter(row.family for row in load_run("next/c").rows)
+    assert asked.pop("sums") > 7 and max(asked.values()) <= 6
 
 
 def test_a_later_study_gets_a_folder_of_its_own_unless_it_names_the_first(bench, folder):
