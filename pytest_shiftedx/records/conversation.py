@@ -5,7 +5,7 @@ from typing import NamedTuple
 from pytest_shiftedx.records.base import Record
 
 SHALLOWEST, DEEPEST = 1024, 1 << 20
-FIRST_CONVERSATIONS, MOST_CONVERSATIONS = 6, 36
+FIRST_CONVERSATIONS, MOST_CONVERSATIONS = 6, 48
 REQUESTS_AT_ONCE = 4
 # So many short cases come before the conversations.
 FIRST_DRAWS = 24

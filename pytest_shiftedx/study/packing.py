@@ -3,13 +3,13 @@
 from pytest_shiftedx.analysis.paired.draws import Key, Order, key_of
 from pytest_shiftedx.analysis.paired.floors import LEAST_BASELINE
 from pytest_shiftedx.errors import InputError
-from pytest_shiftedx.records.conversation import AT_ONCE, LONG_REPLY, MOST_CONVERSATIONS
+from pytest_shiftedx.records.conversation import AT_ONCE, LONG_REPLY
 from pytest_shiftedx.records.study import Deployment
 from pytest_shiftedx.study.driver import Driver
 from pytest_shiftedx.study.evidence import CandidateEvidence, State, ending_as, standing_rows, unanswered
 from pytest_shiftedx.study.next_step import AddConversation, Ask, Draw, Step, Verify
 
-DRAWS = 600
+DRAWS, CONVERSATIONS = 600, 36
 # Enough passes of a family for a candidate that loses a few to show its floor.
 FAMILY_PASSES = 20
 CASES_OF_A_WAY, LONG_REPLIES = 12, 6
@@ -66,8 +66,8 @@ class PackDriver(Driver):
             )
         cases = [case for case in found.order.conversations if key_of(case) in wanted]
         if alone := unanswered([key_of(case) for case in cases if case.family != AT_ONCE], found.baseline):
-            return Ask(baseline, alone, last=MOST_CONVERSATIONS)
-        if scopes.depths and len(scopes.depths[-1].keys) < MOST_CONVERSATIONS:
+            return Ask(baseline, alone, last=CONVERSATIONS)
+        if scopes.depths and len(scopes.depths[-1].keys) < CONVERSATIONS:
             return AddConversation()
         together = unanswered(list(map(key_of, cases)), found.baseline)
         return Ask(baseline, together, at_once=True) if together else None

@@ -52,6 +52,7 @@ def decide(
                 result.pairs, result.delta, result.ci = placed.pairs, placed.delta, placed.ci
                 result.recovery = placed.recovery
     best_fit = pick or (baseline if fits(study, baseline) else best and best.deployment)
+    absent = tuple(f"{each.label} " for each in study.earlier)
     decision = Decision(
         baseline=baseline.label,
         pick=pick and pick.label,
@@ -66,7 +67,10 @@ def decide(
         prefer=study.prefer,
         workload=study.workload,
         mix=study.mix,
-        notes=[*study.notes, *weak_lanes(summary.comparisons)],
+        notes=[
+            *(each for each in study.notes if not each.startswith(absent)),
+            *weak_lanes(summary.comparisons),
+        ],
     )
     if pick and (families := comparisons[pick.label].without_floor):
         decision.notes.append(without_floor(families))

@@ -28,9 +28,9 @@ def test_a_lost_turn_calls_for_more_conversations(conversations, loss, is_ruled_
 @pytest.mark.parametrize("correlation", [0.1, 0.4])
 def test_a_loss_that_comes_in_whole_conversations_is_seldom_ruled_out(correlation):
     generator, size = np.random.default_rng(0), 1 / correlation - 1
-    rates = generator.beta(0.2 * size, 0.8 * size, (1000, 36, 1))
-    studies = (-1.0 * (generator.random((1000, 36, 7)) < rates)).tolist()
-    missed = sum(any(is_above(each[:count], -0.2) for count in range(6, 37)) for each in studies)
+    rates = generator.beta(0.2 * size, 0.8 * size, (1000, 48, 1))
+    studies = (-1.0 * (generator.random((1000, 48, 7)) < rates)).tolist()
+    missed = sum(any(is_above(each[:count], -0.2) for count in range(6, 49)) for each in studies)
     assert missed <= 0.05 * len(studies)
 
 

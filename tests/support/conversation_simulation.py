@@ -107,10 +107,10 @@ LINES = [
     (Deep(0, loses_at=8192, correlation=0.5), 200),
     (Deep(0, loses_at=32768, correlation=0.5), 200),
     (Deep(0.1, loses_at=32768, correlation=0.5), 100),
-    (Deep(0, loses_at=32768, correlation=0.1), 100),
+    (Deep(0, loses_at=32768, correlation=0.1), 50),
     (Deep(0), 10),
     (Deep(0.1, faults=0.05), 40),
-    (Deep(0.3, faults=0.05), 100),
+    (Deep(0.3, faults=0.05), 40),
 ]
 
 

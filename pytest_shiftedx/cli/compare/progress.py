@@ -79,7 +79,10 @@ class TerminalFront:
         is_deep = any(
             lane.lane.by_depth and recorder.plan.to_ask(lane) for lane in recorder.plan.lanes.values()
         )
-        if not is_deep and (test := recorder.evidence()) and test.ci:
+        test = None if is_deep else recorder.evidence()
+        if test and not test.ci:  # it may stop long before the end of its block
+            line = f"{self._heading}, {done:,} done"
+        elif test and test.ci:
             # The first few pairs say too little of how many will be needed.
             needed = test.pairs_left or 0 if test.pairs >= FIRST_DRAWS else 0
             # The baseline has to answer whatever lies beyond this block too.

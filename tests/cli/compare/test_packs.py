@@ -15,7 +15,7 @@ def packed(bench, folder, monkeypatch):
 
     def packed(*options):
         monkeypatch.setattr("pytest_shiftedx.study.packing.DRAWS", 60)
-        monkeypatch.setattr("pytest_shiftedx.study.packing.MOST_CONVERSATIONS", 6)
+        monkeypatch.setattr("pytest_shiftedx.study.packing.CONVERSATIONS", 6)
         models = (
             write_model(folder / "m-BF16.gguf", "BF16"),
             write_model(folder / "m-Q2_K.gguf", "Q2_K", wrong=1),

@@ -62,9 +62,12 @@ def test_a_candidate_that_errs_does_not_ship_and_a_baseline_that_errs_is_at_faul
 def test_the_doctors_probes_come_first_and_one_that_fails_is_noted(bench, serve, folder):
     numbers = itertools.count()
     noisy = serve(lambda body: f"Reply {next(numbers)}" if is_probe(body) else pupil()(body))
-    status, output = bench("compare", f"a={serve(pupil()).url}", f"b={noisy.url}", *OWN)
+    first = serve(pupil()).url
+    status, output = bench("compare", f"a={first}", f"b={noisy.url}", *OWN)
     failed = [note.partition(".")[0] for note in decision(folder)["notes"]]
     assert (status, failed) == (0, ["b fails the probe “Greedy output repeats”"]), output
+    assert bench("compare", f"a={first}", f"c={serve(pupil()).url}", *OWN)[0] == 0
+    assert decision(folder)["notes"] == []
 
 
 def test_a_key_in_the_servers_arguments_reaches_no_file_or_message(bench, folder, monkeypatch):
