@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 # The release that the real tests run on.
 TORCH ?= torch==2.13.0
 
+# Most of torch and transformers is never imported, so compiling it all is time lost.
+INSTALL := $(BIN)/pip install --quiet --no-compile
+
 # Without cached bytecode, each of the many processes that tests start takes three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -39,15 +42,15 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.test: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[test]'
+	$(INSTALL) --editable '.[test]'
 	touch $@
 
 $(VENV)/.local: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet '$(TORCH)' --editable '.[local]'
+	$(INSTALL) '$(TORCH)' --editable '.[local]'
 	touch $@
 
 $(VENV)/.real: $(VENV)/.test $(VENV)/.local
-	$(BIN)/pip install --quiet gguf
+	$(INSTALL) gguf
 	touch $@
 
 .venv-peers/.ready:

@@ -10,9 +10,17 @@ from functools import cache
 
 import numpy as np
 
+from pytest_shiftedx.analysis.paired.correlated import is_above
 from pytest_shiftedx.analysis.paired.draws import Order, key_of
 from pytest_shiftedx.lanes.conversation import LANE, ConversationSettings, unfitted
-from pytest_shiftedx.records.conversation import AT_ONCE, FORCED, REQUESTS_AT_ONCE, depths_up_to
+from pytest_shiftedx.records.conversation import (
+    AT_ONCE,
+    FIRST_CONVERSATIONS,
+    FORCED,
+    MOST_CONVERSATIONS,
+    REQUESTS_AT_ONCE,
+    depths_up_to,
+)
 from pytest_shiftedx.run.plan import planned_case
 from pytest_shiftedx.study.next_step import AddConversation
 from tests.support.records import make_row
@@ -101,6 +109,17 @@ def simulate(candidate, rounds):
     return (*np.mean(ends, axis=0)[:2], *np.median(ends, axis=0)[2:])
 
 
+def share_cleared_at_worst(rounds):
+    """Return how often one depth's floor is passed at a loss of 20 points, if nothing ever rejects."""
+    generator, cleared = np.random.default_rng(1), 0
+    for _ in range(rounds):
+        shared, own, luck = (generator.random((MOST_CONVERSATIONS, turns)) for turns in (1, 7, 7))
+        changes = (-1.0 * (np.where(luck < math.sqrt(0.5), shared, own) < 0.2)).tolist()
+        counts = range(FIRST_CONVERSATIONS, MOST_CONVERSATIONS + 1)
+        cleared += any(is_above(changes[:count], -0.2) for count in counts)
+    return cleared / rounds
+
+
 LINES = [
     (Deep(0.1), 200),
     (Deep(0, loses_at=2048, correlation=0.5), 200),
@@ -125,3 +144,4 @@ if __name__ == "__main__":
     with ProcessPoolExecutor() as processes:
         for line in processes.map(table_line, LINES):
             print(line, flush=True)
+    print(f"One depth alone: {share_cleared_at_worst(20_000):.1%} cleared")

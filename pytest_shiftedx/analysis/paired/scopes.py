@@ -147,6 +147,8 @@ class Scope:
         broken = [row for pair in self.pairs for row in pair.candidate if row.faults]
         text = f"{self.name} it lost {len(lost):,} of {len(self.pairs):,} turns"
         text += f" and gained {gained:,}" if gained else ""
+        depths = {depth for pair in lost if (depth := pair.baseline[0].metadata.get("depth"))}
+        text += f", from {min(depths):,} tokens on" if depths and not self.depth else ""
         if -mean_of(self.fault_changes) >= self.loss / 2:
             count = f"{self.name} {len(broken):,} of its {len(self.pairs):,} replies are faulty"
             return f"{text if 2 * len(lost) > len(broken) else count}; {described(broken)}"

@@ -130,7 +130,7 @@ def has_schema(body):
 FAULTS = {
     "garbage past 4,096 tokens": (
         lambda: changing(lambda _: GARBAGE, is_deep),
-        "sound at 2,048 tokens; at 8,192 tokens it lost 21 of 21 turns; the reply holds garbage",
+        "sound at 2,048 tokens; at 8,192 tokens it lost 28 of 28 turns; the reply holds garbage",
     ),
     "calls as text after several rounds": (
         lambda: changing(as_text, lambda body: sum("tool_calls" in each for each in body["messages"]) > 4),
@@ -224,7 +224,7 @@ def test_a_depth_at_which_the_baseline_fails_clears_nothing_but_can_reject(compa
     assert "not tested: 8,192 tokens, where the baseline passes only 0% of its turns" in compare.output
     broken = serve(changing(lambda _: GARBAGE, is_deep))
     bench("compare", f"a={compare.servers[0].url}", f"c={broken.url}", *SMALL)
-    assert "at 8,192 tokens 21 of its 21 replies are faulty" in candidate(folder)["explanation"]
+    assert "at 8,192 tokens 28 of its 28 replies are faulty" in candidate(folder)["explanation"]
 
 
 def test_what_the_baseline_cannot_do_is_named(compare):
@@ -303,9 +303,9 @@ def test_one_flip_in_a_family_that_an_easier_level_lacks_holds_nothing_up(compar
 
 
 def test_workers_share_the_conversations(compare):
-    found = compare(expert, "--context=4096", "--workers=2")
+    found = compare(expert, "--context=4096", "--workers=2", "--margin=0.2")
     assert found["cleared_to_tokens"] == 4096, compare.output
-    assert [each["pairs"] for each in found["depths"]] == [42, 42]
+    assert [each["pairs"] for each in found["depths"]] == [21, 21]
 
 
 def test_a_baseline_that_fails_under_load_leaves_that_untested(compare):

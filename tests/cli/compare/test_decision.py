@@ -77,7 +77,7 @@ def test_deployments_that_differ_in_their_cache_are_asked_conversations(bench, f
     )
     status, output = bench("compare", "--deployments=d.csv", *OWN)
     assert (status, statuses(folder)) == (0, {"q4": "rejected", "q8": "cleared"}), output
-    assert "tokens it lost" in decision(folder)["candidates"][0]["explanation"]
+    assert "it lost 15 of 15 turns, from 2,048 tokens on" in decision(folder)["candidates"][0]["explanation"]
 
 
 def test_variants_are_compared_with_their_parent(bench, serve, folder):
