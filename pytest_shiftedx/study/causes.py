@@ -80,12 +80,14 @@ def _symptoms(evidence: CandidateEvidence) -> tuple[list[str], list[Suspect]]:
         if evidence.comparison
         else set()
     )
+    fails_short_cases = evidence.test.result().status == "rejected"
     # A few cases are lost by chance, so they are told only where they are what rejected it.
-    if not (kinds - {"violation", "window", "limit"} or evidence.test.result().status == "rejected"):
+    if not (kinds - {"violation", "window", "limit"} or fails_short_cases):
         invalid = [str(row.reason) for row in standing_rows(evidence.run) if row.outcome == "invalid"]
         return invalid[:1], ["window"] if "window" in kinds else [] if "limit" in kinds else ["prompt"]
     conversations = evidence.conversations
-    failed = conversations.failed
+    # One that is placed is asked conversations, though it failed before any.
+    failed = None if fails_short_cases else conversations.failed
     pairs = failed.pairs if failed else evidence.short_pairs()
     faults = _faults(pairs, "candidate") - _faults(pairs, "baseline")
     seen = [
@@ -107,7 +109,7 @@ def _symptoms(evidence: CandidateEvidence) -> tuple[list[str], list[Suspect]]:
             else "it fails in conversations",
         )
         hints += ["rope", "kv-cache"]
-    if len(cold := conversations.cold_results()) > 1 and all(cold):
+    if failed and len(cold := conversations.cold_results()) > 1 and all(cold):
         seen.insert(1, "only on a warm cache")
         hints.insert(0, "prefix-cache")
     return seen, hints

@@ -78,6 +78,7 @@ def test_a_quant_that_calls_no_tool_is_still_the_best_that_fits(bench, folder):
     changes = {skill: each["delta"] for skill, each in best["placed"]["by_skill"].items()}
     assert (changes.pop("tool-calls"), set(changes.values())) == (-1, {0})
     assert best["depths"][0]["pairs"] > 20
+    assert best["cause"]["seen"].startswith("it loses cases in tool-calls")
     assert f"{best['delta'] * 100:.1f}" in text_of((folder / "out" / "report.html").read_text(), end="broke?")
 
 
