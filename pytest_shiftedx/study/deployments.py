@@ -262,6 +262,13 @@ def inherited(command: str, key: Key) -> dict[str, str]:
     return {name: key.redact(value) for name, value in found.items()}
 
 
+def as_started_today(stored: Deployment, key: Key) -> Deployment:
+    """Return a stored deployment with the settings that its server would inherit now."""
+    return (
+        stored.model_copy(update={"inherited": inherited(stored.command, key)}) if stored.command else stored
+    )
+
+
 def _require_llama_server() -> None:
     if not shutil.which("llama-server"):
         how = "brew install llama.cpp" if sys.platform == "darwin" or shutil.which("brew") else None

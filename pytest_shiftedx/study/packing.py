@@ -1,7 +1,7 @@
 """Has a study's baseline answer all that later candidates are likely to need, for a pack."""
 
 from pytest_shiftedx.analysis.paired.draws import Key, Order, key_of
-from pytest_shiftedx.analysis.paired.floors import LEAST_BASELINE
+from pytest_shiftedx.analysis.paired.floors import LEAST_FAMILY_SCORE
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.conversation import AT_ONCE, LONG_REPLY
 from pytest_shiftedx.records.study import Deployment
@@ -49,7 +49,7 @@ class PackDriver(Driver):
             left = unanswered(keys, found.baseline)
             passes = sum(found.baseline.rows[key][0].passed is True for key in keys if key not in left)
             # A weaker family needs no floor, but a few cases do not show it to be weak.
-            if keys and passes < FAMILY_PASSES and len(keys) - len(left) < FAMILY_PASSES / LEAST_BASELINE:
+            if keys and passes < FAMILY_PASSES and len(keys) - len(left) < FAMILY_PASSES / LEAST_FAMILY_SCORE:
                 if not left and self.study.undrawn:
                     return Draw(len(found.order.draws) + FAMILY_PASSES * len(found.order.families))
                 cases += left[: max(FAMILY_PASSES - passes, 4)]

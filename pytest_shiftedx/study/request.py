@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from pytest_shiftedx.records.files import from_home, load, validate, write_recor
 from pytest_shiftedx.records.manifest import Limits, Manifest, WorkloadFacts
 from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.runs import Run, RunFiles
-from pytest_shiftedx.records.study import Deployment, Preference, Study
+from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.records.variants import Variant, VariantSet
 from pytest_shiftedx.records.workload import Workload, find_config
 from pytest_shiftedx.report import numbers as n
@@ -29,47 +29,23 @@ from pytest_shiftedx.run.baseline import workload_of
 from pytest_shiftedx.run.plan import Plan, logged_in, read_spec
 from pytest_shiftedx.run.settings import make_settings
 from pytest_shiftedx.study import hub, memory
+from pytest_shiftedx.study.choice import Choice
 from pytest_shiftedx.study.conversations import conversations_of
 from pytest_shiftedx.study.deployments import (
     DEFAULT_WINDOW,
-    UNQUANTISED,
     DeploymentReader,
-    as_variants,
-    distinct,
+    as_started_today,
     entries_in,
-    inherited,
 )
-from pytest_shiftedx.study.folder import OWN_FILES, StudyFolder
+from pytest_shiftedx.study.folder import StudyFolder
 from pytest_shiftedx.study.joining import fixed_options, join, require_baselines_options, source_of
+from pytest_shiftedx.study.settings import StudySettings
 from pytest_shiftedx.study.stored_baseline import StoredBaseline, as_served_now, read_stored
 from pytest_shiftedx.study.workloads import smallest, with_drift
 
 DEFAULT_POOL = "verdict-v2"
 # The short cases and the long replies need this much, whatever --context is.
 LEAST_WINDOW = 4096
-
-
-@dataclass(frozen=True)
-class StudySettings:
-    named: list[str]
-    """The deployments, as [LABEL=]WHAT."""
-    listed: str | None
-    """A file of further ones."""
-    serve: str | None
-    server_args: str
-    workers: int
-    prefer: Preference | None
-    try_all: bool
-    fit: int | None
-    declare: list[str]
-    model: str | None
-    config: str | None
-    variants: str | None
-    output: str | None
-    margin: str | None
-    options: dict[str, Any]
-    """The run options that every deployment gets."""
-    command: str
 
 
 def read_request(settings: StudySettings, hooks: HookRelay) -> "StudyRequest":
@@ -99,15 +75,11 @@ def reopen(folder: StudyFolder) -> tuple[Study, Workload, CaseFile | None]:
     study = folder.study()
     if not (study and folder.workload_file.exists() and folder.run(study.baseline.label)):
         raise InputError(f"{folder.path}: is no folder of a `compare` whose baseline has answered")
-    study.baseline = _today(as_served_now(study.baseline), Key(str(study.options.get("api_key_env", ""))))
+    study.baseline = as_started_today(
+        as_served_now(study.baseline), Key(str(study.options.get("api_key_env", "")))
+    )
     own = _as_sampled(_own_cases(study.options), [folder.run_folder(study.baseline.label)])
     return study, load(Workload, folder.workload_file), own
-
-
-def _today(stored: Deployment, key: Key) -> Deployment:
-    return (
-        stored.model_copy(update={"inherited": inherited(stored.command, key)}) if stored.command else stored
-    )
 
 
 class StudyRequest:
@@ -137,23 +109,23 @@ class StudyRequest:
             window,
             self._hub,
         )
-        self._why_baseline: str | None = None
-        baseline, *candidates = self._deployments(reader, options)
-        reader.align_names(baseline, candidates)
-        prefer, candidates = self._in_order(candidates)
+        chosen = Choice(settings, reader, self.stored)
+        baseline = chosen.baseline
+        if chosen.min_speedup:
+            options.setdefault("min_speedup", str(chosen.min_speedup))
         margin = validate(Limits, {"margin": settings.margin} if settings.margin else {}, "--margin").margin
         self.study = Study(
             baseline=baseline,
-            candidates=candidates,
+            candidates=chosen.candidates,
             baseline_is_stored=bool(self.stored),
             started_at=now(),
             margin=margin,
-            prefer=prefer,
+            prefer=chosen.prefer,
             try_all=settings.try_all,
             workers=settings.workers,
             fit=settings.fit,
             pinned=self._hub.files,
-            why_baseline=self._why_baseline,
+            why_baseline=chosen.why_baseline,
             from_pack=bool(source and source.from_pack),
             options=options,
             stored_depths=self._depths,
@@ -218,76 +190,6 @@ class StudyRequest:
                 "ask for no more, or name the baseline's model"
             )
         return min(each for each in self._depths if each >= context)
-
-    def _deployments(self, reader: DeploymentReader, options: dict[str, Any]) -> list[Deployment]:
-        settings = self._settings
-        entries = reader.listed(from_home(settings.listed)) if settings.listed else []
-        listed, found = {each.label: each for each in entries}, list[Deployment]()
-        for text in settings.named:
-            if self.stored and not found:
-                stored = _today(self.stored.deployment, reader.key)
-                found.append(stored.resized(max(reader.window, stored.window or 0), settings.workers))
-            else:
-                found += (
-                    [listed[text]] if text in listed else self._chosen(reader.typed(text), is_first=not found)
-                )
-        found += [] if listed.keys() & settings.named[1:] else listed.values()
-        if settings.variants:
-            if len(found) != 1:
-                raise InputError("--variants compares the variants of one server: name that one alone")
-            variants = load(VariantSet, find_config(settings.variants))
-            found = as_variants(found[0], variants)
-            if variants.min_speedup:
-                options.setdefault("min_speedup", str(variants.min_speedup))
-        if len(found := distinct(found)) < 2:
-            raise InputError("name the baseline and then at least one candidate that differs from it")
-        if taken := next((each for each in found if each.label.lower() in OWN_FILES), None):
-            raise InputError(f"the label {taken.label} names one of the study's own files; choose another")
-        if not (self.stored or found[0].shape) and str(found[0].command).startswith("llama-server "):
-            file = found[0].files[0].path if found[0].files else found[0].hub[0]
-            raise InputError(f"{file}: is not a GGUF file, or its header is damaged")
-        if settings.fit and (
-            url := next((each for each in found[1:] if each.url and not each.ollama_tag), None)
-        ):
-            raise InputError(
-                f"--fit: {url.label} is a URL, whose memory cannot be measured; name its file or its tag"
-            )
-        return found
-
-    def _chosen(self, models: list[Deployment], is_first: bool) -> list[Deployment]:
-        """Of a whole repository, return the quants. If it is named first, a baseline comes before them."""
-        if len(models) < 2 or not models[0].hub:
-            return models
-        if is_first:
-            room, repo = memory.of_this_machine(), models[0].hub[0].repo
-            # Weights that are larger than the memory need no estimate.
-            small = (each for each in models if (each.size_bytes or 0) < room)
-            if not (first := next((each for each in small if (memory.estimate(each) or 0) <= room), None)):
-                raise InputError(
-                    f"{repo}: none of its files fits the {n.size(room)} that this machine has for a model"
-                )
-            models = models[models.index(first) :]
-            self._why_baseline = (
-                f"The baseline {first.label} is the most precise file of {repo} that fits this machine."
-            )
-        return [
-            each
-            for each in models
-            if each.declared.get("quant") not in UNQUANTISED or (is_first and each is models[0])
-        ]
-
-    def _in_order(self, candidates: list[Deployment]) -> tuple[Preference, list[Deployment]]:
-        unknown = next((each for each in candidates if not each.size_bytes), None)
-        prefer = self._settings.prefer or (
-            "order" if unknown else "largest" if self._settings.fit else "size"
-        )
-        if prefer not in ("size", "largest"):
-            return prefer, candidates
-        if unknown:
-            raise InputError(
-                f"--prefer {prefer}: the size of {unknown.label} is not known; prefer order or speed"
-            )
-        return prefer, sorted(candidates, key=lambda each: each.size_bytes or 0, reverse=prefer == "largest")
 
     def _pool(self) -> Workload:
         settings, study, stored = self._settings, self.study, self.stored

@@ -20,7 +20,7 @@ from pytest_shiftedx.text import excerpt, listed
 
 # The share at the default margin or a smaller one. It falls to nearly nothing at the wide one.
 SHARE, DEFAULT_MARGIN, WIDE_MARGIN, LEAST_SHARE = 0.4, 0.05, 0.2, 0.02
-LEAST_BASELINE = 0.3
+LEAST_FAMILY_SCORE = 0.3
 # One of the user's cases is no family. If it must not be lost, they mark it critical.
 FEWEST_PASSES = 2
 # With the pilot's chance of leaving such a family out, these make under 5%.
@@ -59,7 +59,7 @@ class Floor:
     @property
     def is_weak(self) -> bool:
         """Whether the baseline is shown to pass too little for the family to need a floor."""
-        gains = [(LEAST_BASELINE - score) / (1 - LEAST_BASELINE) for score in self.baseline_scores]
+        gains = [(LEAST_FAMILY_SCORE - score) / (1 - LEAST_FAMILY_SCORE) for score in self.baseline_scores]
         return _refutes(_logs(gains, WEAK_BETS), WEAK_ALPHA)
 
     @property
@@ -71,7 +71,7 @@ class Floor:
         """Whether the baseline passes enough of the pairs for a copy of it to have shown the floor."""
         scores = [fmean(pass_rate(pair.baseline) for pair in group) for group in observations_of(self.pairs)]
         gains = [score / self.share - score for score in scores]
-        return not self._passes_after(gains) and fmean(scores) >= LEAST_BASELINE
+        return not self._passes_after(gains) and fmean(scores) >= LEAST_FAMILY_SCORE
 
     def _passes_after(self, gains: list[float]) -> int:
         logs, step, passes = _logs(gains, FLOOR_BETS), 1 / self.share - 1, 0

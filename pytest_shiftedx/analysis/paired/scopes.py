@@ -20,7 +20,7 @@ from pytest_shiftedx.text import excerpt, listed
 
 # A scope's margin is so much wider than the test's, or than the default one.
 WIDER_MARGIN = 0.15
-LEAST_BASELINE = 0.5
+LEAST_DEPTH_SCORE = 0.5
 # A family is in doubt once it has lost this share of the baseline's passes, and so many turns.
 FAMILY_LOSS, FEWEST_LOST = 0.4, 3
 # All turns together are in doubt at so many faults more than twice the baseline's.
@@ -204,7 +204,7 @@ class Depth(Scope):
             return "the baseline answered no turn"
         if self.counted and self.counted < LEAST_COUNTED * self.depth:
             return f"the baseline's server counts only {self.counted:,} tokens"
-        if self.baseline_score < LEAST_BASELINE:
+        if self.baseline_score < LEAST_DEPTH_SCORE:
             return f"the baseline passes only {self.baseline_score:.0%} of its turns"
         return None
 

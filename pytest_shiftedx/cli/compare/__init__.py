@@ -48,7 +48,8 @@ from pytest_shiftedx.records.study import Preference, Study
 from pytest_shiftedx.report.causes import explain_command
 from pytest_shiftedx.report.picture import PICTURE
 from pytest_shiftedx.study.driver import Driver
-from pytest_shiftedx.study.request import DEFAULT_POOL, StudySettings, read_request
+from pytest_shiftedx.study.request import DEFAULT_POOL, read_request
+from pytest_shiftedx.study.settings import StudySettings
 from pytest_shiftedx.text import printable
 
 _LEADING = ("cases", "config", "margin", "output")
