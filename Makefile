@@ -21,7 +21,7 @@ test: $(VENV)/.test
 # `make test` skips these where Chromium is not on PATH.
 test-page: $(VENV)/.test
 	chromium --version
-	$(BIN)/pytest tests/report/test_browser.py
+	$(BIN)/pytest tests/report/test_browser*.py
 
 test-real: $(VENV)/.real
 	$(BIN)/pytest tests/real

@@ -1,31 +1,19 @@
 """How the page looks and behaves in Chromium."""
 
-import json
-import re
 import shlex
-import shutil
-import subprocess
-import sys
 from itertools import pairwise
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.support.expert import expert
+from tests.support.browser import PHONE, copied, unfold
 from tests.support.forced_server import REPLY, ForcedServer, ToyModel
-from tests.support.llama_server import LlamaServer
 from tests.support.pages import HOSTILE, decided_page, page_of
 from tests.support.quiz import pupil, quiz
 from tests.support.records import make_run
 from tests.support.reports import full_run
-from tests.support.server import is_probe, rough_count
 from tests.support.solvers.agentic import tool_calls
-from tests.support.studies import POOL
 
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
-
-PHONE, DESKTOP = {"width": 360, "height": 740}, {"width": 1240, "height": 900}
 LONG = "Meta-Llama-3.1-8B-Instruct-"
 # The width of a digit, in em. Arial's is 0.56 and DejaVu Sans's 0.64.
 USUAL, WIDE = 0.56, 0.8
@@ -60,44 +48,6 @@ SHORTEST_LINES = """() => {
 
 
 @pytest.fixture(scope="module")
-def tab():
-    with sync_playwright() as playwright:
-        offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=offline)
-        context = browser.new_context(permissions=["clipboard-read"])
-        context.set_default_timeout(10_000)
-        yield context.new_page()
-        browser.close()
-
-
-@pytest.fixture
-def show(tab, tmp_path):
-    """Open a page, given as text or as a file. A script error or a request for anything else fails."""
-    faults, opened = [], []
-
-    def show(page, screen=DESKTOP, scheme="light"):
-        if isinstance(page, str):
-            (path := tmp_path / f"{len(opened)}.html").write_text(page)
-        opened.append((path if isinstance(page, str) else page).as_uri())
-        tab.set_viewport_size(screen)
-        tab.emulate_media(color_scheme=scheme)
-        tab.goto(opened[-1])
-        return tab
-
-    listeners = {
-        "pageerror": lambda error: faults.append(error),
-        "console": lambda message: faults.append(message.text),
-        "request": lambda request: request.url.partition("#")[0] in opened or faults.append(request.url),
-    }
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    yield show
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert faults == []
-
-
-@pytest.fixture(scope="module")
 def quants():
     """q4 loses q-0 and t-0, q8 loses q-1, and only the baseline was asked q-4."""
     options = ["--shiftedx-serve=serve 'granite 350m' --port {port}"]
@@ -120,14 +70,6 @@ def listed(page):
 def in_type(html, width):
     """Scale whichever font is installed to one width, so that a layout does not depend on the machine."""
     return html.replace("</style>", f"* {{ font-size-adjust: ch-width {width} !important; }}</style>", 1)
-
-
-def unfold(page):
-    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
-
-
-def copied(page):
-    return page.evaluate("navigator.clipboard.readText()")
 
 
 def critical_regression():
@@ -386,93 +328,6 @@ def test_a_long_list_is_drawn_a_part_at_a_time_and_searched_whole(show):
     expect(page.locator(":focus code")).to_have_text(f"q-{first}")
     page.get_by_role("searchbox").fill("q-499")
     assert listed(page) == ["q-499"]
-
-
-@pytest.fixture(scope="module")
-def study_page(tmp_path_factory):
-    """Of `compare --all`: q8 is the pick, `deep` fails in conversations and `endless` does not stop."""
-
-    def endless(body):
-        return (
-            "ok"
-            if is_probe(body)
-            else {"content": f"{expert(body)} and more " * 9, "finish_reason": "length"}
-        )
-
-    def deep(body):
-        answer = expert(body)
-        return "It is 7, <img src=x>." if rough_count(body) > 2000 and not is_probe(body) else answer
-
-    folder, servers = (
-        tmp_path_factory.mktemp("study"),
-        {"bf16": expert, "q8": expert, "deep": deep, "endless": endless},
-    )
-    (folder / "pool.json").write_text(json.dumps(POOL))
-    templates = {"endless": {"chat_template": "{{ messages[1:] }}"}}
-    servers = {
-        label: LlamaServer(
-            model,
-            name=label,
-            props={"model_path": label, "eos_token": "</s>" if label == "endless" else "<end>"}
-            | templates.get(label, {}),
-        )
-        for label, model in servers.items()
-    }
-    options = ["--config=pool.json", "--margin=0.2", "--context=4096", "--all", "--output=out"]
-    main = "import sys; from pytest_shiftedx.cli.main import main; sys.exit(main())"
-    urls = [f"{label}={server.url}" for label, server in servers.items()]
-    subprocess.run(
-        [sys.executable, "-c", main, "compare", *urls, *options], cwd=folder, check=True, capture_output=True
-    )
-    for server in servers.values():
-        server.close()
-    return folder / "out" / "report.html"
-
-
-@pytest.mark.parametrize(("screen", "scheme"), [(PHONE, "dark"), (DESKTOP, "light")])
-def test_a_study_keeps_what_was_seen_apart_from_its_guess(show, study_page, screen, scheme):
-    page = show(study_page, screen, scheme)
-    expect(page.locator("h1")).to_have_text("q8 may ship")
-    cause = page.locator(".cause", has_text="endless")
-    expect(cause.locator("dt")).to_have_text(["Seen", "Differs", "A guess"])
-    expect(cause.locator("dd").first).to_contain_text("The reply does not stop")
-    expect(cause.locator("dd").last).to_have_text("The end token.")
-    expect(cause.locator(".diff .removed").first).to_contain_text("You answer for a shop.")
-    cause.get_by_role("button").press("Enter")
-    assert copied(page) == "shiftedx-bench explain out endless"
-    unfold(page)
-    assert page.evaluate("document.documentElement.scrollWidth") <= screen["width"]
-
-
-def test_replies_that_do_not_stop_are_found_and_get_no_advice_about_a_budget(show, study_page):
-    page = show(study_page)
-    page.locator(".losses", has_text="endless").get_by_role("link", name="does not stop").press("Enter")
-    expect(page.get_by_label("Fault")).to_have_value("no-stop")
-    answer = page.locator(".case[open] .answer").last
-    expect(answer).to_contain_text("The reply does not stop: it ran to")
-    expect(answer).not_to_contain_text("budget")
-    page.go_back()
-    page.locator("nav").get_by_role("link", name="Cases").click()
-    expect(page.get_by_label("Fault")).to_have_value("")
-    expect(page.locator("#shown")).to_have_text(re.compile(r"^([\d,]+) of \1 cases"))
-
-
-@pytest.mark.parametrize(("screen", "scheme", "columns"), [(PHONE, "dark", 1), (DESKTOP, "light", 2)])
-def test_a_lost_turn_has_its_history_folded_and_both_replies_marked(
-    show, study_page, screen, scheme, columns
-):
-    page = show(study_page, screen, scheme)
-    page.locator(".ranked tbody", has_text="deep").get_by_role("link", name="regressed").press("Enter")
-    case = page.locator(".case[open]")
-    expect(case.locator(".answer mark")).to_have_count(2)
-    assert len({each.bounding_box()["x"] for each in case.locator(".answer").all()}) == columns
-    history = case.locator(".history")
-    expect(history.locator("li")).to_have_count(0)
-    count = int(history.locator("summary").inner_text().split()[0])
-    history.locator("summary").press("Enter")
-    expect(history.locator("li")).to_have_count(count)
-    assert count > 10 and history.locator("h5").first.inner_text() == "system"
-    assert page.evaluate("document.documentElement.scrollWidth") <= screen["width"]
 
 
 def test_candidates_of_one_size_have_bars_of_their_own(show):

@@ -1,4 +1,4 @@
-"""What the page says. test_browser.py has how it looks and behaves."""
+"""What the page says. The browser tests have how it looks and behaves."""
 
 import html
 import json
