@@ -88,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
         )
         cause = (
             cause_of(test, test.comparison.reasons[0], folder.setup)
-            if test.comparison and test.status == "rejected"
+            if test.comparison and (test.status == "rejected" or test.conversations.losing)
             else None
         )
         report = render_bug_report(found, cause, *parties, is_private=is_private, key_variable=key.variable)
@@ -120,7 +120,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _party(arm: Arm, at_once: bool) -> Party:
     deployment, manifest = arm.deployment, arm.manifest
-    command = arm.loader.command_of(deployment, at_once)
+    command = deployment.command_for(at_once)
     start = command and without_paths(command, deployment).replace("{port}", PORT)
     # llama-server takes any name, and its own is a path of this machine.
     model = deployment.ollama_tag or (

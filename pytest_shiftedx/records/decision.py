@@ -114,7 +114,7 @@ class CandidateResult(Reach, DeploymentResult):
     explanation: str = ""
     """The status's main reason, in a few words."""
     cause: Cause | None = None
-    """Of a rejection."""
+    """Of a rejection, or of a loss at some depth that leaves it undecided."""
     pairs: int = 0
     """Those that the sequential test used. The figures down to `path` are made of them."""
     delta: float | None = None

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from pytest_shiftedx.records.base import Name, Record, Timestamp
-from pytest_shiftedx.records.conversation import SHALLOWEST, depths_up_to
+from pytest_shiftedx.records.conversation import REQUESTS_AT_ONCE, SHALLOWEST, depths_up_to
 from pytest_shiftedx.records.decision import MixPart
 from pytest_shiftedx.records.manifest import Declaration
 from pytest_shiftedx.records.secrets import Command
@@ -118,11 +118,21 @@ class Deployment(Record):
         if not self.command or (window, slots) == (self.window, self.slots):
             return self
         growth = (window or 1) / (self.window or 1) * slots / self.slots
-        command = re.sub(r" -c (\d+)", lambda found: f" -c {round(int(found[1]) * growth)}", self.command)
-        command = command.replace(f" -np {self.slots} ", f" -np {slots} ")
+        command = re.sub(
+            r" -c (\d+)", lambda found: f" -c {round(int(found[1]) * growth)}", self._with_slots(slots)
+        )
         return self.model_copy(
             update={"command": command, "window": window, "measured_bytes": None, "estimated_bytes": None}
         )
+
+    def command_for(self, at_once: bool) -> str | None:
+        """For requests at once, a window is split among more slots, which takes no more memory."""
+        if self.command and at_once and self.may_split:
+            return self._with_slots(max(self.slots, REQUESTS_AT_ONCE))
+        return self.command
+
+    def _with_slots(self, slots: int) -> str:
+        return f" -np {slots} ".join(str(self.command).rsplit(f" -np {self.slots} ", 1))
 
     def is_copy_of(self, other: "Deployment") -> bool:
         """Whether the two differ only in where their files lie."""
@@ -189,8 +199,15 @@ class Study(Record):
     notes: list[str] = []
 
     def note(self, text: str) -> None:
+        """A note about one deployment begins with its label."""
         if text not in self.notes:
             self.notes.append(text)
+
+    @property
+    def current_notes(self) -> list[str]:
+        """The notes, less those about candidates that this command does not name."""
+        absent = tuple(f"{each.label} " for each in self.earlier)
+        return [each for each in self.notes if not each.startswith(absent)]
 
     @property
     def needed_context(self) -> int | None:

@@ -1,4 +1,4 @@
-"""What the terminal and the page both say of why candidates were rejected."""
+"""What the terminal and the page both say of why candidates did worse."""
 
 import shlex
 from pathlib import Path
@@ -17,7 +17,7 @@ def telling_differences(cause: Cause) -> list[Difference]:
 
 
 def explain_command(decision: Decision, folder: Path, label: str | None = None) -> str | None:
-    """Return the command for this rejected candidate, or for the first, if it has answered cases."""
+    """Return the command for this candidate, or for the first with a cause, if it has answered cases."""
     labels = (each.label for each in decision.candidates if each.cause and each.cases)
     found = next((each for each in labels if label in (None, each)), None)
     return found and shlex.join(["shiftedx-bench", "explain", str(folder), found])

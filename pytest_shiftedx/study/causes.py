@@ -1,4 +1,4 @@
-"""Says why a candidate was rejected: what its replies show, what differs from the baseline, and a guess."""
+"""Says why a candidate did worse: what its replies show, what differs from the baseline, and a guess."""
 
 import difflib
 import re
@@ -56,7 +56,7 @@ class Side:
 
 
 def cause_of(evidence: CandidateEvidence, reason: str, setup_of: Callable[[str], Setup]) -> Cause:
-    """`reason` is why it is rejected. It is also what was seen, where no case was lost."""
+    """`reason` is why it is not cleared. It is also what was seen, where no case was lost."""
     seen, hints = _symptoms(evidence)
     baseline, candidate = (
         Side(
@@ -81,13 +81,14 @@ def _symptoms(evidence: CandidateEvidence) -> tuple[list[str], list[Suspect]]:
         else set()
     )
     fails_short_cases = evidence.test.result().status == "rejected"
+    conversations = evidence.conversations
+    losing = conversations.losing if evidence.status == "undecided" else None
     # A few cases are lost by chance, so they are told only where they are what rejected it.
-    if not (kinds - {"violation", "window", "limit"} or fails_short_cases):
+    if not (kinds - {"violation", "window", "limit"} or fails_short_cases or losing):
         invalid = [str(row.reason) for row in standing_rows(evidence.run) if row.outcome == "invalid"]
         return invalid[:1], ["window"] if "window" in kinds else [] if "limit" in kinds else ["prompt"]
-    conversations = evidence.conversations
     # One that is placed is asked conversations, though it failed before any.
-    failed = None if fails_short_cases else conversations.failed
+    failed = None if fails_short_cases else conversations.failed or losing
     pairs = failed.pairs if failed else evidence.short_pairs()
     faults = _faults(pairs, "candidate") - _faults(pairs, "baseline")
     seen = [
@@ -102,12 +103,8 @@ def _symptoms(evidence: CandidateEvidence) -> tuple[list[str], list[Suspect]]:
         seen.insert(0, f"it fails only {'under load, ' * (way == AT_ONCE)}with {CONDITIONS[way].name}")
         hints[:0] = ["load"] if way == AT_ONCE else []
     elif failed:
-        seen.insert(
-            0,
-            f"it fails from {failed.depth:,} tokens of conversation"
-            if failed.depth
-            else "it fails in conversations",
-        )
+        where = f"from {failed.depth:,} tokens of conversation" if failed.depth else "in conversations"
+        seen.insert(0, f"it {'scores lower' if losing else 'fails'} {where}")
         hints += ["rope", "kv-cache"]
     if failed and len(cold := conversations.cold_results()) > 1 and all(cold):
         seen.insert(1, "only on a warm cache")

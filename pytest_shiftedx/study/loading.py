@@ -9,7 +9,6 @@ from pathlib import Path
 from pytest_shiftedx.endpoint.http.client import Key
 from pytest_shiftedx.endpoint.launch import LaunchedServer
 from pytest_shiftedx.errors import EndpointError, Unreachable
-from pytest_shiftedx.records.conversation import REQUESTS_AT_ONCE
 from pytest_shiftedx.records.files import explained, read_bytes, write_text
 from pytest_shiftedx.records.study import Deployment
 from pytest_shiftedx.study import memory, ollama
@@ -37,20 +36,13 @@ class Loader:
         self._undo = ExitStack()
         self.loaded: Loaded | None = None
 
-    def command_of(self, deployment: Deployment, at_once: bool) -> str | None:
-        """For requests at once, a window is split among more slots, which takes no more memory."""
-        command = deployment.command
-        if command and at_once and deployment.may_split and deployment.slots < REQUESTS_AT_ONCE:
-            return f" -np {REQUESTS_AT_ONCE} ".join(command.rsplit(f" -np {deployment.slots} ", 1))
-        return command
-
     def is_loaded(self, deployment: Deployment) -> bool:
-        ways = (self.command_of(deployment, at_once=True), deployment.command, deployment.ollama_tag)
+        ways = (deployment.command_for(at_once=True), deployment.command, deployment.ollama_tag)
         return bool(self.loaded and self.loaded.what in ways)
 
     def url_of(self, deployment: Deployment, at_once: bool = False) -> str:
         """Return where the deployment answers, once it is loaded."""
-        command = self.command_of(deployment, at_once)
+        command = deployment.command_for(at_once)
         what = command or deployment.ollama_tag
         if not (self.loaded and self.loaded.what == what):
             self.close()

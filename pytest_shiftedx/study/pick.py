@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pytest_shiftedx.analysis.paired.obstacles import is_lasting
 from pytest_shiftedx.analysis.paired.remarks import weak_lanes, without_floor
 from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS
+from pytest_shiftedx.analysis.scores.performance import performance_of
+from pytest_shiftedx.lanes import conversation
 from pytest_shiftedx.records.conversation import Reach
 from pytest_shiftedx.records.decision import (
     CandidateResult,
@@ -44,7 +46,10 @@ def decide(
     pick = next((each for each in results if each.status == "cleared"), None)
     baseline, best = study.baseline, best_that_fits(study, tests)
     for result, test in zip(results, tests, strict=True):
-        if result.status == "rejected":
+        if losing := result.status == "undecided" and test.conversations.losing:
+            result.explanation = f"{losing.finding()}; that is not yet enough to reject it"
+            result.reasons.insert(0, result.explanation)
+        if result.status == "rejected" or losing:
             result.cause = cause_of(test, result.explanation, setup_of)
         if (study.try_all or test is best) and (placed := placement_of(test)):
             result.placed = placed
@@ -52,7 +57,6 @@ def decide(
                 result.pairs, result.delta, result.ci = placed.pairs, placed.delta, placed.ci
                 result.recovery = placed.recovery
     best_fit = pick or (baseline if fits(study, baseline) else best and best.deployment)
-    absent = tuple(f"{each.label} " for each in study.earlier)
     decision = Decision(
         baseline=baseline.label,
         pick=pick and pick.label,
@@ -60,17 +64,14 @@ def decide(
         fit_bytes=study.fit,
         best_fit=best_fit.label if study.fit and best_fit else None,
         candidates=results,
-        baseline_result=_deployment(baseline, summary, runs, pilot),
+        baseline_result=_deployment(baseline, study, runs, pilot),
         baseline_fault=baseline.fault or _baseline_violation(baseline.label, summary),
         baseline_failed=bool(baseline.failure and not baseline.refusal),
         margin=study.margin,
         prefer=study.prefer,
         workload=study.workload,
         mix=study.mix,
-        notes=[
-            *(each for each in study.notes if not each.startswith(absent)),
-            *weak_lanes(summary.comparisons),
-        ],
+        notes=[*study.current_notes, *weak_lanes(summary.comparisons)],
     )
     if pick and (families := comparisons[pick.label].without_floor):
         decision.notes.append(without_floor(families))
@@ -105,11 +106,16 @@ def _baseline_violation(label: str, summary: Summary) -> str | None:
 
 
 def _deployment(
-    deployment: Deployment, summary: Summary, runs: Mapping[str, Run], more: Sequence[Row] = ()
+    deployment: Deployment, study: Study, runs: Mapping[str, Run], more: Sequence[Row] = ()
 ) -> DeploymentResult:
     run = runs.get(deployment.label)
     rows = [*more, *(run.rows if run else [])]
-    arm = next((arm for arm in summary.arms if arm.label == deployment.label), None)
+    # Depth and other workers slow a server down, so only like requests make a speed to set beside another.
+    alike = (
+        row
+        for row in (run.rows if run else [])
+        if row.lane != conversation.LANE.name and (row.telemetry.workers or 1) == study.workers
+    )
     return DeploymentResult(
         label=deployment.label,
         size_bytes=deployment.size_bytes,
@@ -120,7 +126,7 @@ def _deployment(
         quant=deployment.declared.get("quant"),
         sha256=[file.sha256 for file in deployment.files if file.sha256],
         build=run.manifest.server.build if run and run.manifest else None,
-        decode_tok_s=arm.performance.decode_tok_s if arm else None,
+        decode_tok_s=performance_of(alike).decode_tok_s,
         cases=len({(row.run_id, *row.key[:2]) for row in rows if row.outcome in SETTLED}),
         tokens=Tokens(
             prompt=sum(row.telemetry.prompt_tokens or 0 for row in rows),
@@ -157,7 +163,7 @@ def _candidate(
     if status == "cleared":
         explanation = f"any loss is within {summary.limits.margin * 100:g} points"
     result = CandidateResult(
-        **dict(_deployment(deployment, summary, runs)),
+        **dict(_deployment(deployment, study, runs)),
         status=status,
         explanation=explanation,
         reasons=reasons,

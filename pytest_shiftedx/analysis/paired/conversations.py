@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import takewhile
 
+from pytest_shiftedx.analysis.paired.correlated import interval_of
 from pytest_shiftedx.analysis.paired.draws import Answers, Key, key_of
 from pytest_shiftedx.analysis.paired.faults import fault_checks
 from pytest_shiftedx.analysis.paired.scopes import (
@@ -86,6 +87,11 @@ class Conversations:
     def failed(self) -> Scope | None:
         """The first that rejects, so the shallowest."""
         return next((each for each in self.scopes if each.rejects), None)
+
+    @cached_property
+    def losing(self) -> Depth | None:
+        """The shallowest open depth whose whole interval is a loss. It takes more than that to reject."""
+        return next((each for each in self.depths if each.is_open and interval_of(each.changes)[1] < 0), None)
 
     def checks(self) -> Iterator[Obstacle]:
         if refused := next((each for each in self.depths if each.refused), None):

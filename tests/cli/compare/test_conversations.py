@@ -1,5 +1,6 @@
 """What a default `compare` makes of deployments that break only as they are really used."""
 
+import itertools
 import json
 import re
 import threading
@@ -348,3 +349,22 @@ def test_two_crashes_in_conversations_reject(bench, folder):
     )
     bench("compare", *models, *OWN, "--context=1024")
     assert "takes the server down" in candidate(folder)["explanation"]
+
+
+def test_a_loss_at_depth_that_cannot_yet_reject_is_told_with_a_guess(bench, serve, folder):
+    def is_lost(body):
+        return len(body["messages"]) > 5 and is_conversation(body) and next(turns) % 9 < 4
+
+    def server(model, end):
+        return serve(model, kind=LlamaServer, name="m", props={"model_path": end, "eos_token": end})
+
+    baseline, turns = server(expert, "<end>"), itertools.count()
+    bench("compare", f"a={baseline.url}", f"b={server(expert, '<eot>').url}", *SMALL, "--context=1024")
+    baseline.close()  # so that no seventh conversation can be asked
+    worse = server(changing(lambda _: "No idea.", is_lost), "</s>")
+    _, output = bench("compare", "out", f"c={worse.url}", "--context=1024", "--output=next")
+    found = candidate(folder, "next")
+    assert found["status"] == "undecided", output
+    assert re.fullmatch("at 1,024 tokens it lost .* not yet enough to reject it", found["explanation"])
+    assert found["cause"]["seen"].startswith("it scores lower from 1,024 tokens of conversation")
+    assert "The likely cause is the end token for c." in decision(folder, "next")["answer"]

@@ -45,6 +45,16 @@ def test_a_stored_baseline_is_timed_again_or_gives_no_ratio(bench, serve, folder
     assert (found["speed_ratio"] is None) == (not limit)
 
 
+def test_no_decode_speed_is_shown_of_another_number_of_workers(bench, serve, folder):
+    model = paced(20, 0.001)
+    bench("compare", f"a={(base := serve(model)).url}", f"b={serve(model).url}", *OWN)
+    assert decision(folder)["baseline_result"]["decode_tok_s"]
+    base.close()
+    bench("compare", "out", f"c={serve(model).url}", "--margin=0.2", "--workers=2", "--output=second")
+    assert candidate(folder, "second")["decode_tok_s"]
+    assert decision(folder, "second")["baseline_result"]["decode_tok_s"] is None
+
+
 @pytest.mark.parametrize(("later", "ratio"), [(timedelta(minutes=5), 1), (timedelta(hours=2), None)])
 def test_runs_that_are_far_apart_in_time_give_no_ratio(later, ratio):
     runs = make_run("a", quality="PPPP"), make_run("b", quality="PPPP", row={"started_at": START + later})
