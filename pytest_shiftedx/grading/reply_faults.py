@@ -25,6 +25,9 @@ from pytest_shiftedx.records.row import CALL_FAULTS, FAULTS, Fault, ToolCall
 FEWEST_REPEATS = 4
 LONGEST_PIECE = 2000
 PROSE_LOOP, STRUCTURED_LOOP, LETTER_LOOP = 600, 6000, 120
+# A list may go round and round the same items while its numbers count on.
+NUMBERED_LOOP = 1000
+_ITEM_NUMBER = re.compile(r"(?m)^ {0,8}\d{1,4}[.)] ")
 # A reply that makes one and the same call so many times loops too.
 SAME_CALLS = 6
 _STRUCTURE = re.compile(r"[|{}\[\]<>=;\t]|\w\(|\n {2}|\n *[-*+] ")
@@ -83,7 +86,7 @@ def _text_faults(
     if len(calls) >= SAME_CALLS and _repeats_a_call(calls, prompt):
         yield "loop"
     for text in filter(None, (answer, *thoughts, *(call.arguments for call in calls))):
-        if _loops(text, prompt):
+        if _loops(text, prompt) or _list_loops(text, prompt):
             yield "loop"
         if _is_new(_BROKEN_CHARACTERS, text, prompt) or _mixes_scripts(text, prompt):
             yield "garbage"
@@ -126,6 +129,16 @@ def _loops(text: str, prompt: Prompt) -> bool:
         if length >= least and not _is_asked_for(piece, _said(prompt)):
             return True
     return False
+
+
+def _list_loops(text: str, prompt: Prompt) -> bool:
+    """Items that are all alike may be right, and so may a stretch that is no longer than the prompt."""
+    items, numbered = _ITEM_NUMBER.subn("\v", text)
+    return numbered >= FEWEST_REPEATS and any(
+        length >= max(NUMBERED_LOOP, len(_said(prompt))) and not _is_asked_for(piece, _said(prompt))
+        for piece, length in _repetitions(items)
+        if piece.count("\v") > 1
+    )
 
 
 def _repeats_a_call(calls: Sequence[ToolCall], prompt: Prompt) -> bool:

@@ -42,6 +42,7 @@ def call(arguments, name="track"):
             "loop",
         ),
         ({"content": "!" * 200}, "loop"),
+        ({"content": "".join(f"{n}. {(888, 54, 906)[n % 3]}, Yusuf\n" for n in range(120))}, "loop"),
         ({"content": "Paris" + "\n" * 7000}, "loop"),
         ({"content": "Paris", "reasoning": "Wait, let me check that again. " * 30}, "loop"),
         ({"content": "Caf\ufffd Paris"}, "garbage"),
@@ -71,6 +72,10 @@ def test_a_broken_reply_is_seen(reply, fault):
     [
         {"content": "| a | b |\n|---|---|\n" + "| yes | no |\n" * 200},
         {"content": "".join(f"{n}. Check that the valve is shut.\n" for n in range(300))},
+        {
+            "content": "".join(f"{n}. {('even', 'odd')[n % 2]}\n" for n in range(300)),
+            "asked": "Even or odd?" + "".join(f"\n{n}. {n + 1000}" for n in range(300)),
+        },
         {"content": "- not applicable here\n" * 100},
         {"content": "```\n" + "move forward one step\n" * 100 + "```"},
         {"content": "def walk():\n" + "    step()\n" * 200},
@@ -93,7 +98,7 @@ def test_a_broken_reply_is_seen(reply, fault):
         {"tool_calls": [call({"id": str(n)}) for n in range(40)], "tools": TOOLS},
         {"tool_calls": [call({"id": "7"})] * 10, "asked": "Track parcel 7 ten times.", "tools": TOOLS},
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_a_sound_reply_is_not_flagged(reply):
     assert faults(**reply) == []
