@@ -14,6 +14,7 @@ from pytest_shiftedx.records.study import Study
 from pytest_shiftedx.records.summary import Comparison
 from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.study.conversations import left_out
+from pytest_shiftedx.study.deployments import LEAST_WINDOW
 from pytest_shiftedx.text import listed
 
 MOST_GUESSES = 4
@@ -174,6 +175,7 @@ def advice_of(
             yield f"The cases ran out before {each.label} was decided."
             yield f"{more}, or choose a wider --margin with a new --output."
     if not decision.pick and any(map(study.is_too_large, study.candidates)):
-        yield "A larger quant may fit with a smaller --context."
+        if any((each.window or 0) > LEAST_WINDOW for each in study.candidates):
+            yield "A larger quant may fit with a smaller --context."
     elif not decision.pick and all(each.status == "rejected" for each in decision.candidates):
         yield f"Try a deployment that is nearer to {decision.baseline}, whose answers will be used again."

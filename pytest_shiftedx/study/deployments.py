@@ -32,6 +32,8 @@ from pytest_shiftedx.study.server_settings import CACHES, SLOTS, WINDOW, ServerS
 MOST_DEPLOYMENTS = 64
 # The window that each worker gets, unless --context or the server's settings ask for another.
 DEFAULT_WINDOW = 16384
+# The short cases and the long replies need this much, whatever --context is.
+LEAST_WINDOW = 4096
 UNQUANTISED = ("F32", "BF16", "F16")
 _LABELLED = re.compile(r"([^=/\\:]+)=(.+)", re.DOTALL)
 

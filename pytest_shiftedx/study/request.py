@@ -33,6 +33,7 @@ from pytest_shiftedx.study.choice import Choice
 from pytest_shiftedx.study.conversations import conversations_of
 from pytest_shiftedx.study.deployments import (
     DEFAULT_WINDOW,
+    LEAST_WINDOW,
     DeploymentReader,
     as_started_today,
     entries_in,
@@ -44,8 +45,6 @@ from pytest_shiftedx.study.stored_baseline import StoredBaseline, as_served_now,
 from pytest_shiftedx.study.workloads import smallest, with_drift
 
 DEFAULT_POOL = "verdict-v2"
-# The short cases and the long replies need this much, whatever --context is.
-LEAST_WINDOW = 4096
 
 
 def read_request(settings: StudySettings, hooks: HookRelay) -> "StudyRequest":

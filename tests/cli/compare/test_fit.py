@@ -66,6 +66,7 @@ def test_the_best_that_fits_is_named_with_its_loss_though_none_is_cleared(bench,
     assert [(each["tokens"], each["pairs"] > 20) for each in best["depths"]] == [(1024, True)]
     assert found["answer"].startswith("Nothing that fits in 300 MB is cleared. The best that fits is Q6_K")
     assert "at 1,024 tokens" in found["answer"] and "Skills" in output
+    assert "smaller --context" not in output  # no window is smaller than this one
     assert "Q6_K is the best that fits" in (folder / "out" / "report.html").read_text()
 
 
@@ -91,6 +92,7 @@ def test_where_nothing_fits_no_model_is_loaded(bench, folder):
         "Nothing fits in 100 MB: the least is 591 MB, for Q8_0.",
     )
     assert not (folder / "servers.log").exists(), output
+    assert "A larger quant may fit with a smaller --context." in output
 
 
 def test_a_baseline_that_fits_is_better_than_a_rejected_candidate(bench, folder):
