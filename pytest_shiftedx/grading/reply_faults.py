@@ -31,7 +31,10 @@ _ITEM_NUMBER = re.compile(r"(?m)^ {0,8}\d{1,4}[.)] ")
 # A reply that makes one and the same call so many times loops too.
 SAME_CALLS = 6
 _STRUCTURE = re.compile(r"[|{}\[\]<>=;\t]|\w\(|\n {2}|\n *[-*+] ")
-_NO_STRUCTURE = re.compile(r'\}\s*\{\s*"|\n[A-Z](?:[^\s|{}=]* ){6}[^\n|{}=]*[.?!]\n|\A\d*\n\d\d+\n\d*\Z')
+_NO_STRUCTURE = re.compile(
+    r'\}\s*\{\s*"|\A\d*\n\d\d+\n\d*\Z'
+    r"|\n[A-Z](?:[^\s|{}=]* ){6}[^\n|{}=]*[.?!]\n|\n[\u3040-\u9fff][^\n|{}]{12,}\u3002\n"  # a sentence a line
+)
 _ASKS_TO_REPEAT = re.compile(r"(?i)\b(?:\d{2,}|\w+ty|hundred|thousand) times\b|\brepeat\b")
 _COUNTS = dict(zip(("six", "seven", "eight", "nine", "ten", "eleven", "twelve"), count(6))) | {"twenty": 20}
 _SO_MANY_TIMES = re.compile(

@@ -42,6 +42,7 @@ def call(arguments, name="track"):
             "loop",
         ),
         ({"content": "!" * 200}, "loop"),
+        ({"content": "现在仓库还有35-19=16公斤大米。\n" * 40}, "loop"),
         ({"content": "".join(f"{n}. {(888, 54, 906)[n % 3]}, Yusuf\n" for n in range(120))}, "loop"),
         ({"content": "Paris" + "\n" * 7000}, "loop"),
         ({"content": "Paris", "reasoning": "Wait, let me check that again. " * 30}, "loop"),
