@@ -1,6 +1,7 @@
 """Carries out the steps that the loop chooses, and keeps their results in the study's folder."""
 
 import math
+import re
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -174,9 +175,13 @@ class Driver:
             trouble = self._runner.run(job)
         if fault := _pilot_fault(stored_run(place)):
             self._runner.fault(baseline, fault[0] if stored_run(place) else trouble or fault[0], fault[1])
-        rows = load_run(place).standing_rows()
-        for cause in {f"{row.lane}: {row.reason}" for row in rows if row.outcome in ("invalid", "skipped")}:
-            self.study.note(f"Some cases could not be asked, and are not covered. {excerpt(cause, 400)}")
+        unasked = (row for row in load_run(place).standing_rows() if row.outcome in ("invalid", "skipped"))
+        for cause in (excerpt(f"{row.lane}: {row.reason}", 400) for row in unasked):
+            note = f"Some cases could not be asked, and are not covered. {cause}"
+            # One cause is told once, though its counts of tokens differ from case to case.
+            told = {re.sub(r"[\d,]", "", each) for each in self.study.notes}
+            if re.sub(r"[\d,]", "", note) not in told:
+                self.study.note(note)
         self.folder.save(self.study)
 
     def _pilot_job(self, place: Path, doing: str) -> Job:

@@ -248,6 +248,18 @@ def test_a_model_with_no_tools_is_asked_conversations_without(compare):
     assert "not tested: conversations with tool calls" in compare.output
 
 
+def test_a_cause_that_differs_only_in_its_counts_is_told_once(compare):
+    numbers = itertools.count()
+
+    def refusing(body):
+        if "tools" in body:
+            return http_error(400, f"request {next(numbers)}: this model does not support tools")
+        return expert(body)
+
+    compare(refusing, "--context=0", "--margin=0.2", baseline=refusing)
+    assert compare.output.count("Some cases could not be asked") == 1, compare.output
+
+
 def test_conversations_keep_within_the_baselines_window(compare):
     props = {"default_generation_settings": {"n_ctx": 3000}}
     assert (
