@@ -82,7 +82,9 @@ def card_picture(summary: Summary) -> bytes | None:
 
 def _unsound(result: DeploymentResult, summary: Summary) -> list[str]:
     lanes = (lane for arm in summary.arms if arm.label == result.label for lane in arm.lanes.values())
-    rules = sorted({each.rule for each in summary.violations if each.arm == result.label})
+    # One that is placed has broken no rule but by calling no tool, and that is the file's own doing.
+    is_placed = isinstance(result, CandidateResult) and result.placed
+    rules = sorted({each.rule for each in summary.violations if each.arm == result.label and not is_placed})
     errors = ["some cases ended in an error"] if any("error" in lane.outcomes for lane in lanes) else []
     return [*(f"violation {values.name(rule)}" for rule in rules), *errors]
 

@@ -83,6 +83,15 @@ def test_a_quant_that_calls_no_tool_is_still_the_best_that_fits(bench, folder):
     assert f"{best['delta'] * 100:.1f}" in text_of((folder / "out" / "report.html").read_text(), end="broke?")
 
 
+def test_a_quant_that_calls_no_tool_keeps_its_figures_and_its_place_on_a_card(bench, folder):
+    models = quants(folder, F16={}, Q8_0={}, Q4_K_M={"calls_none": True})
+    (card := folder / "README.md").write_text("# Quants\n")
+    bench("compare", *models, *SMALL, "--context=0", "--all", "--card=README.md")
+    line = next(each for each in card.read_text().splitlines() if each.startswith("| Q4_K_M"))
+    assert f"| {candidate(folder)['delta'] * 100:.1f} |" in line
+    assert (folder / re.search(r"!\[.*\]\((.*)\)", card.read_text())[1]).exists()
+
+
 def test_where_nothing_fits_no_model_is_loaded(bench, folder):
     status, output = bench(
         "compare", *quants(folder, F16={"plans": 900}, Q8_0={"plans": 500}), *OWN, "--fit=0.1GB"
