@@ -77,9 +77,8 @@ def _guesses(results: Sequence[CandidateResult]) -> Iterator[str]:
         (each for each in results if each.cause and each.cause.guess),
         lambda each: each.cause and each.cause.guess,
     )
-    found = [f"{guess} for {listed((each.label for each in alike), 4)}" for guess, alike in guesses.items()]
-    if found:
-        yield f"The likely cause is {'; '.join(found[:MOST_GUESSES])}."
+    for guess, alike in list(guesses.items())[:MOST_GUESSES]:
+        yield f"For {listed((each.label for each in alike), 4)}, the likely cause is {guess}."
 
 
 def _fit(decision: Decision) -> Iterator[str]:

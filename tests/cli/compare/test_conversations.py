@@ -379,4 +379,4 @@ def test_a_loss_at_depth_that_cannot_yet_reject_is_told_with_a_guess(bench, serv
     assert found["status"] == "undecided", output
     assert re.fullmatch("at 1,024 tokens it lost .* not yet enough to reject it", found["explanation"])
     assert found["cause"]["seen"].startswith("it scores lower from 1,024 tokens of conversation")
-    assert "The likely cause is the end token for c." in decision(folder, "next")["answer"]
+    assert "For c, the likely cause is the end token." in decision(folder, "next")["answer"]

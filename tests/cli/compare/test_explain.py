@@ -172,7 +172,7 @@ def test_started_servers_take_turns_and_the_report_has_no_path(bench, folder):
         write_model(folder / "b.gguf", header=ends[1], wrong=1),
     )
     output = " ".join(bench("compare", *models, *QUICK)[1].split())
-    assert "The likely cause is the rope settings for b." in decision(folder)["answer"]
+    assert "For b, the likely cause is the rope settings." in decision(folder)["answer"]
     assert "differs: llama.rope.dimension_count: 64 to 32 a guess" in output
     before = len(events(folder))
     status, output = bench("explain", "out", "b")
