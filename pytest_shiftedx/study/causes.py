@@ -81,8 +81,7 @@ def _symptoms(evidence: CandidateEvidence) -> tuple[list[str], list[Suspect]]:
         else set()
     )
     fails_short_cases = evidence.test.result().status == "rejected"
-    conversations = evidence.conversations
-    losing = conversations.losing if evidence.status == "undecided" else None
+    conversations, losing = evidence.conversations, evidence.losing
     # A few cases are lost by chance, so they are told only where they are what rejected it.
     if not (kinds - {"violation", "window", "limit"} or fails_short_cases or losing):
         invalid = [str(row.reason) for row in standing_rows(evidence.run) if row.outcome == "invalid"]

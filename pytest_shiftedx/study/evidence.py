@@ -17,6 +17,7 @@ from pytest_shiftedx.analysis.paired.obstacles import window_check
 from pytest_shiftedx.analysis.paired.own_cases import OwnCases
 from pytest_shiftedx.analysis.paired.pairs import Pair
 from pytest_shiftedx.analysis.paired.replay import Replay
+from pytest_shiftedx.analysis.paired.scopes import Depth
 from pytest_shiftedx.analysis.paired.sequential import SequentialTest
 from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS
 from pytest_shiftedx.analysis.summary import summarize
@@ -192,6 +193,11 @@ class CandidateEvidence:
     @cached_property
     def conversations(self) -> Conversations:
         return Conversations(self.order.conversations, self.baseline, self.answers, limits=self.limits)
+
+    @property
+    def losing(self) -> Depth | None:
+        """The depth at which an undecided candidate scores lower."""
+        return self.conversations.losing if self.status == "undecided" else None
 
     @cached_property
     def own(self) -> OwnCases:

@@ -46,7 +46,7 @@ def decide(
     pick = next((each for each in results if each.status == "cleared"), None)
     baseline, best = study.baseline, best_that_fits(study, tests)
     for result, test in zip(results, tests, strict=True):
-        if losing := result.status == "undecided" and test.conversations.losing:
+        if losing := result.status == "undecided" and test.losing:
             result.explanation = f"{losing.finding()}; that is not yet enough to reject it"
             result.reasons.insert(0, result.explanation)
         if result.status == "rejected" or losing:

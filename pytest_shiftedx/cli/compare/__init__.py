@@ -13,8 +13,8 @@ cache type and the draft depth are read from the file and the server's arguments
 be the baseline too, but then only the cases that it has answered can be drawn.
 
 --card needs every deployment to be a file, and writes nothing while a candidate can still be decided. Reasons
-stay off the card, and so do the figures of a run with an error or a violation. With --all, the card shows a
-picture, which is written beside it.
+stay off the card, and so do the figures of a run with an error or a violation, unless it is placed and
+only calls no tool. With --all, the card shows a picture, which is written beside it.
 """
 
 import argparse
