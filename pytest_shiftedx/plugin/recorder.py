@@ -116,7 +116,7 @@ class Recorder:
     def begin(self, selection: Selection) -> None:
         """Called once it is known which cases were selected."""
         assert self.run
-        self.progress = Progress(tokens_to_read(selection, self.run.manifest))
+        self.progress = Progress(tokens_to_read(selection, self.run.manifest), self.workers or 1)
 
     def _stop(self, reason: str) -> None:
         assert self._tests

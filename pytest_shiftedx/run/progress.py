@@ -9,11 +9,13 @@ INTERVAL_S = 15
 
 
 class Progress:
-    def __init__(self, tokens: dict[RowKey, int], clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, tokens: dict[RowKey, int], workers: int, clock: Callable[[], float] = time.monotonic
+    ) -> None:
         """`tokens` has the prompt length of each case that is still to be asked."""
         self._left = dict(tokens)
         self._cases, self._tokens = len(tokens), sum(tokens.values())
-        self._clock = clock
+        self._workers, self._clock = workers, clock
         self._started = self._shown = clock()
         self._wall_s = self._prefill_s = 0.0
 
@@ -32,13 +34,16 @@ class Progress:
     def cases_done(self) -> int:
         return self._cases - len(self._left)
 
-    @property
-    def work_left(self) -> float:
-        """As a multiple of the work so far. Prefill grows with the tokens, and the rest with the cases."""
+    def pace(self, moment: float) -> float:
+        """Return the seconds that a case takes. The time so far also went into those of the other workers."""
+        return (moment - self._started) / (self.cases_done + min(self._workers - 1, self.cases_left))
+
+    def seconds_left(self, moment: float) -> float:
+        """Prefill grows with the tokens, and the rest with the cases."""
         tokens_left = sum(self._left.values())
         prefill = self._prefill_s / self._wall_s if self._wall_s else 0
         by_tokens = tokens_left / max(self._tokens - tokens_left, 1)
-        return prefill * by_tokens + (1 - prefill) * self.cases_left / self.cases_done
+        return self.pace(moment) * (prefill * by_tokens * self.cases_done + (1 - prefill) * self.cases_left)
 
     def line_if_due(self) -> str | None:
         moment, done = self._clock(), self.cases_done
@@ -48,7 +53,7 @@ class Progress:
         tokens_done, elapsed = self._tokens - sum(self._left.values()), moment - self._started
         return (
             f"shiftedx: {done}/{self._cases} cases, {tokens_done:,}/{self._tokens:,} prompt tokens, "
-            f"{duration(elapsed)} gone, about {duration(elapsed * self.work_left)} left"
+            f"{duration(elapsed)} gone, about {duration(self.seconds_left(moment))} left"
         )
 
 

@@ -6,7 +6,6 @@ from pytest_shiftedx.analysis.paired.obstacles import is_lasting
 from pytest_shiftedx.analysis.paired.remarks import weak_lanes, without_floor
 from pytest_shiftedx.analysis.rules.rows import ZERO_TOOL_CALLS
 from pytest_shiftedx.analysis.scores.performance import performance_of
-from pytest_shiftedx.lanes import conversation
 from pytest_shiftedx.records.conversation import Reach
 from pytest_shiftedx.records.decision import (
     CandidateResult,
@@ -111,10 +110,12 @@ def _deployment(
     run = runs.get(deployment.label)
     rows = [*more, *(run.rows if run else [])]
     # Depth and other workers slow a server down, so only like requests make a speed to set beside another.
+    lanes = (run and run.manifest and run.manifest.lanes) or {}
+    deep = {name for name, traits in lanes.items() if traits.by_depth}
     alike = (
         row
         for row in (run.rows if run else [])
-        if row.lane != conversation.LANE.name and (row.telemetry.workers or 1) == study.workers
+        if row.lane not in deep and (row.telemetry.workers or 1) == study.workers
     )
     return DeploymentResult(
         label=deployment.label,

@@ -45,7 +45,7 @@ class TerminalFront:
         """Whether Ctrl-C or the end of the budget has come."""
         self.is_out_of_time = False
         self._heading = ""
-        self._started = self._shown = self._printed = time.monotonic()
+        self._shown = self._printed = time.monotonic()
 
     def interrupt(self, *_: object) -> NoReturn:
         """Handle a signal. It is remembered, since a run that is already stopping swallows it."""
@@ -62,7 +62,7 @@ class TerminalFront:
         self._update(f"{self._heading}, {n.size(done)} of {n.size(total)}", done, total)
 
     def ask(self, session: Session, log: Path) -> None:
-        self._started = self._printed = time.monotonic()
+        self._printed = time.monotonic()
         ask_cases(session, log, self._show)
         if self.is_interrupted:
             raise KeyboardInterrupt
@@ -73,9 +73,8 @@ class TerminalFront:
             return
         self._shown = now
         done, left = recorder.progress.cases_done, recorder.progress.cases_left
-        pace = (now - self._started) / done
-        rest = duration(pace * done * recorder.progress.work_left)
-        line = f"{self._heading}, {done:,} done, about {rest} left of this block"
+        pace, rest = recorder.progress.pace(now), duration(recorder.progress.seconds_left(now))
+        line = f"{self._heading}, {done:,} done" + (f", about {rest} left of this block" if left else "")
         is_deep = any(
             lane.lane.by_depth and recorder.plan.to_ask(lane) for lane in recorder.plan.lanes.values()
         )
