@@ -38,6 +38,8 @@ ObstacleKind = Literal[
 ]
 # The two ends of a 95% interval.
 Interval = tuple[float, float]
+# Arms think differently if their shares of replies with a thought lie at least this far apart.
+THINKING_GAP = 0.25
 
 
 class Violation(Record):
@@ -366,6 +368,24 @@ class Obstacle(Record):
     """Whether it speaks against the candidate. Otherwise, too little speaks for it."""
 
 
+class Thinking(Record):
+    """In how many of the paired replies each arm thought, conversations aside."""
+
+    pairs: int
+    baseline: int
+    candidate: int
+
+    @property
+    def differs(self) -> bool:
+        return abs(self.baseline - self.candidate) >= THINKING_GAP * self.pairs
+
+    @property
+    def finding(self) -> str:
+        return (
+            f"thinks in {self.candidate:,} of {self.pairs:,} replies, and the baseline in {self.baseline:,}"
+        )
+
+
 class Comparison(Reach, Paired):
     """Its own figures pool the pairs of all lanes: they are a test, and no score."""
 
@@ -397,6 +417,7 @@ class Comparison(Reach, Paired):
     """Set if the cases were drawn by a sequential test, whose `delta` and `ci` are then the comparison's."""
     own: OwnScore | None = None
     traffic: Traffic | None = None
+    thinking: Thinking | None = None
     without_floor: list[str] = []
     """The families of which the baseline passes too little for a floor."""
     lanes: dict[str, LaneComparison]

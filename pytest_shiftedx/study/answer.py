@@ -38,7 +38,13 @@ def answer_of(
         said += _guesses(decision.candidates)
     elif not (decision.baseline_fault or decision.best_fit == decision.baseline):
         said = []  # a baseline that does not fit cannot be kept
-    return " ".join(filter(None, [*said, *_fit(decision), study.why_baseline]))
+    return " ".join(filter(None, [*said, *_fit(decision), *_thinking(comparisons), study.why_baseline]))
+
+
+def _thinking(comparisons: Mapping[str, Comparison]) -> list[str]:
+    """One that thinks less is quick to an answer, and may lose on harder cases than these."""
+    found = ((label, each.thinking) for label, each in comparisons.items() if each.thinking)
+    return [f"{label} {thinking.finding}." for label, thinking in found if thinking.differs][:MOST_GUESSES]
 
 
 def _verdict(

@@ -97,6 +97,9 @@ def _symptoms(evidence: CandidateEvidence) -> tuple[list[str], list[Suspect]]:
     ]
     seen += list(_skills(pairs)) if 2 * faults.total() < len(pairs) else []
     hints: list[Suspect] = ["end-token"] * bool({"no-stop", "loop", "template-token"} & faults.keys())
+    if (thinking := evidence.comparison and evidence.comparison.thinking) and thinking.differs:
+        seen.insert(0, f"it {thinking.finding}")
+        hints += ["prompt", "arguments"]
     way = next((family for family, scope in conversations.ways.items() if scope is failed), None)
     if way:
         seen.insert(0, f"it fails only {'under load, ' * (way == AT_ONCE)}with {CONDITIONS[way].name}")

@@ -243,6 +243,14 @@ def test_observed_thinking_that_differs_is_flagged(thought, flagged):
     assert ("Observed thinking differs" in str(judged(*pair(*rows)).comparisons[0].notes)) == flagged
 
 
+def test_thinking_is_counted_on_the_cases_that_both_answered():
+    rows = [make_row(f"q-{n}", telemetry={"thought": n < 2}) for n in range(20)]
+    fewer = [make_row(f"q-{n}", label="b", telemetry={"thought": True}) for n in range(2)]
+    fewer += [make_row(f"q-{n}", "skipped", label="b") for n in range(2, 20)]
+    [comparison] = judged(run_of(rows), run_of(fewer)).comparisons
+    assert dict(comparison.thinking) == {"pairs": 2, "baseline": 2, "candidate": 2}
+
+
 @pytest.mark.parametrize(("surface", "promotable"), [("GPU", True), ("NPU", None)])
 def test_promotion_stays_within_a_surface(surface, promotable):
     gpu = make_run("a", quality="P" * 200, **declaring(surface="GPU"))

@@ -23,7 +23,7 @@ from pytest_shiftedx.analysis.paired.pairs import (
     observations_of,
     scores_of,
 )
-from pytest_shiftedx.analysis.paired.remarks import explain, notes_on, what_was_lost
+from pytest_shiftedx.analysis.paired.remarks import explain, notes_on, thinking_of, what_was_lost
 from pytest_shiftedx.analysis.paired.replay import Replay
 from pytest_shiftedx.analysis.paired.speed import Sittings, set_speeds, speed_notes
 from pytest_shiftedx.analysis.rules import varied
@@ -91,11 +91,13 @@ def compare(
         and not any(lane.regressions or lane.void for lane in figures),
     )
     # A lane with another parent says nothing of the speed against this baseline. Turns are timed by depth.
-    speeds = [
-        lane.speeds
+    short = [
+        lane
         for name, lane in lanes.items()
         if lane.figures.baseline == baseline.name and not candidate.traits_of(name).by_depth
     ]
+    comparison.thinking = thinking_of(pair for lane in short for pair in lane.graded + lane.measured)
+    speeds = [lane.speeds for lane in short]
     set_speeds(comparison, speeds)
     comparison.speed_notes = list(speed_notes(comparison, speeds, sittings))
     graded = [pair for lane in lanes.values() for pair in lane.graded]

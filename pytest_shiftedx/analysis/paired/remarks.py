@@ -1,13 +1,13 @@
 """Puts a comparison into words: its verdict, and what a reader should know before relying on it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_shiftedx.analysis.paired.faults import described
 from pytest_shiftedx.analysis.paired.matchups import Matchup
 from pytest_shiftedx.analysis.paired.pairs import Pair, by_family
 from pytest_shiftedx.records.manifest import Limits
-from pytest_shiftedx.records.summary import Comparison
+from pytest_shiftedx.records.summary import Comparison, Thinking
 from pytest_shiftedx.text import listed
 
 
@@ -88,6 +88,26 @@ def what_was_lost(pairs: Sequence[Pair]) -> str:
     return f"{counts}{where}" + (f"; {described(broken)}" if broken else "")
 
 
+def thinking_of(pairs: Iterable[Pair]) -> Thinking | None:
+    both = [(pair.baseline[0].telemetry.thought, pair.candidate[0].telemetry.thought) for pair in pairs]
+    if not (known := [each for each in both if None not in each]):
+        return None
+    before, after = (side.count(True) for side in zip(*known, strict=True))
+    return Thinking(pairs=len(known), baseline=before, candidate=after)
+
+
+def _thinking_notes(comparison: Comparison, matchup: Matchup) -> Iterator[str]:
+    if not (thinking := comparison.thinking):
+        return
+    found, is_asked = f"{matchup.candidate.name} {thinking.finding}", "thinking" in comparison.varied
+    arms = matchup.baseline, matchup.candidate
+    switches = {arm.variant_in(run).thinking for arm in arms for run in arm.manifests}
+    if thinking.differs and not is_asked:
+        yield f"Observed thinking differs, though it is not what was varied: {found}."
+    elif is_asked and len(switches) > 1 and thinking.baseline == thinking.candidate:
+        yield f"The thinking switch seems to be ignored: {found}."
+
+
 def notes_on(comparison: Comparison, matchup: Matchup, limits: Limits) -> Iterator[str]:
     baseline, candidate = matchup.baseline, matchup.candidate
     if baseline.agentic_profile != candidate.agentic_profile:
@@ -98,6 +118,7 @@ def notes_on(comparison: Comparison, matchup: Matchup, limits: Limits) -> Iterat
     if limits.common_subset and baseline.plan != candidate.plan:
         yield "The workloads differ, and only the cases that they share are compared."
     arms = (baseline, candidate)
+    yield from _thinking_notes(comparison, matchup)
     if unasked := [lane for lane in candidate.plan if not any(arm.set_out_to_run(lane) for arm in arms)]:
         yield f"The runs were of chosen lanes, so this says nothing of {listed(unasked)}."
     for name, parent in matchup.lane_parents.items():

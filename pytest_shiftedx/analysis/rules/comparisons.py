@@ -10,8 +10,6 @@ from pytest_shiftedx.records.manifest import Declaration, same_path
 from pytest_shiftedx.records.protocol import Protocol
 from pytest_shiftedx.text import excerpt, listed
 
-# Arms think differently if their shares of replies with reasoning lie at least this far apart.
-THINKING_GAP = 0.5
 _IDENTITY = ("weights", "weights_type", "build", "template_sha256", "kv_cache")
 _OF_THE_WEIGHTS: tuple[Declaration, ...] = ("quant", "model", "hf_revision")
 
@@ -52,38 +50,11 @@ def varied(baseline: Arm, candidate: Arm, protocol: Protocol) -> Differences:
     """Return what differs. Its notes have the values, and what was seen that the declarations do not tell."""
     found = differences(baseline, candidate, protocol.comparisons)
     found.notes[:0] = [f"Varied: {change}." for change in found.changes.values()]
-    found.notes += _observed_thinking(baseline, candidate, asked="thinking" in found.changes)
     for factor, fact in (("runtime_build", "build"), ("kv_cache", "kv_cache")):
         first, second = (excerpt(arm.reported(fact) or "", 80) for arm in (baseline, candidate))
         if factor not in found.changes and first and second and first != second:
             found.notes.append(f"Not declared, but the servers report another {fact}: {first} and {second}.")
     return found
-
-
-def _observed_thinking(baseline: Arm, candidate: Arm, asked: bool) -> list[str]:
-    lanes = baseline.rows.keys() & candidate.rows.keys()
-    first, second = (
-        [
-            row.telemetry.thought
-            for lane in lanes
-            for row in arm.rows[lane]
-            if row.telemetry.thought is not None
-        ]
-        for arm in (baseline, candidate)
-    )
-    if not first or not second:
-        return []
-    counts = (
-        f"{sum(first)} of {len(first)} replies of {baseline.name} held reasoning, "
-        f"and {sum(second)} of {len(second)} of {candidate.name}"
-    )
-    gap = abs(sum(first) / len(first) - sum(second) / len(second))
-    if not asked and gap >= THINKING_GAP:
-        return [f"Observed thinking differs, though it is not what was varied: {counts}."]
-    switched = (
-        len({arm.variant_in(run).thinking for arm in (baseline, candidate) for run in arm.manifests}) > 1
-    )
-    return [f"The thinking switch seems to be ignored: {counts}."] if asked and switched and not gap else []
 
 
 def confounded(evidence: Evidence) -> Iterator[Breach]:

@@ -1,6 +1,7 @@
 """The likely cause of a rejection, and the smallest request that `explain` finds for it."""
 
 import json
+import re
 import shutil
 import subprocess
 import time
@@ -50,6 +51,21 @@ def explanation(folder, label="b"):
 
 def curl_lines(report):
     return next(each.content for each in MarkdownIt().parse(report) if each.content.startswith("curl"))
+
+
+def thinking(model):
+    return lambda body: model(body) if is_probe(body) else f"<think>Let me see.</think>{model(body)}"
+
+
+@pytest.mark.parametrize(
+    ("model", "status", "is_told"),
+    [(pupil(), "cleared", True), (pupil(range(60)), "rejected", True), (thinking(pupil()), "cleared", False)],
+)
+def test_a_candidate_that_stops_thinking_is_said_to(study, folder, model, status, is_told):
+    found = study(model, *OWN, baseline=thinking(pupil()))
+    said = re.compile(r"thinks in 0 of (\d+) replies, and the baseline in \1\b")
+    assert (found["status"], bool(said.search(decision(folder)["answer"]))) == (status, is_told)
+    assert status == "cleared" or said.search(found["cause"]["seen"])
 
 
 def long_cases(folder, trigger):
