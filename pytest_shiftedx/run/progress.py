@@ -1,7 +1,7 @@
 """Tells how far a long run has got, and how long the rest may take."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from pytest_shiftedx.records.row import Row, RowKey
 
@@ -55,6 +55,16 @@ class Progress:
             f"shiftedx: {done}/{self._cases} cases, {tokens_done:,}/{self._tokens:,} prompt tokens, "
             f"{duration(elapsed)} gone, about {duration(self.seconds_left(moment))} left"
         )
+
+
+def time_ratio(baseline: Iterable[Row], candidate: Iterable[Row]) -> float:
+    """Return how many times as long the baseline took, over the cases that both have answered."""
+    before, after = (
+        {row.key[:2]: row.telemetry.wall_s for row in rows if row.telemetry.wall_s}
+        for rows in (baseline, candidate)
+    )
+    both = before.keys() & after.keys()
+    return sum(before[key] for key in both) / sum(after[key] for key in both) if both else 1
 
 
 def duration(seconds: float) -> str:

@@ -2,7 +2,7 @@ import pytest
 
 from pytest_shiftedx.records.row import Row, Telemetry
 from pytest_shiftedx.run import progress
-from pytest_shiftedx.run.progress import Progress
+from pytest_shiftedx.run.progress import Progress, time_ratio
 from tests.support.quiz import pupil, quiz
 from tests.support.records import make_row
 
@@ -37,6 +37,12 @@ def test_time_left_counts_the_cases_that_other_workers_have_begun():
     watcher.add(rows[0])
     # Forty are left, four at a time.
     assert watcher.seconds_left(100) == pytest.approx(1000)
+
+
+def test_a_baseline_is_timed_on_the_cases_that_the_candidate_answered():
+    baseline = [make_row(f"q-{n}", telemetry={"wall_s": wall}) for n, wall in enumerate([40, 60, 900])]
+    candidate = [make_row(f"q-{n}", telemetry={"wall_s": wall}) for n, wall in enumerate([5, 15, None])]
+    assert (time_ratio(baseline, candidate), time_ratio([], candidate)) == (5, 1)
 
 
 def test_a_slow_run_shows_progress(serve, run, monkeypatch):

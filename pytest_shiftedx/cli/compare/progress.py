@@ -15,7 +15,7 @@ from pytest_shiftedx.plugin.jobs import ask_cases
 from pytest_shiftedx.plugin.recorder import Recorder
 from pytest_shiftedx.records.conversation import FIRST_DRAWS
 from pytest_shiftedx.report import numbers as n
-from pytest_shiftedx.run.progress import INTERVAL_S, duration
+from pytest_shiftedx.run.progress import INTERVAL_S, duration, time_ratio
 from pytest_shiftedx.run.session import Session
 from pytest_shiftedx.text import printable
 
@@ -84,8 +84,10 @@ class TerminalFront:
         elif test and test.ci:
             # The first few pairs say too little of how many will be needed.
             needed = test.pairs_left or 0 if test.pairs >= FIRST_DRAWS else 0
-            # The baseline has to answer whatever lies beyond this block too.
-            rest = f", about {duration(pace * (needed + max(needed - left, 0)))} left" if needed else ""
+            # The baseline has to answer whatever lies beyond this block too, at its own pace.
+            assert recorder.run and recorder.run.baseline
+            beyond = max(needed - left, 0) * time_ratio(recorder.run.baseline.rows, recorder.run.writer.rows)
+            rest = f", about {duration(pace * (needed + beyond))} left" if needed else ""
             found = f"{n.span(test.ci, n.points)} points over {test.pairs:,} pairs"
             line = f"{self._heading}, {found}{rest}"
         self._update(line, done, done + left)
