@@ -193,8 +193,8 @@ class StudyRequest:
     def _pool(self) -> Workload:
         settings, study, stored = self._settings, self.study, self.stored
         if stored and stored.workload and (earlier := stored.study):
-            if settings.config and Path(settings.config).stem != earlier.workload:
-                raise InputError(f"--config: the baseline was asked {earlier.workload}")
+            if settings.config:
+                _check_config(settings.config, earlier)
             study.workload, study.mix = earlier.workload, earlier.mix
             study.config_sha256, study.undrawn = earlier.config_sha256, earlier.undrawn
             return stored.workload
@@ -208,10 +208,8 @@ class StudyRequest:
                 raise InputError("--config none draws on your own cases alone: name them with --cases")
             study.workload = "none"
             return Workload(name=OWN_LANE, lanes={})
-        path = find_config(settings.config or DEFAULT_POOL)
-        workload = load(Workload, path)
-        study.workload = workload.name = workload.name if "name" in workload.model_fields_set else path.stem
-        study.config_sha256 = fingerprint(workload.model_dump(mode="json", exclude_unset=True))
+        workload, study.config_sha256 = _read_config(settings.config or DEFAULT_POOL)
+        study.workload = workload.name
         return workload
 
     def _check_runs(self) -> None:
@@ -302,3 +300,23 @@ class StudyRequest:
             )
         # The user's cases alone are the whole test, unless they could hardly show what differs.
         return 0 if study.workload == "none" and not study.caches_differ else None
+
+
+def _check_config(config: str, earlier: Study) -> None:
+    """Refuse a workload that is not the one which a stored baseline answered."""
+    name, sha256 = "none", None
+    if config.lower() != name:
+        workload, sha256 = _read_config(config)
+        name = workload.name
+    if name != earlier.workload:
+        raise InputError(f"--config: the baseline was asked {earlier.workload}; leave the option out")
+    if earlier.config_sha256 not in (None, sha256):
+        raise InputError(f"--config: {config} has changed since the baseline was asked; leave the option out")
+
+
+def _read_config(config: str) -> tuple[Workload, str]:
+    """Return a workload and its hash."""
+    path = find_config(config)
+    workload = load(Workload, path)
+    workload.name = workload.name if "name" in workload.model_fields_set else path.stem
+    return workload, fingerprint(workload.model_dump(mode="json", exclude_unset=True))

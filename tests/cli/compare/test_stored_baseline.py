@@ -10,7 +10,7 @@ from pytest_shiftedx import load_run
 from tests.support.expert import expert
 from tests.support.quiz import pupil
 from tests.support.served import write_model
-from tests.support.studies import OWN, QUICK, decision, events, family_finder, statuses
+from tests.support.studies import OWN, POOL, QUICK, decision, events, family_finder, statuses
 
 
 def test_urls_are_tried_in_order_and_a_finished_folder_is_a_later_baseline(bench, serve, folder):
@@ -35,6 +35,18 @@ def test_a_study_of_files_is_a_later_baseline(bench, folder):
     )
     assert status == 0, output
     assert "Ship c" in output
+
+
+def test_a_stored_baseline_takes_its_own_config_and_no_other(bench, serve, folder):
+    (folder / "pool.json").write_text(json.dumps(POOL | {"name": "three-families"}))
+    a, b = (f"{label}={serve(expert, name=label).url}" for label in "ab")
+    assert bench("compare", a, b, *QUICK)[0] == 0
+    later = "compare", "out/a", b, *QUICK, "--output=next"
+    assert bench(*later)[0] == 0
+    assert "the baseline was asked three-families" in bench(*later, "--config=verdict-v2")[1]
+    (folder / "pool.json").write_text(json.dumps(POOL | {"name": "three-families", "seed": 4}))
+    status, output = bench(*later, "--output=third")
+    assert (status, "pool.json has changed" in output) == (4, True), output
 
 
 def test_a_stored_baseline_is_served_with_as_many_slots_as_the_candidate(bench, folder):
