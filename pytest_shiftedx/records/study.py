@@ -205,9 +205,20 @@ class Study(Record):
 
     @property
     def current_notes(self) -> list[str]:
-        """The notes, less those about candidates that this command does not name."""
-        absent = tuple(f"{each.label} " for each in self.earlier)
-        return [each for each in self.notes if not each.startswith(absent)]
+        """The notes, less those about candidates that this command does not name. Like ones are joined."""
+        absent = {each.label for each in self.earlier}
+        present = {each.label for each in (self.baseline, *self.candidates)}
+        about: dict[str, list[str]] = {}
+        for note in self.notes:
+            label, _, said = note.partition(" ")
+            if label in present:
+                about.setdefault(said, []).append(label)
+            elif label not in absent:
+                about[note] = []
+        return [
+            f"{'Each of ' * (len(labels) > 1)}{', '.join(labels)} {said}".lstrip()
+            for said, labels in about.items()
+        ]
 
     @property
     def needed_context(self) -> int | None:

@@ -70,6 +70,14 @@ def test_the_doctors_probes_come_first_and_one_that_fails_is_noted(bench, serve,
     assert decision(folder)["notes"] == []
 
 
+def test_a_probe_that_several_fail_is_noted_once(bench, serve, folder):
+    numbers = itertools.count()
+    a, b = (serve(lambda body: f"Reply {next(numbers)}" if is_probe(body) else pupil()(body)) for _ in "ab")
+    bench("compare", f"a={a.url}", f"b={b.url}", *OWN)
+    [note] = decision(folder)["notes"]
+    assert note.startswith("Each of a, b fails the probe “Greedy output repeats”. At stake")
+
+
 def test_a_key_in_the_servers_arguments_reaches_no_file_or_message(bench, folder, monkeypatch):
     monkeypatch.setenv("KEY", key := "sk-0123456789abcdef")
     serve = f"--serve=echo 'key {key}' \"{key}\" {key} | tee seen; exit 1 # {{model}} {{port}}"
