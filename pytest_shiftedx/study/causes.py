@@ -80,7 +80,7 @@ def _symptoms(evidence: CandidateEvidence) -> tuple[list[str], list[Suspect]]:
         if evidence.comparison
         else set()
     )
-    fails_short_cases = evidence.test.result().status == "rejected"
+    fails_short_cases = evidence.test.result().status == "rejected" or evidence.scores_lower
     conversations, losing = evidence.conversations, evidence.losing
     # A few cases are lost by chance, so they are told only where they are what rejected it.
     if not (kinds - {"violation", "window", "limit"} or fails_short_cases or losing):

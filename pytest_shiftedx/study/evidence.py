@@ -195,6 +195,12 @@ class CandidateEvidence:
         return Conversations(self.order.conversations, self.baseline, self.answers, limits=self.limits)
 
     @property
+    def scores_lower(self) -> bool:
+        """Whether an undecided candidate is shown to lose short cases, though perhaps within the margin."""
+        change = self.test.change
+        return change.shows_loss and not change.is_within_margin and self.status == "undecided"
+
+    @property
     def losing(self) -> Depth | None:
         """The depth at which an undecided candidate scores lower."""
         return self.conversations.losing if self.status == "undecided" else None

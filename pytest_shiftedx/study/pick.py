@@ -48,7 +48,7 @@ def decide(
         if losing := result.status == "undecided" and test.losing:
             result.explanation = f"{losing.finding()}; that is not yet enough to reject it"
             result.reasons.insert(0, result.explanation)
-        if result.status == "rejected" or losing:
+        if result.status == "rejected" or losing or (result.status == "undecided" and test.scores_lower):
             result.cause = cause_of(test, result.explanation, setup_of)
         if (study.try_all or test is best) and (placed := placement_of(test)):
             result.placed = placed
@@ -210,5 +210,8 @@ def _status(
     elif comparison.status == "undecided" and (test := comparison.sequential) and test.status == "undecided":
         more = comparison.cases_needed - comparison.pairs if comparison.cases_needed else test.pairs_left
         left = f"; about {more:,} more would settle it" if more else ""
-        reasons.insert(0, f"{comparison.pairs:,} cases are too few to tell{left}")
+        few = f"{comparison.pairs:,} cases are too few to tell"
+        if comparison.ci and comparison.ci[1] < 0:
+            few = f"it scores lower, but {few} whether by more than the margin"
+        reasons.insert(0, f"{few}{left}")
     return comparison.status, reasons
