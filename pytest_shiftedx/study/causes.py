@@ -46,6 +46,8 @@ _BY_KEY: dict[Suspect, str] = {
     "tokenizer": "^tokenizer|bos_token",
 }
 MOST_DIFF_LINES, DIFF_CONTEXT = 6, 40
+# A template may write the day on which it was probed, and a stored baseline's is another.
+_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d? [A-Z][a-z]{2,8} \d{4}|[A-Z][a-z]{2,8} \d\d?, \d{4}")
 
 
 @dataclass(frozen=True)
@@ -137,11 +139,12 @@ def _skills(pairs: Sequence[Pair]) -> Iterator[str]:
 def _differences(baseline: Side, candidate: Side) -> Iterator[Difference]:
     """What only one of them tells is no difference."""
     before, after = baseline.setup, candidate.setup
-    if before.prompt and after.prompt and before.prompt != after.prompt:
+    prompts = [_DATE.sub("DATE", each.prompt or "") for each in (before, after)]
+    if all(prompts) and prompts[0] != prompts[1]:
         yield Difference(
             suspect="prompt",
             text="the chat template writes another prompt",
-            diff=short_diff(before.prompt, after.prompt),
+            diff=short_diff(*prompts),
         )
     if before.template and after.template and before.template != after.template:
         yield Difference(

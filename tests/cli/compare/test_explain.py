@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import time
+from datetime import date
 
 import pytest
 from markdown_it import MarkdownIt
@@ -226,6 +227,20 @@ def test_a_prompt_that_differs_is_shown_as_a_diff_and_is_the_guess(bench, serve,
         ["- <tool>It left today."],
         "the chat template",
     )
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d %b %Y", "%d %B %Y", "%B %d, %Y"])
+def test_the_day_that_a_template_writes_is_no_difference(bench, serve, folder, form):
+    def server(model, day):
+        started = serve(model, kind=LlamaServer, props={"chat_template": TEMPLATE})
+        render = started.render
+        started.render = lambda body: f"Today is {day:{form}}.\n{render(body)}"
+        return started.url
+
+    urls = server(pupil(), date(2026, 12, 31)), server(pupil(wrong=range(60)), date(2027, 1, 1))
+    bench("compare", f"a={urls[0]}", f"b={urls[1]}", *OWN)
+    assert "2027" in (folder / "out" / "b" / "setup.json").read_text()
+    assert candidate(folder)["cause"]["differences"] == []
 
 
 def test_it_keeps_to_its_budget_and_says_what_it_cannot_do(study, bench, folder):
