@@ -8,7 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Field
 
 from pytest_shiftedx.errors import InputError
 from pytest_shiftedx.records.base import Name, Record
-from pytest_shiftedx.records.files import from_home
+from pytest_shiftedx.records.files import from_home, load
 
 # Greedy, with room to think.
 DEFAULT_REQUEST: dict[str, Any] = {"temperature": 0, "top_p": 1, "max_tokens": 4096}
@@ -99,3 +99,11 @@ class Workload(Record):
     """The settings of each lane, which that lane validates."""
     leave_out: dict[Name, list[str]] = {}
     """The ids of cases that each lane leaves out, such as those that a pilot used."""
+
+
+def load_workload(path: Path) -> Workload:
+    """Read a workload. One that gives no name has its file's."""
+    workload = load(Workload, path)
+    if "name" not in workload.model_fields_set:
+        workload.name = path.stem
+    return workload

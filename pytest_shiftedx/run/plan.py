@@ -26,7 +26,7 @@ from pytest_shiftedx.records.manifest import LaneTraits, PlannedCase, WorkloadFa
 from pytest_shiftedx.records.runs import RunFiles
 from pytest_shiftedx.records.traffic import REPLAYED, LoggedConversation
 from pytest_shiftedx.records.variants import Variant, VariantSet
-from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload, find_config
+from pytest_shiftedx.records.workload import DEFAULT_REQUEST, Workload, find_config, load_workload
 from pytest_shiftedx.run.settings import SWITCH_STATE, Settings, flag
 
 DEFAULT_CONFIG = "quant-gate-v1"
@@ -170,9 +170,7 @@ def read_spec(
     is_named, source = bool(settings.config or config), config.name if config else ""
     if config is None:
         path = find_config(settings.config or DEFAULT_CONFIG)
-        source, config = str(path), load(Workload, path)
-        if "name" not in config.model_fields_set:
-            config.name = path.stem
+        source, config = str(path), load_workload(path)
     workload = config.model_copy()
     if not (is_named or (with_lanes and not settings.cases)):
         source, workload = str(settings.cases or source), Workload(name=OWN_LANE, lanes={})

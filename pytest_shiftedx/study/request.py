@@ -23,7 +23,7 @@ from pytest_shiftedx.records.protocol import load_protocol
 from pytest_shiftedx.records.runs import Run, RunFiles
 from pytest_shiftedx.records.study import Deployment, Study
 from pytest_shiftedx.records.variants import Variant, VariantSet
-from pytest_shiftedx.records.workload import Workload, find_config
+from pytest_shiftedx.records.workload import Workload, find_config, load_workload
 from pytest_shiftedx.report import numbers as n
 from pytest_shiftedx.run.baseline import workload_of
 from pytest_shiftedx.run.plan import Plan, logged_in, read_spec
@@ -316,7 +316,5 @@ def _check_config(config: str, earlier: Study) -> None:
 
 def _read_config(config: str) -> tuple[Workload, str]:
     """Return a workload and its hash."""
-    path = find_config(config)
-    workload = load(Workload, path)
-    workload.name = workload.name if "name" in workload.model_fields_set else path.stem
+    workload = load_workload(find_config(config))
     return workload, fingerprint(workload.model_dump(mode="json", exclude_unset=True))
