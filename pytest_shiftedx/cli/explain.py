@@ -88,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
         )
         cause = (
             cause_of(test, test.comparison.reasons[0], folder.setup)
-            if test.comparison and (test.status == "rejected" or test.losing)
+            if test.comparison and (test.status == "rejected" or test.is_seen_to_lose)
             else None
         )
         report = render_bug_report(found, cause, *parties, is_private=is_private, key_variable=key.variable)

@@ -201,6 +201,11 @@ class CandidateEvidence:
         return change.shows_loss and not change.is_within_margin and self.status == "undecided"
 
     @property
+    def is_seen_to_lose(self) -> bool:
+        """Whether an undecided candidate scores lower anywhere, and so is given a cause."""
+        return bool(self.losing) or self.scores_lower
+
+    @property
     def losing(self) -> Depth | None:
         """The depth at which an undecided candidate scores lower."""
         return self.conversations.losing if self.status == "undecided" else None

@@ -48,7 +48,7 @@ def decide(
         if losing := result.status == "undecided" and test.losing:
             result.explanation = f"{losing.finding()}; that is not yet enough to reject it"
             result.reasons.insert(0, result.explanation)
-        if result.status == "rejected" or losing or (result.status == "undecided" and test.scores_lower):
+        if result.status == "rejected" or (result.status == "undecided" and test.is_seen_to_lose):
             result.cause = cause_of(test, result.explanation, setup_of)
         if (study.try_all or test is best) and (placed := placement_of(test)):
             result.placed = placed

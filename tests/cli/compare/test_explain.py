@@ -69,12 +69,14 @@ def test_a_candidate_that_stops_thinking_is_said_to(study, folder, model, status
     assert status == "cleared" or said.search(found["cause"]["seen"])
 
 
-def test_a_loss_that_may_lie_within_the_margin_is_named_with_its_cause(study):
+def test_a_loss_that_may_lie_within_the_margin_is_named_with_its_cause(study, bench, folder):
     found = study(pupil(range(0, 60, 6)), *OWN)
     assert (found["status"], found["ci"][1] < 0) == ("undecided", True)
     assert found["explanation"].startswith("it scores lower, but 60 cases are too few to tell whether")
     assert "(10 of 60)" in found["cause"]["seen"]
     assert "shiftedx-bench explain" in study.output
+    assert bench("explain", "out", "b")[0] == 0
+    assert "(10 of 60)" in explanation(folder)[1]
 
 
 def long_cases(folder, trigger):
